@@ -1,0 +1,282 @@
+/* libpager: run a model whose weights do not fit in device memory.
+ *
+ * A `pager_model` describes tensors. A `pager_t` owns one device and one budget. Opening a model
+ * on a pager gives a `pager_vbar`, whose weights you pin, use on a stream, and unpin.
+ *
+ * Errors. A call that fails returns a status other than PAGER_OK, changes nothing, and leaves one
+ * line in pager_error_message(). No call aborts, exits or throws.
+ *
+ * Threads. Any call may come from any thread at any time, except that a handle must not be in use
+ * while it is closed, and a model must not be in use while it is changed. Handles do not survive
+ * fork(): in the child, closing does nothing and every other call on them fails.
+ *
+ * Structs. Zero the struct, set `struct_size` to its sizeof, and fill in what you need: zero is
+ * always the default. Later versions only append fields.
+ */
+#ifndef PAGER_PAGER_H_
+#define PAGER_PAGER_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PAGER_API __attribute__((visibility("default")))
+
+typedef enum pager_status {
+  PAGER_OK = 0,
+  PAGER_ERROR_INVALID_ARGUMENT = 1,
+  PAGER_ERROR_NOT_FOUND = 2,        /* No such file, or no such tensor. */
+  PAGER_ERROR_BAD_FILE = 3,         /* Truncated, damaged, or not a model. */
+  PAGER_ERROR_FILE_CHANGED = 4,     /* Written to while open. Close the vbar and open it anew. */
+  PAGER_ERROR_IO = 5,               /* A read failed. */
+  PAGER_ERROR_NO_DEVICE = 6,        /* The device is not there, or cannot page. */
+  PAGER_ERROR_BUDGET_TOO_SMALL = 7, /* The message gives the smallest that works. */
+  PAGER_ERROR_BUSY = 8,             /* Other leases are in the way. Retry when one has ended. */
+  PAGER_ERROR_OUT_OF_MEMORY = 9,    /* The device or the host has no more, whatever the budget. */
+  PAGER_ERROR_OUT_OF_ADDRESSES = 10,
+  PAGER_ERROR_DEVICE = 11,      /* A driver call failed. The device is still usable. */
+  PAGER_ERROR_DEVICE_LOST = 12, /* Only statistics, unpin, unload and close still work. */
+  PAGER_ERROR_STALLED = 13,     /* A transfer made no progress within the time limit. */
+  PAGER_ERROR_WRONG_BYTES = 14, /* PAGER_CHECK=1 found a weight that differs from its source. */
+  PAGER_ERROR_UNSUPPORTED = 15,
+  PAGER_ERROR_INTERNAL = 16
+} pager_status;
+
+typedef struct pager_model pager_model;
+typedef struct pager_t pager_t;
+typedef struct pager_vbar pager_vbar;
+typedef struct pager_lease pager_lease;
+
+/* The library's version, such as "0.1.0". */
+PAGER_API const char* pager_version(void);
+
+/* Why this thread's last failed call failed. Valid until its next failure. */
+PAGER_API const char* pager_error_message(void);
+
+/* Reads "8GiB", "8g", "7.5 GB", "512m", plain bytes, or "50%" of `whole` (0 if there is none). */
+PAGER_API pager_status pager_parse_size(const char* text, uint64_t whole, uint64_t* bytes);
+
+/* ---- Models: what the tensors are and where their bytes come from. No device is involved. ---- */
+
+/* Writes `bytes` bytes of a tensor, starting at `offset` in it, to `out`, and returns 0; any other
+ * value is a read error. It runs on the pager's threads, several at once, must give the same bytes
+ * every time, and must not call the pager. */
+typedef int (*pager_read_fn)(void* user, uint64_t offset, void* out, uint64_t bytes);
+
+/* An embedding table that a step only reads rows of. It is left out of the first plan wherever the
+ * device can read it in place; see PAGER_PIN_ROWS. */
+#define PAGER_TENSOR_TABLE 1u
+
+typedef struct pager_tensor {
+  size_t struct_size;
+  const char* name;        /* Unique in the model. */
+  const char* weight_name; /* Tensors with one weight name are pinned as one. NULL: `name`. */
+  const char* dtype;       /* A label, such as "BF16" or "Q4_K". The pager moves bytes. */
+  const int64_t* shape;    /* Outermost dimension first. A label too. */
+  uint32_t rank;
+  uint32_t flags; /* PAGER_TENSOR_* */
+  uint64_t bytes;
+  uint64_t alignment;    /* Of its address: a power of two up to 4096. 0: 512. */
+  uint64_t tail_padding; /* Bytes after the tensor that read as zero. */
+
+  /* The source: exactly one of `path`, `memory` and `read`. Memory and callbacks must stay valid
+   * and unchanged until every vbar of the model is closed. */
+  const char* path;
+  uint64_t offset; /* In the file at `path`. */
+  const void* memory;
+  pager_read_fn read;
+  void* read_user;
+} pager_tensor;
+
+typedef struct pager_weight {
+  size_t struct_size;
+  const char* name;
+  const uint32_t* tensors;
+  uint32_t tensor_count;
+  uint32_t flags; /* PAGER_TENSOR_* */
+  uint64_t bytes;
+} pager_weight;
+
+typedef struct pager_model_info {
+  size_t struct_size;
+  uint32_t tensor_count;
+  uint32_t weight_count;
+  uint64_t bytes;
+} pager_model_info;
+
+/* Reads the headers of a safetensors or GGUF file, an index, or a folder. Weights are numbered in
+ * their order of use, as guessed from their names. */
+PAGER_API pager_status pager_model_open(const char* path, pager_model** model);
+
+/* Makes an empty model, for pager_model_add_tensor(). */
+PAGER_API pager_status pager_model_create(pager_model** model);
+
+/* Declares a tensor, copying its strings and shape. Tensors and weights are numbered from 0 as they
+ * first appear; declare them in their order of use. `index` and `weight` may be NULL. */
+PAGER_API pager_status pager_model_add_tensor(pager_model* model, const pager_tensor* tensor,
+                                              uint32_t* index, uint32_t* weight);
+
+/* Declares the weights that one step pins, in order, where that is not each once by number. The
+ * order affects speed only, and the pager corrects it from the pins that it sees. */
+PAGER_API pager_status pager_model_set_order(pager_model* model, const uint32_t* weights,
+                                             size_t count);
+
+/* Pointers that these give are valid until the model is changed or destroyed. */
+PAGER_API pager_status pager_model_get_info(const pager_model* model, pager_model_info* info);
+PAGER_API pager_status pager_model_get_tensor(const pager_model* model, uint32_t index,
+                                              pager_tensor* tensor);
+PAGER_API pager_status pager_model_get_weight(const pager_model* model, uint32_t index,
+                                              pager_weight* weight);
+
+/* Finds a tensor by name. `index` and `weight` may be NULL. */
+PAGER_API pager_status pager_model_find_tensor(const pager_model* model, const char* name,
+                                               uint32_t* index, uint32_t* weight);
+
+/* Vbars that were opened from the model stay valid. NULL is ignored. */
+PAGER_API void pager_model_destroy(pager_model* model);
+
+/* ---- Pagers: one device, one hard budget. ---- */
+
+typedef enum pager_log_level {
+  PAGER_LOG_DEBUG = 0,
+  PAGER_LOG_INFO = 1,
+  PAGER_LOG_WARNING = 2,
+  PAGER_LOG_ERROR = 3
+} pager_log_level;
+
+/* Receives every message, on any thread, one at a time. It must not call the pager. */
+typedef void (*pager_log_fn)(void* user, pager_log_level level, const char* message);
+
+/* A pinning budget of nothing: every read is staged. */
+#define PAGER_NO_PINNING UINT64_MAX
+
+typedef struct pager_options {
+  size_t struct_size;
+  const char* device;      /* "host", "cuda" or "cuda:N". NULL or "auto": a GPU, else the host. */
+  uint64_t budget;         /* Bytes of device memory. Required. */
+  uint64_t pinning_budget; /* Bytes of model files locked in RAM. 0: from RAM and cgroup limits. */
+  void* context;           /* Your CUcontext, which must outlive the pager. NULL: the primary. */
+  pager_log_fn log;        /* NULL: warnings and errors go to stderr. */
+  void* log_user;
+  double stall_seconds; /* How long a transfer may make no progress. 0: 60. */
+} pager_options;
+
+/* Of a whole pager or of one vbar. */
+typedef struct pager_stats {
+  size_t struct_size;
+  uint64_t model_bytes;
+  uint64_t budget_bytes;            /* The pager's, in both cases. */
+  uint64_t minimum_budget_bytes;    /* The smallest that pager_set_budget() accepts. */
+  uint64_t device_bytes;            /* Device memory taken now. */
+  uint64_t peak_device_bytes;       /* The most that it has been. */
+  uint64_t loaded_bytes;            /* Bytes of tensors that are on the device now. */
+  uint64_t resident_bytes;          /* Device memory that the plan gives to pages that stay. */
+  uint64_t ring_bytes;              /* Device memory in which the other pages take turns. */
+  uint64_t streamed_bytes_per_step; /* By the plan; with no cycle to plan for, as last measured. */
+  uint64_t pinned_host_bytes;       /* Of model files, locked in RAM for direct copies. */
+  uint64_t overlay_bytes;           /* Host memory that holds what write leases wrote. */
+
+  /* Running totals. */
+  uint64_t uploaded_bytes; /* Copied to the device. */
+  uint64_t staged_bytes;   /* The part of that which was read by the CPU first. */
+  uint64_t demand_fills;   /* Pages that no prefetch had brought when they were pinned. */
+  uint64_t mapping_calls;  /* Frames created, mapped, unmapped or released. */
+  uint64_t host_waits;     /* Times that a caller's thread waited for the device. */
+
+  uint64_t leases;        /* Held now. */
+  double stalled_seconds; /* How long the oldest transfer that could move has not. */
+} pager_stats;
+
+PAGER_API pager_status pager_create(const pager_options* options, pager_t** pager);
+
+/* Fails with PAGER_ERROR_BUSY while a vbar is open. Giving locked host memory back makes the driver
+ * wait until the device is idle, and this call waits for that. NULL is ignored. */
+PAGER_API pager_status pager_destroy(pager_t* pager);
+
+/* "host" or "cuda:N". Valid as long as the pager. */
+PAGER_API const char* pager_device(const pager_t* pager);
+
+/* Changes the budget. Lowering it waits for the queued work that reads the memory given up. What
+ * leases still hold goes back as they end. */
+PAGER_API pager_status pager_set_budget(pager_t* pager, uint64_t budget);
+
+/* Never waits for the device. */
+PAGER_API pager_status pager_get_stats(pager_t* pager, pager_stats* stats);
+
+/* ---- Vbars: one model on one pager. ---- */
+
+/* Reserves addresses for the model and starts to lock its files in RAM. Nothing is uploaded before
+ * the first pin. The model's warnings go to the pager's log. */
+PAGER_API pager_status pager_vbar_open(pager_t* pager, const pager_model* model, pager_vbar** vbar);
+
+/* Waits for the queued work that reads the vbar, and frees it. Fails with PAGER_ERROR_BUSY while it
+ * has a lease. NULL is ignored. */
+PAGER_API pager_status pager_vbar_close(pager_vbar* vbar);
+
+/* Among vbars in use at the same time, a higher priority is served first and equals share. The
+ * default is 0. An idle vbar gives way to any other. */
+PAGER_API pager_status pager_vbar_set_priority(pager_vbar* vbar, int32_t priority);
+
+/* Gives back the device memory of all that is not pinned, waiting for the work that reads it. The
+ * next pin loads it again. */
+PAGER_API pager_status pager_vbar_unload(pager_vbar* vbar);
+
+/* Never waits for the device. */
+PAGER_API pager_status pager_vbar_get_stats(pager_vbar* vbar, pager_stats* stats);
+
+/* ---- Leases. ---- */
+
+/* For an engine that cannot name its stream. The pin then returns once the bytes are on the device.
+ * End the lease with pager_unpin_after(), or with pager_unpin() when the work has finished. */
+#define PAGER_NO_STREAM ((void*)(intptr_t)-1)
+
+/* The work reads only a few rows, as an embedding lookup does. The address may then be of host
+ * memory that the device reads over the link, and only 8-byte aligned unless the tensor declares
+ * an alignment. */
+#define PAGER_PIN_ROWS 1u
+
+/* The work writes. No other lease may hold the same weights. What is written survives eviction, in
+ * host memory; files and the caller's memory are never written. */
+#define PAGER_PIN_WRITE 2u
+
+typedef struct pager_range {
+  uint64_t tensor;
+  uint64_t offset;
+  uint64_t bytes;
+} pager_range;
+
+/* Pins all of `weights` or none. Work queued on `stream` from now until the unpin reads exactly
+ * these weights. `stream` is a CUstream (a cudaStream_t) and must live until the unpin; pin and
+ * unpin the per-thread stream on one thread. On the host device it is NULL: the calling thread.
+ *
+ * Any order of pins is correct. A pin may wait for a read, or for work behind an earlier unpin,
+ * but never for another lease: it fails with PAGER_ERROR_BUSY instead. */
+PAGER_API pager_status pager_pin(pager_vbar* vbar, const uint32_t* weights, size_t count,
+                                 void* stream, uint32_t flags, pager_lease** lease);
+
+/* The same for parts of tensors. Only bytes inside the ranges may be touched. */
+PAGER_API pager_status pager_pin_ranges(pager_vbar* vbar, const pager_range* ranges, size_t count,
+                                        void* stream, uint32_t flags, pager_lease** lease);
+
+/* The device address of the tensor's first byte, valid for this lease only. After the unpin it may
+ * show another weight's bytes. */
+PAGER_API pager_status pager_lease_address(const pager_lease* lease, uint32_t tensor,
+                                           void** address);
+
+/* Ends the lease and returns at once. Its memory is not reused until the work queued on its stream
+ * so far has finished. If this fails the lease is still held, and the call can be repeated; the
+ * exceptions are PAGER_ERROR_DEVICE_LOST and PAGER_ERROR_WRONG_BYTES, which end it. */
+PAGER_API pager_status pager_unpin(pager_lease* lease);
+
+/* The same, for work that ends at `event`, a CUevent already recorded. The event is yours again on
+ * return. */
+PAGER_API pager_status pager_unpin_after(pager_lease* lease, void* event);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* PAGER_PAGER_H_ */

@@ -1,0 +1,1 @@
+layer_sources = files('format.cc', 'log.cc', 'units.cc')

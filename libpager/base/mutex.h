@@ -1,0 +1,30 @@
+#pragma once
+
+#include <absl/base/thread_annotations.h>
+
+#include <mutex>
+
+namespace libpager {
+
+// std::mutex, annotated for clang's -Wthread-safety. std::condition_variable_any waits on it.
+class ABSL_LOCKABLE Mutex {
+ public:
+  void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { mutex_.lock(); }
+  void unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
+
+ private:
+  std::mutex mutex_;
+};
+
+class ABSL_SCOPED_LOCKABLE Lock {
+ public:
+  explicit Lock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : mutex_(mutex) { mutex.lock(); }
+  ~Lock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+
+ private:
+  Mutex& mutex_;
+};
+
+}  // namespace libpager

@@ -1,0 +1,103 @@
+#include "libpager/base/units.h"
+
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "libpager/base/error.h"
+
+namespace libpager {
+namespace {
+
+struct Quantity {
+  long double number;
+  std::string unit;  // In lower case.
+};
+
+std::string_view Trimmed(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  const size_t first = text.find_first_not_of(kBlanks);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(kBlanks) - first + 1);
+}
+
+std::optional<Quantity> ParseQuantity(std::string_view text) {
+  text = Trimmed(text);
+  Quantity quantity{};
+  const auto [end, error] =
+      std::from_chars(text.data(), text.data() + text.size(), quantity.number);
+  if (error != std::errc() || !std::isfinite(quantity.number) || quantity.number < 0) return {};
+  for (const unsigned char letter : Trimmed(text.substr(end - text.data()))) {
+    quantity.unit += static_cast<char>(std::tolower(letter));
+  }
+  return quantity;
+}
+
+std::optional<long double> BytesIn(std::string_view unit) {
+  if (unit.empty() || unit == "b" || unit == "bytes") return 1;
+  const size_t prefix = std::string_view("kmgt").find(unit[0]);
+  if (prefix == std::string_view::npos) return {};
+  unit.remove_prefix(1);
+  if (unit == "b") return std::pow(1000.0L, prefix + 1);
+  if (unit.empty() || unit == "i" || unit == "ib") return std::pow(1024.0L, prefix + 1);
+  return {};
+}
+
+}  // namespace
+
+Bytes ParseSize(std::string_view text, Bytes whole) {
+  if (const auto quantity = ParseQuantity(text)) {
+    const bool percent = quantity->unit == "%";
+    if (percent && whole == 0) {
+      Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is a share of nothing here; give a size like 8GiB",
+           Printable(text));
+    }
+    if (const auto unit = percent ? static_cast<long double>(whole) : BytesIn(quantity->unit)) {
+      // The nudge keeps 0.3 GB from landing one byte short.
+      const long double bytes = quantity->number * *unit / (percent ? 100 : 1) + 1e-4L;
+      if (bytes < 0x1p62L) return static_cast<Bytes>(bytes);
+    }
+  }
+  Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is not a size; write it like 8GiB, 7.5GB, 512m or 50%",
+       Printable(text));
+}
+
+Seconds ParseDuration(std::string_view text) {
+  constexpr std::array<std::pair<std::string_view, double>, 6> kUnits{
+      {{"", 1}, {"s", 1}, {"ms", 1e-3}, {"us", 1e-6}, {"µs", 1e-6}, {"min", 60}}};
+  constexpr double kLongest = 1e9;  // Still fits a count of nanoseconds.
+  if (const auto quantity = ParseQuantity(text)) {
+    for (const auto& [unit, seconds] : kUnits) {
+      const double time = static_cast<double>(quantity->number) * seconds;
+      if (quantity->unit == unit && time < kLongest) return Seconds(time);
+    }
+  }
+  Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is not a time; write it like 100ms or 1.5s",
+       Printable(text));
+}
+
+std::string FormatSize(Bytes bytes) {
+  if (bytes < kKiB) return Format("{} B", bytes);
+  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
+  double value = static_cast<double>(bytes) / kKiB;
+  size_t unit = 0;
+  for (; value >= kKiB && unit + 1 < kUnits.size(); ++unit) value /= kKiB;
+  return Format("{:.{}f} {}", value, value < 10 ? 2 : value < 100 ? 1 : 0, kUnits[unit]);
+}
+
+std::string FormatDuration(Seconds time) {
+  const double seconds = time.count();
+  if (seconds >= 100) return Format("{:.0f} s", seconds);
+  if (seconds >= 0.9995) return Format("{:.3g} s", seconds);
+  if (seconds >= 0.9995e-3) return Format("{:.3g} ms", seconds * 1e3);
+  return Format("{:.3g} us", seconds * 1e6);
+}
+
+std::string FormatSizeAtLeast(Bytes bytes) {
+  if (bytes >= 16 * kMiB || bytes % kMiB == 0) return Format("{}MiB", DivideUp(bytes, kMiB));
+  return Format("{}KiB", DivideUp(bytes, kKiB));
+}
+
+}  // namespace libpager

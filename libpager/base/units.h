@@ -1,0 +1,35 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace libpager {
+
+using Bytes = uint64_t;
+using Seconds = std::chrono::duration<double>;
+using Clock = std::chrono::steady_clock;
+
+inline constexpr Bytes kKiB = 1024;
+inline constexpr Bytes kMiB = 1024 * kKiB;
+inline constexpr Bytes kGiB = 1024 * kMiB;
+
+constexpr uint64_t DivideUp(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit; }
+constexpr uint64_t RoundUp(uint64_t value, uint64_t unit) { return DivideUp(value, unit) * unit; }
+constexpr uint64_t RoundDown(uint64_t value, uint64_t unit) { return value / unit * unit; }
+
+// "8GiB" and "8g" are powers of 1024, "7.5 GB" of 1000, and "50%" is of `whole` (0 if none).
+Bytes ParseSize(std::string_view text, Bytes whole = 0);
+
+// "100ms", "1.5s", "250us", "2min", or plain seconds.
+Seconds ParseDuration(std::string_view text);
+
+// For people: "1.25 GiB", "130 ms".
+std::string FormatSize(Bytes bytes);
+std::string FormatDuration(Seconds time);
+
+// A size that ParseSize reads back as at least `bytes`, such as "1002MiB".
+std::string FormatSizeAtLeast(Bytes bytes);
+
+}  // namespace libpager

@@ -1,0 +1,31 @@
+// The checksum that the tools compute on a device and compare with the file's. This header is
+// compiled for the CPU and for GPUs, so it includes nothing.
+#pragma once
+
+#ifdef __CUDA__
+#define PAGER_ANY_DEVICE __attribute__((device))
+#else
+#define PAGER_ANY_DEVICE
+#endif
+
+namespace libpager {
+
+using ChecksumWord = unsigned long long;
+
+// A checksum is the sum of these over the little-endian 8-byte words, the last padded with zeros.
+// Mixing in the index makes it tell right bytes in the wrong place.
+PAGER_ANY_DEVICE inline ChecksumWord ChecksumTerm(ChecksumWord word, ChecksumWord index) {
+  const ChecksumWord mixed = (word ^ ((index + 1) * 0x9e3779b97f4a7c15ULL)) * 0xd6e8feb86659fd93ULL;
+  return mixed ^ (mixed >> 32);
+}
+
+// The one argument of the kernel `pager_checksum`.
+struct ChecksumJob {
+  ChecksumWord address;
+  ChecksumWord bytes;
+  ChecksumWord sums;         // Address of one word a thread block. Their sum is the checksum.
+  ChecksumWord delay_ns;     // Time to wait before reading.
+  ChecksumWord duration_ns;  // The least time to take in all.
+};
+
+}  // namespace libpager

@@ -1,0 +1,76 @@
+#include "libpager/model/manifest.h"
+
+#include <bit>
+#include <numeric>
+
+#include "libpager/base/error.h"
+
+namespace libpager {
+namespace {
+
+constexpr Bytes kLargestModel = Bytes{1} << 46;  // Keeps every sum far from overflow.
+constexpr Bytes kLargestAlignment = 4096;
+constexpr Bytes kLargestPadding = kGiB;
+
+void CheckSound(const Tensor& tensor, Bytes bytes_so_far) {
+  const auto refuse = [&](const char* why) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "tensor '{}' {}", Printable(tensor.name), why);
+  };
+  if (tensor.bytes > kLargestModel - bytes_so_far) refuse("takes the model past 64 TiB");
+  if (tensor.tail_padding > kLargestPadding) refuse("asks for over 1 GiB of padding");
+  if (tensor.alignment > kLargestAlignment || std::popcount(tensor.alignment) > 1) {
+    refuse("needs an alignment that is a power of two up to 4096");
+  }
+  if (const auto* extent = std::get_if<FileExtent>(&tensor.origin)) {
+    const Bytes size = extent->file->size();
+    if (tensor.bytes > 0 && (extent->offset > size || tensor.bytes > size - extent->offset)) {
+      Fail(PAGER_ERROR_BAD_FILE,
+           "{} is truncated: it has {} bytes, and tensor '{}' needs {} from offset {}",
+           Printable(extent->file->path()), size, Printable(tensor.name), tensor.bytes,
+           extent->offset);
+    }
+  }
+}
+
+}  // namespace
+
+TensorId Manifest::Add(Tensor tensor, const std::string& weight_name, WeightKind kind) {
+  CheckSound(tensor, bytes_);
+  const auto id = static_cast<TensorId>(tensors_.size());
+  if (!tensor_ids_.try_emplace(tensor.name, id).second) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "tensor '{}' is declared twice", Printable(tensor.name));
+  }
+  const auto [entry, is_new] = weight_ids_.try_emplace(weight_name, weights_.size());
+  if (is_new) weights_.push_back({.name = weight_name, .kind = kind});
+  Weight& weight = weights_[entry->second];
+  weight.tensors.push_back(id);
+  weight.bytes += tensor.bytes;
+  bytes_ += tensor.bytes;
+  tensor.weight = entry->second;
+  tensors_.push_back(std::move(tensor));
+  return id;
+}
+
+void Manifest::SetOrder(std::vector<WeightId> order) {
+  for (const WeightId weight : order) {
+    if (weight >= weights_.size()) {
+      Fail(PAGER_ERROR_INVALID_ARGUMENT, "the order names weight {}, and the model has {}", weight,
+           weights_.size());
+    }
+  }
+  order_ = std::move(order);
+}
+
+std::optional<TensorId> Manifest::Find(const std::string& name) const {
+  const auto found = tensor_ids_.find(name);
+  return found == tensor_ids_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::vector<WeightId> Manifest::Order() const {
+  if (!order_.empty()) return order_;
+  std::vector<WeightId> order(weights_.size());
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+}  // namespace libpager

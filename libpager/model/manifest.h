@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+#include "libpager/base/units.h"
+#include "libpager/os/file.h"
+#include "pager/pager.h"
+
+namespace libpager {
+
+using TensorId = uint32_t;
+using WeightId = uint32_t;
+
+struct FileExtent {
+  std::shared_ptr<const File> file;
+  Bytes offset = 0;
+};
+struct CallerMemory {
+  const std::byte* data = nullptr;
+};
+struct CallerCallback {
+  pager_read_fn read = nullptr;
+  void* user = nullptr;
+};
+using Origin = std::variant<FileExtent, CallerMemory, CallerCallback>;
+
+struct Tensor {
+  std::string name;
+  std::string dtype;
+  std::vector<int64_t> shape;  // Outermost dimension first.
+  Bytes bytes = 0;
+  Origin origin;
+  Bytes alignment = 0;  // 0 if the caller does not mind.
+  Bytes tail_padding = 0;
+  WeightId weight = 0;  // Set by Manifest::Add.
+};
+
+enum class WeightKind {
+  kDense,   // Read whole in every step.
+  kTable,   // An untied embedding: a step reads a few rows.
+  kExpert,  // One expert of a mixture, or a fused stack of them.
+};
+
+// The tensors that are pinned together.
+struct Weight {
+  std::string name;
+  WeightKind kind = WeightKind::kDense;
+  std::vector<TensorId> tensors;
+  Bytes bytes = 0;
+};
+
+// What a model consists of. The file readers and callers of the C ABI both fill one in.
+class Manifest {
+ public:
+  // Adds `tensor` to the weight of that name, which is new or not. Weights are numbered as they
+  // first appear. Throws, changing nothing, if the name is taken or the tensor is unsound.
+  TensorId Add(Tensor tensor, const std::string& weight_name, WeightKind kind = WeightKind::kDense);
+
+  void SetOrder(std::vector<WeightId> order);
+  void Warn(std::string warning) { warnings_.push_back(std::move(warning)); }
+
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+  const std::vector<Weight>& weights() const { return weights_; }
+  const std::vector<std::string>& warnings() const { return warnings_; }
+  Bytes bytes() const { return bytes_; }
+  std::optional<TensorId> Find(const std::string& name) const;
+
+  // The weights that one step pins: as set, or else each once, by number.
+  std::vector<WeightId> Order() const;
+
+ private:
+  std::vector<Tensor> tensors_;
+  std::vector<Weight> weights_;
+  std::vector<WeightId> order_;
+  std::vector<std::string> warnings_;
+  std::unordered_map<std::string, TensorId> tensor_ids_;
+  std::unordered_map<std::string, WeightId> weight_ids_;
+  Bytes bytes_ = 0;
+};
+
+}  // namespace libpager

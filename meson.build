@@ -1,0 +1,31 @@
+project(
+  'libpager',
+  'c',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=0.61',
+  default_options: ['c_std=c11', 'cpp_std=c++20', 'buildtype=release', 'warning_level=2'],
+)
+
+cpp = meson.get_compiler('cpp')
+# Designated initializers leave out the fields whose defaults are right.
+add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
+
+root_include = include_directories('.')
+public_include = include_directories('include')
+
+# Headers only, so that libpager.so needs nothing beyond the C++ runtime.
+header_deps = [declare_dependency(compile_args: '-DFMT_HEADER_ONLY')]
+foreach name : ['absl_base', 'fmt', 'nlohmann_json']
+  header_deps += dependency(name).partial_dependency(includes: true)
+endforeach
+threads_dep = dependency('threads')
+dl_dep = cpp.find_library('dl', required: false)
+
+subdir('libpager')
+if get_option('python')
+  subdir('python')
+endif
+if get_option('tests').allowed()
+  subdir('tests')
+endif
