@@ -1,1 +1,20 @@
-layer_sources = files('manifest.cc')
+layer_sources = files(
+  'checkpoint.cc',
+  'file_name.cc',
+  'folder.cc',
+  'gguf.cc',
+  'gguf_cursor.cc',
+  'grouping.cc',
+  'json.cc',
+  'json_text.cc',
+  'manifest.cc',
+  'open.cc',
+  'order.cc',
+  'parts.cc',
+  'roles.cc',
+  'safetensors.cc',
+  'settings.cc',
+  'shard_index.cc',
+  'sniff.cc',
+  'stages.cc',
+)

@@ -1,0 +1,138 @@
+#include "libpager/model/folder.h"
+
+#include <tuple>
+
+#include "libpager/base/error.h"
+#include "libpager/model/file_name.h"
+#include "libpager/model/names.h"
+#include "libpager/model/parts.h"
+
+namespace libpager {
+namespace {
+
+std::optional<std::string> FindPickle(const std::string& folder) {
+  for (const std::string& name : ListFolder(folder)) {
+    if (IsOneOf(LastSegment(name), {"pt", "pth", "ckpt"}) ||
+        (name.ends_with(".bin") && ContainsAny(name, {"pytorch_", "adapter_model"}))) {
+      return name;
+    }
+  }
+  return std::nullopt;
+}
+
+[[noreturn]] void FailNoModel(const std::string& folder) {
+  if (const std::optional<std::string> pickle = FindPickle(folder)) {
+    Fail(
+        PAGER_ERROR_BAD_FILE,
+        "{} has only a pickle checkpoint ({}), which is never unpickled: convert it to safetensors",
+        Printable(folder), Printable(*pickle));
+  }
+  Fail(PAGER_ERROR_BAD_FILE, "{} holds no model: it has no safetensors or GGUF file",
+       Printable(folder));
+}
+
+std::string ListNames(const std::vector<FileName>& files) {
+  constexpr size_t kMostNamed = 4;
+  std::string list;
+  for (size_t i = 0; i < std::min(files.size(), kMostNamed); ++i) {
+    list += (i == 0 ? "" : ", ") + Printable(files[i].name);
+  }
+  return files.size() > kMostNamed ? list + ", ..." : list;
+}
+
+// Keeps one file of each model and variant, from which its other parts are found: the index, or
+// else a whole file, or else the first part. Sorts the preferred variant of each model first.
+void KeepEntryFiles(std::vector<FileName>& files, const std::string& variant) {
+  const auto preference = [&](const FileName& file) {
+    return std::tuple<bool, const std::string&, bool, bool, bool, bool, const std::string&, bool,
+                      uint32_t>(file.format == FileFormat::kGguf, file.stem,
+                                file.variant != variant, !file.variant.empty(),
+                                file.variant != "bf16", file.variant != "fp16", file.variant,
+                                file.format != FileFormat::kJson, file.part_count);
+  };
+  std::ranges::stable_sort(files, {}, preference);
+  const auto repeats = std::ranges::unique(files, [](const FileName& a, const FileName& b) {
+    return a.stem == b.stem && a.variant == b.variant &&
+           (a.format == FileFormat::kGguf) == (b.format == FileFormat::kGguf);
+  });
+  files.erase(repeats.begin(), repeats.end());
+}
+
+// Lower is more likely to be the model that the folder stands for.
+enum Claim { kLibraryName, kIndexed, kLoose, kGgufModel, kSidecar };
+
+Claim ClaimOf(const FileName& file) {
+  if (file.format == FileFormat::kGguf) {
+    return ContainsAny(file.stem, {"mmproj", "imatrix"}) || file.stem.starts_with("mtp-")
+               ? kSidecar
+               : kGgufModel;
+  }
+  if (IsOneOf(file.stem, {"model", "diffusion_pytorch_model"})) return kLibraryName;
+  // Mistral's "consolidated" is a second copy, under other tensor names.
+  return file.format == FileFormat::kJson || file.stem == "consolidated" ? kIndexed : kLoose;
+}
+
+}  // namespace
+
+Checkpoint ReadFolder(const std::string& folder, const std::string& variant) {
+  std::vector<FileName> files = ListModelFiles(folder);
+  if (files.empty()) FailNoModel(folder);
+  KeepEntryFiles(files, variant);
+  const Claim best = ClaimOf(std::ranges::min(files, {}, ClaimOf));
+  std::vector<FileName> chosen;
+  for (const FileName& file : files) {
+    if (ClaimOf(file) == best && (chosen.empty() || chosen.back().stem != file.stem)) {
+      chosen.push_back(file);
+    }
+  }
+  if (best == kIndexed && chosen.size() > 1) {
+    std::erase_if(chosen, [](const FileName& file) { return file.stem == "consolidated"; });
+  }
+  if (best != kLoose && chosen.size() > 1) {
+    Fail(PAGER_ERROR_BAD_FILE, "{} holds several models ({}): name one of them", Printable(folder),
+         ListNames(chosen));
+  }
+
+  Checkpoint whole;
+  for (const FileName& file : chosen) whole.Append(ReadWithOtherParts(JoinPath(folder, file.name)));
+  if (chosen.size() > 1) {
+    whole.warnings.push_back(Format("{} has no index, so its files ({}) are read as one model",
+                                    Printable(folder), ListNames(chosen)));
+  }
+  // Other variants and copies are ordinary. Anything else may be what the user meant.
+  std::erase_if(files, [&](const FileName& file) {
+    const auto has_stem = [&](const FileName& other) { return other.stem == file.stem; };
+    const auto was_read = [&](const auto& part) { return BaseName(part->path()) == file.name; };
+    return file.stem == "consolidated" || std::ranges::any_of(chosen, has_stem) ||
+           std::ranges::any_of(whole.files, was_read);
+  });
+  if (!files.empty()) {
+    whole.warnings.push_back(Format("{} also has {}, not counted as part of {}", Printable(folder),
+                                    ListNames(files), ListNames(chosen)));
+  }
+  return whole;
+}
+
+bool HoldsWeights(const std::string& folder) {
+  return IsFolder(folder) && (!ListModelFiles(folder).empty() || FindPickle(folder));
+}
+
+std::string ResolveSnapshot(const std::string& folder) {
+  const std::string snapshots = JoinPath(folder, "snapshots");
+  if (!IsFolder(snapshots) || HoldsWeights(folder)) return folder;
+  const std::vector<std::string> revisions = ListFolder(snapshots);
+  if (const std::string reference = JoinPath(folder, "refs/main"); Exists(reference)) {
+    const File file(reference);
+    std::string text(std::min<Bytes>(file.size(), 256), '\0');
+    file.Read(0, std::as_writable_bytes(std::span(text)));
+    text.resize(std::min(text.size(), text.find_first_of(" \r\n")));
+    if (std::ranges::binary_search(revisions, text)) return JoinPath(snapshots, text);
+  }
+  if (revisions.size() > 1) {
+    Fail(PAGER_ERROR_BAD_FILE, "{} has several snapshots and none is refs/main: name one of them",
+         Printable(folder));
+  }
+  return revisions.empty() ? folder : JoinPath(snapshots, revisions.front());
+}
+
+}  // namespace libpager

@@ -1,0 +1,79 @@
+// The only file that includes the JSON library, which is slow to compile.
+#include "libpager/model/json.h"
+
+#include <array>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "libpager/base/error.h"
+#include "libpager/model/read_limits.h"
+
+namespace libpager {
+namespace {
+
+// Turns the parser's events into visits. The library dictates the names of the public methods.
+class PathTracker {
+ public:
+  PathTracker(const std::string& subject, const JsonVisitor& visit)
+      : subject_(subject), visit_(visit) {}
+
+  bool null() { return Visit({}); }
+  bool boolean(bool value) { return Visit({JsonValue::kBoolean, value ? 1 : 0}); }
+  bool number_integer(int64_t value) { return Visit({JsonValue::kInteger, value}); }
+  bool number_unsigned(uint64_t value) {
+    if (value > std::numeric_limits<int64_t>::max()) return Visit({JsonValue::kOtherNumber});
+    return number_integer(static_cast<int64_t>(value));
+  }
+  bool number_float(double, const std::string&) { return Visit({JsonValue::kOtherNumber}); }
+  bool string(const std::string& text) { return Visit({JsonValue::kString, 0, text}); }
+  bool binary(const nlohmann::json::binary_t&) { return false; }
+  bool start_object(size_t) { return Enter(JsonValue::kObject); }
+  bool start_array(size_t) { return Enter(JsonValue::kArray); }
+  bool end_object() { return Leave(); }
+  bool end_array() { return Leave(); }
+  bool key(const std::string& name) {
+    keys_[depth_ - 1] = name;
+    return true;
+  }
+  // The library's own message quotes the input, at any length.
+  bool parse_error(size_t position, const std::string&, const nlohmann::json::exception&) {
+    Fail(PAGER_ERROR_BAD_FILE, "{} is not valid JSON: it breaks off or goes wrong at byte {}",
+         subject_, position);
+  }
+
+ private:
+  bool Visit(const JsonValue& value) {
+    if (depth_ == 0 && value.type != JsonValue::kObject) {
+      Fail(PAGER_ERROR_BAD_FILE, "{} is not a JSON object", subject_);
+    }
+    visit_(JsonPath(keys_.data(), depth_), value);
+    return true;
+  }
+  bool Enter(JsonValue::Type type) {
+    if (depth_ == kMaxNesting) {
+      Fail(PAGER_ERROR_BAD_FILE, "{} is nested deeper than the limit of {} levels", subject_,
+           kMaxNesting);
+    }
+    Visit({type});
+    keys_[depth_++].clear();
+    return true;
+  }
+  bool Leave() {
+    --depth_;
+    return true;
+  }
+
+  const std::string& subject_;
+  const JsonVisitor& visit_;
+  std::array<std::string, kMaxNesting> keys_;
+  size_t depth_ = 0;
+};
+
+}  // namespace
+
+void VisitJson(std::string_view text, const std::string& subject, const JsonVisitor& visit) {
+  PathTracker tracker(subject, visit);
+  nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &tracker);
+}
+
+}  // namespace libpager

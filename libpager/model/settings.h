@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace libpager {
+
+// What a model says about itself: a config.json, safetensors metadata or GGUF keys, flattened to
+// dotted keys such as "text_config.head_dim". A scalar is a list of one. Booleans are 0 and 1; real
+// numbers and nulls are dropped.
+class Settings {
+ public:
+  struct Values {
+    std::vector<int64_t> integers;
+    std::vector<std::string> strings;
+  };
+  using Entries = std::map<std::string, Values, std::less<>>;
+
+  // Lists are cut here: those that matter have an entry a layer, and vocabularies do not matter.
+  static constexpr size_t kLongestList = 1024;
+
+  static Settings FromJson(std::string_view text, const std::string& subject);
+  static Settings FromJsonFile(const std::string& path);
+
+  void Append(const std::string& key, int64_t value);
+  void Append(const std::string& key, std::string_view value);
+  // Takes the keys of `other` that are not here yet.
+  void Merge(Settings other) { entries_.merge(other.entries_); }
+
+  const Entries& entries() const { return entries_; }
+  const Values& Find(std::string_view key) const;  // Empty lists if there is no such key.
+  std::optional<int64_t> Integer(std::string_view key) const;
+  std::string String(std::string_view key) const;  // Empty if there is none.
+
+ private:
+  Entries entries_;
+};
+
+}  // namespace libpager
