@@ -1,0 +1,38 @@
+# The simulated GPU. It takes the driver's soname, so that the real CUDA back end loads it.
+sim_library = shared_library(
+  'cuda',
+  'address_space.cc',
+  'calls.cc',
+  'cuda_context.cc',
+  'cuda_device_memory.cc',
+  'cuda_host_memory.cc',
+  'cuda_loader.cc',
+  'cuda_stream.cc',
+  'cuda_work.cc',
+  'judge.cc',
+  'machine.cc',
+  'memory.cc',
+  'process.cc',
+  'scheduler.cc',
+  'sim.cc',
+  'state.cc',
+  soversion: '1',
+  include_directories: root_include,
+  implicit_include_directories: false,
+  dependencies: threads_dep,
+  gnu_symbol_visibility: 'inlineshidden',
+  # Like the real driver, it hands out its own functions whatever is preloaded, and stays loaded.
+  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete'],
+  override_options: ['b_lundef=false'],
+)
+
+# For LD_LIBRARY_PATH, in tests of programs that do not link it.
+sim_library_dir = meson.current_build_dir()
+
+sim_dep = declare_dependency(
+  link_with: sim_library,
+  include_directories: root_include,
+  dependencies: threads_dep,
+  # An old-style run path wins over an LD_LIBRARY_PATH that leads to a real driver.
+  link_args: '-Wl,--disable-new-dtags',
+)

@@ -1,0 +1,82 @@
+#include "tests/sim/calls.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace libpager::sim {
+namespace {
+
+#define PAGER_SIM_NAME(name, version, parameters) #name,
+constexpr const char* kNames[] = {PAGER_SIM_CALLS(PAGER_SIM_NAME)};
+#undef PAGER_SIM_NAME
+
+template <Call... calls>
+bool IsOneOf(Call call) {
+  return ((call == calls) || ...);
+}
+
+bool Allocates(Call call) {
+  return IsOneOf<Call::cuDevicePrimaryCtxRetain, Call::cuCtxCreate, Call::cuMemAddressReserve,
+                 Call::cuMemCreate, Call::cuMemMap, Call::cuMemSetAccess, Call::cuMemAlloc,
+                 Call::cuMemHostAlloc, Call::cuMemHostRegister, Call::cuStreamCreate,
+                 Call::cuEventCreate, Call::cuModuleLoadData>(call);
+}
+
+}  // namespace
+
+const char* NameOf(Call call) { return kNames[static_cast<size_t>(call)]; }
+
+Call CallNamed(std::string_view name) {
+  for (size_t i = 0; i < std::size(kNames); ++i) {
+    if (name == kNames[i]) return static_cast<Call>(i);
+  }
+  std::fprintf(stderr, "simulated GPU: no call is named %s\n", std::string(name).c_str());
+  std::abort();
+}
+
+bool NeedsContext(Call call) {
+  return IsOneOf<Call::cuCtxGetDevice, Call::cuCtxSynchronize, Call::cuMemGetInfo, Call::cuMemAlloc,
+                 Call::cuMemFree, Call::cuMemHostAlloc, Call::cuMemFreeHost,
+                 Call::cuMemHostRegister, Call::cuMemHostUnregister,
+                 Call::cuMemHostGetDevicePointer, Call::cuMemcpyHtoDAsync, Call::cuMemcpyDtoHAsync,
+                 Call::cuStreamCreate, Call::cuEventCreate, Call::cuModuleLoadData,
+                 Call::cuModuleUnload, Call::cuLaunchKernel>(call);
+}
+
+bool NeedsVirtualMemory(Call call) {
+  return IsOneOf<Call::cuMemGetAllocationGranularity, Call::cuMemAddressReserve,
+                 Call::cuMemAddressFree, Call::cuMemCreate, Call::cuMemRelease, Call::cuMemMap,
+                 Call::cuMemSetAccess, Call::cuMemUnmap>(call);
+}
+
+bool Frees(Call call) {
+  return IsOneOf<Call::cuDevicePrimaryCtxRelease, Call::cuCtxDestroy, Call::cuMemAddressFree,
+                 Call::cuMemRelease, Call::cuMemUnmap, Call::cuMemFree, Call::cuMemFreeHost,
+                 Call::cuMemHostUnregister, Call::cuStreamDestroy, Call::cuEventDestroy,
+                 Call::cuModuleUnload>(call);
+}
+
+bool SurvivesStickyError(Call call) {
+  return IsOneOf<Call::cuGetErrorName, Call::cuCtxGetCurrent, Call::cuCtxSetCurrent,
+                 Call::cuCtxPushCurrent, Call::cuCtxPopCurrent,
+                 Call::cuThreadExchangeStreamCaptureMode>(call);
+}
+
+Result CallLog::Enter(Call call) {
+  ++total_;
+  ++counts_[static_cast<size_t>(call)];
+  if (fault_.fired) return fault_.for_good && call == *fault_.fired ? fault_.error : kSuccess;
+
+  const bool matches = fault_.only ? call == *fault_.only : call != Call::cuGetErrorName;
+  if (fault_.countdown == 0 || !matches || --fault_.countdown > 0) return kSuccess;
+  fault_.fired = call;
+  if (fault_.error == kSuccess) fault_.error = Allocates(call) ? kOutOfMemory : kUnknown;
+  return fault_.error;
+}
+
+void CallLog::Inject(const Fault& fault) {
+  fault_ = {.countdown = fault.nth, .for_good = fault.for_good, .error = fault.error};
+  if (!fault.name.empty()) fault_.only = CallNamed(fault.name);
+}
+
+}  // namespace libpager::sim

@@ -1,0 +1,197 @@
+// Device memory: the virtual memory calls, and plain allocations.
+#include "tests/sim/state.h"
+
+namespace libpager::sim {
+namespace {
+
+constexpr int kGranularityRecommended = 1;
+
+Result Check(const Driver& driver, const Location& location) {
+  if (location.type != kLocationDevice) return kInvalidValue;
+  return driver.HasDevice(location.id) ? kSuccess : kInvalidDevice;
+}
+
+Result Check(const Driver& driver, const AllocationProperties* properties) {
+  if (properties == nullptr || properties->type != kAllocationPinned) return kInvalidValue;
+  return Check(driver, properties->location);
+}
+
+bool IsGranular(const Driver& driver, uint64_t value) {
+  return value != 0 && value % driver.config.granularity == 0;
+}
+
+bool HasAddresses(const Driver& driver, uint64_t size) {
+  return size <= driver.config.address_space - driver.addresses.reserved_bytes;
+}
+
+void SetBit(uint64_t& bits, int bit, bool value) {
+  bits = (bits & ~(1ULL << bit)) | uint64_t{value} << bit;
+}
+
+}  // namespace
+
+Result cuMemGetInfo(size_t* free, size_t* total) {
+  return Serve(Call::cuMemGetInfo, [&](Driver& driver) {
+    if (free != nullptr) *free = driver.FreeBytes(driver.context().device);
+    if (total != nullptr) *total = driver.config.memory;
+    return kSuccess;
+  });
+}
+
+Result cuMemGetAllocationGranularity(size_t* granularity, const AllocationProperties* properties,
+                                     int option) {
+  return Serve(Call::cuMemGetAllocationGranularity, [&](Driver& driver) {
+    if (granularity == nullptr || option < 0 || option > kGranularityRecommended) {
+      return kInvalidValue;
+    }
+    if (const Result error = Check(driver, properties)) return error;
+    *granularity = driver.config.granularity;
+    return kSuccess;
+  });
+}
+
+Result cuMemAddressReserve(Pointer* address, size_t size, size_t alignment, Pointer hint,
+                           unsigned long long flags) {
+  return Serve(Call::cuMemAddressReserve, [&](Driver& driver) {
+    if (address == nullptr || !IsGranular(driver, size) || flags != 0 ||
+        (alignment & (alignment - 1)) != 0 || hint % driver.config.granularity != 0) {
+      return kInvalidValue;
+    }
+    if (!HasAddresses(driver, size)) return kOutOfMemory;
+    *address = driver.addresses.Reserve(
+        size, std::max<uint64_t>(alignment, driver.config.granularity), hint);
+    return kSuccess;
+  });
+}
+
+Result cuMemAddressFree(Pointer address, size_t size) {
+  return Serve(Call::cuMemAddressFree, [&](Driver& driver) {
+    const auto found = driver.addresses.reservations.find(address);
+    if (found == driver.addresses.reservations.end()) return kInvalidValue;
+    const Reservation& reservation = found->second;
+    if (reservation.size != size || reservation.context != 0) return kInvalidValue;
+    driver.JudgeFree(Offence::kAddressFreeInUse, "addresses are freed", reservation.users);
+    if (!driver.addresses.Overlapping(address, size).empty()) return kInvalidValue;
+    driver.addresses.Unreserve(address);
+    return kSuccess;
+  });
+}
+
+Result cuMemCreate(MemoryHandle* handle, size_t size, const AllocationProperties* properties,
+                   unsigned long long flags) {
+  return Serve(Call::cuMemCreate, [&](Driver& driver) {
+    if (handle == nullptr || !IsGranular(driver, size) || flags != 0) return kInvalidValue;
+    if (const Result error = Check(driver, properties)) return error;
+    auto memory = driver.Allocate(properties->location.id, size);
+    if (!memory) return kOutOfMemory;
+    *handle = driver.NewHandle();
+    driver.memory_handles[*handle] = std::move(memory);
+    return kSuccess;
+  });
+}
+
+Result cuMemRelease(MemoryHandle handle) {
+  return Serve(Call::cuMemRelease, [&](Driver& driver) {
+    const auto released = driver.memory_handles.extract(handle);
+    if (released.empty()) return driver.ReportStale("memory handle", handle, kInvalidValue);
+    driver.Release(*released.mapped());
+    return kSuccess;
+  });
+}
+
+Result cuMemMap(Pointer address, size_t size, size_t offset, MemoryHandle handle,
+                unsigned long long flags) {
+  return Serve(Call::cuMemMap, [&](Driver& driver) {
+    if (!IsGranular(driver, address) || !IsGranular(driver, size) || flags != 0) {
+      return kInvalidValue;
+    }
+    const auto memory = driver.memory_handles.find(handle);
+    if (memory == driver.memory_handles.end()) {
+      return driver.ReportStale("memory handle", handle, kInvalidValue);
+    }
+    if (size > memory->second->size()) return kInvalidValue;
+    if (offset != 0 || size < memory->second->size()) return kNotSupported;
+
+    AddressSpace& addresses = driver.addresses;
+    const auto reserved = Containing(addresses.reservations, address);
+    if (reserved == addresses.reservations.end() ||
+        address + size > reserved->first + reserved->second.size ||
+        !addresses.Overlapping(address, size).empty()) {
+      return kInvalidValue;
+    }
+    ++memory->second->references;
+    addresses.mappings[address] = {
+        .size = size, .memory = memory->second, .reservation = &reserved->second};
+    return kSuccess;
+  });
+}
+
+Result cuMemSetAccess(Pointer address, size_t size, const Access* rights, size_t count) {
+  return Serve(Call::cuMemSetAccess, [&](Driver& driver) {
+    const AddressSpace::Run run = driver.addresses.Exactly(address, size);
+    if (run.empty() || rights == nullptr || count == 0) return kInvalidValue;
+    for (size_t i = 0; i < count; ++i) {
+      if (const Result error = Check(driver, rights[i].location)) return error;
+      const int flags = rights[i].flags;
+      if (flags != 0 && flags != kAccessRead && flags != kAccessReadWrite) return kInvalidValue;
+    }
+    for (auto& [start, mapping] : run) {
+      for (size_t i = 0; i < count; ++i) {
+        SetBit(mapping.readers, rights[i].location.id, rights[i].flags != 0);
+        SetBit(mapping.writers, rights[i].location.id, rights[i].flags == kAccessReadWrite);
+      }
+    }
+    return kSuccess;
+  });
+}
+
+Result cuMemUnmap(Pointer address, size_t size) {
+  return Serve(Call::cuMemUnmap, [&](Driver& driver) {
+    const AddressSpace::Run run = driver.addresses.Exactly(address, size);
+    if (run.empty()) return kInvalidValue;
+    for (const auto& [start, mapping] : run) {
+      driver.JudgeFree(Offence::kUnmapInUse, "memory is unmapped", mapping.users);
+      driver.Release(*mapping.memory);
+    }
+    driver.addresses.mappings.erase(run.first, run.last);
+    return kSuccess;
+  });
+}
+
+Result cuMemAlloc(Pointer* address, size_t size) {
+  return Serve(Call::cuMemAlloc, [&](Driver& driver) {
+    if (address == nullptr || size == 0) return kInvalidValue;
+    const int device = driver.context().device;
+    auto memory = HasAddresses(driver, size) ? driver.Allocate(device, size) : nullptr;
+    if (!memory) return kOutOfMemory;
+    *address = driver.addresses.Reserve(size, driver.config.granularity, 0);
+    Reservation& reservation = driver.addresses.reservations.at(*address);
+    reservation.context = driver.thread().current();
+    driver.addresses.mappings[*address] = {.size = size,
+                                           .memory = std::move(memory),
+                                           .reservation = &reservation,
+                                           .readers = 1ULL << device,
+                                           .writers = 1ULL << device};
+    return kSuccess;
+  });
+}
+
+Result cuMemFree(Pointer address) {
+  return Serve(Call::cuMemFree, [&](Driver& driver) {
+    if (address == 0) return kSuccess;
+    const auto found = driver.addresses.reservations.find(address);
+    if (found == driver.addresses.reservations.end() || found->second.context == 0) {
+      return kInvalidValue;
+    }
+    const auto memory = driver.RemoveAllocation(address);
+    Clock work;
+    for (const auto& [handle, context] : driver.contexts) {
+      if (context.device == memory->device()) work.Join(context.all_work);
+    }
+    driver.WaitForDevice(work);
+    driver.Release(*memory);
+    return kSuccess;
+  });
+}
+
+}  // namespace libpager::sim

@@ -1,0 +1,91 @@
+// How a program finds the driver's calls, and the names of its errors.
+#include "tests/sim/state.h"
+
+namespace libpager::sim {
+namespace {
+
+constexpr uint64_t kPerThreadDefaultStream = 2;
+enum LookupStatus { kFound, kNoSuchSymbol, kVersionTooOld };
+
+struct Symbol {
+  std::string_view name;
+  int version;
+  void* function;
+};
+
+// Handing out an older signature than the one asked for would corrupt the caller.
+bool SignatureChanged(std::string_view name, int version) {
+  return (name == "cuCtxCreate" && version >= 11040) ||
+         (name == "cuCtxSynchronize" && version >= 13000) ||
+         (name == "cuCtxGetDevice" && version >= 13000);
+}
+
+LookupStatus Find(std::string_view name, int version, void*& function) {
+#define PAGER_SIM_SYMBOL(name, version, parameters) {#name, version, reinterpret_cast<void*>(name)},
+  const Symbol symbols[] = {
+      {"cuGetProcAddress", 12000, reinterpret_cast<void*>(cuGetProcAddress_v2)},
+      {"cuGetProcAddress", 11030, reinterpret_cast<void*>(cuGetProcAddress)},
+      PAGER_SIM_CALLS(PAGER_SIM_SYMBOL)};
+#undef PAGER_SIM_SYMBOL
+
+  function = nullptr;
+  if (SignatureChanged(name, version)) return kNoSuchSymbol;
+  if (name == "cuStreamGetId" && !LockedDriver()->config.stream_ids) return kNoSuchSymbol;
+  LookupStatus status = kNoSuchSymbol;
+  for (const Symbol& symbol : symbols) {
+    if (symbol.name != name) continue;
+    status = kVersionTooOld;
+    if (version < symbol.version) continue;
+    function = symbol.function;
+    return kFound;
+  }
+  return status;
+}
+
+const char* ErrorName(Result error) {
+#define PAGER_SIM_CASE(name, driver_name, value) \
+  case name:                                     \
+    return "CUDA_ERROR_" #driver_name;
+  switch (error) {
+    PAGER_SIM_ERRORS(PAGER_SIM_CASE)
+    PAGER_SIM_CASE(kInvalidValue, INVALID_VALUE, )
+    PAGER_SIM_CASE(kOutOfMemory, OUT_OF_MEMORY, )
+    PAGER_SIM_CASE(kDeinitialized, DEINITIALIZED, )
+    PAGER_SIM_CASE(kNotReady, NOT_READY, )
+    case kSuccess:
+      return "CUDA_SUCCESS";
+    default:
+      return nullptr;
+  }
+#undef PAGER_SIM_CASE
+}
+
+}  // namespace
+
+Result cuGetProcAddress_v2(const char* name, void** function, int version, uint64_t flags,
+                           int* status) {
+  if (name == nullptr || function == nullptr || flags > kPerThreadDefaultStream) {
+    return kInvalidValue;
+  }
+  if (flags == kPerThreadDefaultStream) return kNotSupported;
+  const LookupStatus found = Find(name, version, *function);
+  if (status != nullptr) *status = found;
+  return kSuccess;
+}
+
+Result cuGetProcAddress(const char* name, void** function, int version, uint64_t flags) {
+  if (const Result error = cuGetProcAddress_v2(name, function, version, flags, nullptr)) {
+    return error;
+  }
+  return *function != nullptr ? kSuccess : kNotFound;
+}
+
+Result cuGetErrorName(Result error, const char** name) {
+  return Serve(Call::cuGetErrorName, [&](Driver&) {
+    if (name == nullptr) return kInvalidValue;
+    *name = ErrorName(error);
+    return *name != nullptr ? kSuccess : kInvalidValue;
+  });
+}
+
+}  // namespace libpager::sim

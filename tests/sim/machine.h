@@ -1,0 +1,75 @@
+// The simulated hardware, whichever vendor's calls drive it. Its caller holds the lock.
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+
+#include "tests/sim/address_space.h"
+#include "tests/sim/sim.h"
+
+namespace libpager::sim {
+
+struct DeviceUsage {
+  uint64_t used = 0;
+  uint64_t peak = 0;
+  uint64_t foreign = 0;
+};
+
+// Addresses that an operation reads or writes.
+struct Operand {
+  uint64_t address = 0;
+  uint64_t size = 0;
+  bool writes = false;
+};
+
+class Machine {
+ public:
+  Machine(const Config& settings, std::mutex& mutex);
+
+  bool HasDevice(int device) const { return device >= 0 && device < config.devices; }
+  uint64_t FreeBytes(int device) const;
+  // Returns null when out of memory.
+  std::shared_ptr<Memory> Allocate(int device, uint64_t size);
+  // Drops a handle's or a mapping's reference. The last one frees the memory.
+  void Release(Memory& memory);
+
+  // Translates an operand for a device. If that faults, so does the machine, and there is nothing.
+  Pieces Resolve(const char* what, const Timeline& timeline, int device, const Operand& operand);
+  // Judges an operand of the operation that was just queued on `timeline`.
+  void Judge(const char* what, const Timeline& timeline, const Operand& operand);
+  // Reports if queued work may still use what `action` is about to take away.
+  void JudgeFree(Offence offence, const char* action, const Users& users);
+
+  // Runs what `target` needs, and blocks while that is held. This may let go of the lock, so it
+  // keeps its own copy of `target`, which it returns.
+  Clock Finish(Clock target);
+  // The same, and the program then knows that the work is complete.
+  void Synchronize(const Clock& target) { scheduler.Observe(Finish(target)); }
+  void NoteBlockedPoll();
+  bool AwaitBlockedPolls(uint64_t total);
+  // To be called when held work may be able to run.
+  void Wake() { changed_.notify_all(); }
+
+  // Runs the program's own code, without the lock.
+  void CallOut(void (*function)(void*), void* argument);
+
+  [[gnu::format(printf, 3, 4)]] void Report(Offence offence, const char* format, ...);
+  void Lose(Result error);
+
+  const Config config;
+  Random random;
+  Scheduler scheduler;
+  AddressSpace addresses;
+  std::vector<DeviceUsage> usage;
+  uint64_t pinned_bytes = 0;  // Registered ones included.
+  std::vector<Violation> violations;
+  Result sticky_error = kSuccess;
+  uint64_t blocked_polls = 0;
+
+ private:
+  std::mutex& mutex_;
+  std::condition_variable changed_;
+  int blocked_threads_ = 0;
+};
+
+}  // namespace libpager::sim

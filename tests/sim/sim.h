@@ -1,0 +1,169 @@
+// Controls the simulated GPU, which loads as libcuda.so.1. All of it is thread-safe.
+//
+// The simulator has no thread of its own. Queued work runs only when a poll or a wait needs it, in
+// a seeded order. Each call is judged when it is made, by what streams, events and the host's
+// successful queries and waits have ordered, so a missing wait is reported under every schedule.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "tests/sim/driver.h"
+
+#pragma GCC visibility push(default)
+namespace libpager::sim {
+
+struct Config {
+  uint64_t seed = 1;
+  int devices = 1;                       // From 0 to 64.
+  uint64_t memory = 16ULL << 30;         // Of each device.
+  uint64_t address_space = 1ULL << 47;   // Shared by all devices.
+  uint64_t pinnable_bytes = 1ULL << 47;  // Registered and allocated host memory together.
+  uint64_t granularity = 2ULL << 20;     // A power of two.
+  bool virtual_memory = true;
+  bool read_only_registration = true;
+  bool stream_ids = true;  // Whether cuStreamGetId exists.
+  // Hash pinned sources when queued and when read. Read-only registrations are left out, since
+  // other processes may change the files behind them.
+  bool check_sources = true;
+  // Print each violation and raise the sticky error 700, for programs that cannot ask for them.
+  bool fatal_violations = false;
+};
+
+// Starts afresh. Returns false and changes nothing if anything is live or `config` is invalid.
+// Until the first Reset, violations are fatal and the settings come from PAGER_SIM_SEED,
+// PAGER_SIM_DEVICES, PAGER_SIM_MEMORY and PAGER_SIM_GRANULARITY (sizes such as 65536, 64k, 2GiB).
+[[nodiscard]] bool Reset(const Config& config = {});
+
+// Violations.
+
+enum class Offence {
+  kReadAfterWrite,    // A read that is not ordered after a queued write of the same bytes.
+  kWriteAfterRead,    // A write that is not ordered after a queued read.
+  kWriteAfterWrite,   // A write that is not ordered after a queued write.
+  kSourceChanged,     // The CPU changed pinned memory that queued work had yet to read.
+  kUnmapInUse,        // Unmap of a mapping that queued work may still use.
+  kReleaseInUse,      // The last reference went while queued work may still use the memory.
+  kAddressFreeInUse,  // A reservation was freed while queued work may still use it.
+  kIllegalAddress,    // Unmapped or inaccessible memory. Always raises the sticky error 700.
+  kStaleHandle,       // A destroyed or unknown stream, event, module or memory handle.
+};
+
+struct Violation {
+  Offence offence;
+  std::string message;
+};
+std::ostream& operator<<(std::ostream& out, Offence offence);
+std::ostream& operator<<(std::ostream& out, const Violation& violation);
+
+// Those since the last call, up to the first thousand.
+std::vector<Violation> TakeViolations();
+
+// Accounting.
+
+// `Live() == Resources{}` means that nothing leaked.
+struct Resources {
+  uint64_t device_bytes = 0;
+  uint64_t handles = 0;
+  uint64_t mappings = 0;
+  uint64_t reservations = 0;
+  uint64_t reserved_bytes = 0;
+  uint64_t device_allocations = 0;  // From cuMemAlloc.
+  uint64_t streams = 0;
+  uint64_t events = 0;
+  uint64_t registrations = 0;
+  uint64_t registered_bytes = 0;
+  uint64_t pinned_allocations = 0;
+  uint64_t pinned_bytes = 0;
+  uint64_t modules = 0;
+  uint64_t primary_retains = 0;
+  uint64_t contexts = 0;  // From cuCtxCreate.
+  // Objects that went only because their context did. These are leaks, but do not prevent a Reset.
+  uint64_t abandoned = 0;
+
+  bool operator==(const Resources&) const = default;
+};
+std::ostream& operator<<(std::ostream& out, const Resources& resources);
+
+Resources Live();
+uint64_t DeviceBytes(int device = 0);
+uint64_t PeakDeviceBytes(int device = 0);
+void ResetPeakDeviceBytes();
+
+// Calls since the last Reset, failed ones included. An unknown name aborts.
+uint64_t Calls();
+uint64_t Calls(std::string_view name);
+
+// Calls that waited for a whole device or context: cuMemFree, cuMemFreeHost, cuMemHostUnregister
+// and cuCtxSynchronize.
+uint64_t DeviceWideWaits(std::thread::id thread = std::this_thread::get_id());
+
+// The virtual time at which the latest work that the host has seen complete ended.
+uint64_t VirtualNanoseconds();
+
+// Faults.
+
+struct Fault {
+  std::string name;       // Empty: any call but cuGetErrorName.
+  uint64_t nth = 1;       // 1 is the next such call.
+  bool for_good = false;  // The function that failed keeps failing.
+  // By default, out of memory from calls that allocate, and kUnknown from the rest.
+  cuda::Result error = cuda::kSuccess;
+};
+
+// Replaces any earlier fault. The failed call has no effect, even if it is a free.
+void InjectFault(const Fault& fault);
+// The name of the call that the fault failed, if it has.
+std::optional<std::string> FiredFault();
+void ClearFault();
+
+// Drops all queued work. Until Reset, calls return `error`, though frees still release. As on real
+// hardware, cuGetErrorName and the calls on the thread's context stack keep working.
+void InjectStickyError(cuda::Result error = kIllegalAddress);
+
+// Sets how much of a device another process holds. Returns false if that much is not free.
+[[nodiscard]] bool SetForeignBytes(uint64_t bytes, int device = 0);
+
+// Order. Waits and frees that need held work block, as on real hardware, until another thread
+// lets that work go.
+
+// Holds the work that is queued on a stream from now on, until it is opened or destroyed.
+class Gate {
+ public:
+  explicit Gate(cuda::StreamHandle stream);
+  ~Gate() { Open(); }
+  Gate(const Gate&) = delete;
+  Gate& operator=(const Gate&) = delete;
+
+  void Open();
+
+ private:
+  uint64_t id_ = 0;
+};
+
+void StallCopies();
+void ReleaseCopies();
+
+// How many polls and waits have found their work held.
+uint64_t BlockedPolls();
+// Blocks until BlockedPolls() reaches `total`, or some thread is blocked in a wait. Returns false
+// after a minute, so that a broken test fails and does not hang.
+[[nodiscard]] bool AwaitBlockedPolls(uint64_t total = BlockedPolls() + 1);
+
+// Runs all work that is not held, and returns whether none is left. This orders nothing: the judge
+// still expects the program to learn for itself that the work is complete.
+bool Drain();
+uint64_t PendingOperations();
+
+// Read and write device memory as it is now, unjudged. They return false if it is not all mapped.
+[[nodiscard]] bool Peek(cuda::Pointer address, void* bytes, size_t size);
+[[nodiscard]] bool Poke(cuda::Pointer address, const void* bytes, size_t size);
+
+}  // namespace libpager::sim
+#pragma GCC visibility pop
