@@ -51,6 +51,13 @@ TensorId Manifest::Add(Tensor tensor, const std::string& weight_name, WeightKind
   return id;
 }
 
+void Manifest::Reserve(size_t tensors, size_t weights) {
+  tensors_.reserve(tensors_.size() + tensors);
+  tensor_ids_.reserve(tensors_.size() + tensors);
+  weights_.reserve(weights_.size() + weights);
+  weight_ids_.reserve(weights_.size() + weights);
+}
+
 void Manifest::SetOrder(std::vector<WeightId> order) {
   for (const WeightId weight : order) {
     if (weight >= weights_.size()) {

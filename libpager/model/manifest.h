@@ -63,6 +63,9 @@ class Manifest {
   // first appear. Throws, changing nothing, if the name is taken or the tensor is unsound.
   TensorId Add(Tensor tensor, const std::string& weight_name, WeightKind kind = WeightKind::kDense);
 
+  // Makes room for this many more, so that adding them moves nothing.
+  void Reserve(size_t tensors, size_t weights);
+
   void SetOrder(std::vector<WeightId> order);
   void Warn(std::string warning) { warnings_.push_back(std::move(warning)); }
 
