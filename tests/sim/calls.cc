@@ -68,7 +68,8 @@ Result CallLog::Enter(Call call) {
   if (fault_.fired) return fault_.for_good && call == *fault_.fired ? fault_.error : kSuccess;
 
   const bool matches = fault_.only ? call == *fault_.only : call != Call::cuGetErrorName;
-  if (fault_.countdown == 0 || !matches || --fault_.countdown > 0) return kSuccess;
+  if (fault_.countdown == 0 || !matches) return kSuccess;
+  if (--fault_.countdown > 0) return kSuccess;
   fault_.fired = call;
   if (fault_.error == kSuccess) fault_.error = Allocates(call) ? kOutOfMemory : kUnknown;
   return fault_.error;

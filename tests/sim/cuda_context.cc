@@ -18,8 +18,8 @@ Result Push(Driver& driver, Handle context) {
   return kSuccess;
 }
 
-template <typename Body>
-Result ServeDevice(Call call, const void* output, int device, Body body) {
+template <typename Output, typename Body>
+Result ServeDevice(Call call, const Output* output, int device, Body body) {
   return Serve(call, [&](Driver& driver) -> Result {
     if (output == nullptr) return kInvalidValue;
     return driver.HasDevice(device) ? body(driver) : kInvalidDevice;
