@@ -1,12 +1,13 @@
-# One static library a layer. A layer includes only those above it here.
+# One static library a layer. A layer includes only those before it here.
 layer_deps = header_deps + [threads_dep, dl_dep]
 layer_includes = [root_include, public_include]
 
-foreach layer : ['base', 'os', 'model']
+foreach layer : ['base', 'os', 'model', 'plan', 'device', 'source', 'paging', 'api']
   subdir(layer)
   archive = static_library(
     'pager-' + layer,
     layer_sources,
+    cpp_args: layer == 'api' ? '-DPAGER_VERSION="@0@"'.format(meson.project_version()) : [],
     dependencies: layer_deps,
     include_directories: layer_includes,
     gnu_symbol_visibility: 'hidden',
@@ -19,3 +20,17 @@ foreach layer : ['base', 'os', 'model']
   set_variable(layer + '_dep', layer_dep)
   layer_deps = [layer_dep]
 endforeach
+pager_static_dep = api_dep
+
+exports = meson.current_source_dir() / 'api' / 'exports.map'
+pager_library = shared_library(
+  'pager',
+  link_whole: archive,
+  dependencies: paging_dep,
+  link_args: '-Wl,--version-script=' + exports,
+  link_depends: exports,
+  version: meson.project_version(),
+  install: true,
+)
+pager_dep = declare_dependency(link_with: pager_library, include_directories: public_include)
+install_headers('../include/pager/pager.h', '../include/pager/pager.hpp', subdir: 'pager')

@@ -1,1 +1,1 @@
-layer_sources = files('file.cc')
+layer_sources = files('file.cc', 'host_memory.cc', 'mapping.cc', 'process.cc')

@@ -1,0 +1,187 @@
+// libpager for C++: owning handles over pager.h, which states the contract of each call. Failures
+// are thrown as pager::Error. Destroy leases before their vbar, and vbars before their pager.
+#ifndef PAGER_PAGER_HPP_
+#define PAGER_PAGER_HPP_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+
+#include "pager/pager.h"
+
+namespace pager {
+
+class Error : public std::runtime_error {
+ public:
+  Error(pager_status status, const char* message) : std::runtime_error(message), status_(status) {}
+  pager_status status() const noexcept { return status_; }
+
+ private:
+  pager_status status_;
+};
+
+namespace detail {
+
+inline void Check(pager_status status) {
+  if (status != PAGER_OK) throw Error(status, pager_error_message());
+}
+
+// A destructor cannot report a failure, so what cannot be closed stays open, which is safe.
+template <auto Close>
+struct Closer {
+  template <typename Handle>
+  void operator()(Handle* handle) const noexcept {
+    Close(handle);
+  }
+};
+
+template <typename Struct, typename Get, typename... Arguments>
+Struct Fetch(Get get, Arguments... arguments) {
+  Struct result{};
+  result.struct_size = sizeof result;
+  Check(get(arguments..., &result));
+  return result;
+}
+
+template <typename Handle, typename Open, typename... Arguments>
+Handle* Make(Open open, Arguments... arguments) {
+  Handle* handle = nullptr;
+  Check(open(arguments..., &handle));
+  return handle;
+}
+
+}  // namespace detail
+
+inline uint64_t ParseSize(const std::string& text, uint64_t whole = 0) {
+  uint64_t bytes = 0;
+  detail::Check(pager_parse_size(text.c_str(), whole, &bytes));
+  return bytes;
+}
+
+struct TensorIndex {
+  uint32_t tensor = 0;
+  uint32_t weight = 0;
+};
+
+class Model {
+ public:
+  Model() : handle_(detail::Make<pager_model>(pager_model_create)) {}
+  explicit Model(const std::string& path)
+      : handle_(detail::Make<pager_model>(pager_model_open, path.c_str())) {}
+
+  // Sets `struct_size` for you.
+  TensorIndex Add(pager_tensor tensor) {
+    tensor.struct_size = sizeof tensor;
+    TensorIndex index;
+    detail::Check(pager_model_add_tensor(get(), &tensor, &index.tensor, &index.weight));
+    return index;
+  }
+  void SetOrder(std::span<const uint32_t> weights) {
+    detail::Check(pager_model_set_order(get(), weights.data(), weights.size()));
+  }
+
+  pager_model_info Info() const {
+    return detail::Fetch<pager_model_info>(pager_model_get_info, get());
+  }
+  pager_tensor Tensor(uint32_t index) const {
+    return detail::Fetch<pager_tensor>(pager_model_get_tensor, get(), index);
+  }
+  pager_weight Weight(uint32_t index) const {
+    return detail::Fetch<pager_weight>(pager_model_get_weight, get(), index);
+  }
+  TensorIndex Find(const std::string& name) const {
+    TensorIndex index;
+    detail::Check(pager_model_find_tensor(get(), name.c_str(), &index.tensor, &index.weight));
+    return index;
+  }
+
+  pager_model* get() const noexcept { return handle_.get(); }
+
+ private:
+  std::unique_ptr<pager_model, detail::Closer<pager_model_destroy>> handle_;
+};
+
+class Pager {
+ public:
+  // Sets `struct_size` for you.
+  explicit Pager(pager_options options) {
+    options.struct_size = sizeof options;
+    handle_.reset(detail::Make<pager_t>(pager_create, &options));
+  }
+
+  std::string Device() const { return pager_device(get()); }
+  void SetBudget(uint64_t budget) { detail::Check(pager_set_budget(get(), budget)); }
+  pager_stats Stats() const { return detail::Fetch<pager_stats>(pager_get_stats, get()); }
+
+  pager_t* get() const noexcept { return handle_.get(); }
+
+ private:
+  std::unique_ptr<pager_t, detail::Closer<pager_destroy>> handle_;
+};
+
+// Unpins when it is destroyed. Call Unpin() to hear of a failure.
+class [[nodiscard]] Lease {
+ public:
+  Lease() = default;
+  explicit Lease(pager_lease* lease) noexcept : handle_(lease) {}
+
+  template <typename T = const void>
+  T* Address(uint32_t tensor) const {
+    return static_cast<T*>(detail::Make<void>(pager_lease_address, get(), tensor));
+  }
+
+  void Unpin() { End(pager_unpin(get())); }
+  void UnpinAfter(void* event) { End(pager_unpin_after(get(), event)); }
+
+  pager_lease* get() const noexcept { return handle_.get(); }
+
+ private:
+  void End(pager_status status) {
+    if (status == PAGER_OK || status == PAGER_ERROR_DEVICE_LOST ||
+        status == PAGER_ERROR_WRONG_BYTES) {
+      [[maybe_unused]] const pager_lease* ended = handle_.release();
+    }
+    detail::Check(status);
+  }
+
+  std::unique_ptr<pager_lease, detail::Closer<pager_unpin>> handle_;
+};
+
+class Vbar {
+ public:
+  Vbar(Pager& pager, const Model& model)
+      : handle_(detail::Make<pager_vbar>(pager_vbar_open, pager.get(), model.get())) {}
+
+  Lease Pin(uint32_t weight, void* stream = nullptr, uint32_t flags = 0) {
+    return Pin(std::span<const uint32_t>(&weight, 1), stream, flags);
+  }
+  Lease Pin(std::span<const uint32_t> weights, void* stream = nullptr, uint32_t flags = 0) {
+    return Lease(
+        detail::Make<pager_lease>(pager_pin, get(), weights.data(), weights.size(), stream, flags));
+  }
+  Lease PinRanges(std::span<const pager_range> ranges, void* stream = nullptr, uint32_t flags = 0) {
+    return Lease(detail::Make<pager_lease>(pager_pin_ranges, get(), ranges.data(), ranges.size(),
+                                           stream, flags));
+  }
+
+  void SetPriority(int32_t priority) { detail::Check(pager_vbar_set_priority(get(), priority)); }
+  void Unload() { detail::Check(pager_vbar_unload(get())); }
+  pager_stats Stats() const { return detail::Fetch<pager_stats>(pager_vbar_get_stats, get()); }
+
+  // What the destructor does, but a failure is thrown and leaves the vbar open.
+  void Close() {
+    detail::Check(pager_vbar_close(get()));
+    [[maybe_unused]] const pager_vbar* closed = handle_.release();
+  }
+
+  pager_vbar* get() const noexcept { return handle_.get(); }
+
+ private:
+  std::unique_ptr<pager_vbar, detail::Closer<pager_vbar_close>> handle_;
+};
+
+}  // namespace pager
+
+#endif  // PAGER_PAGER_HPP_

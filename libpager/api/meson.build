@@ -1,0 +1,1 @@
+layer_sources = files('boundary.cc', 'model.cc', 'paging.cc')

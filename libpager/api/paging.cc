@@ -1,0 +1,168 @@
+#include "libpager/api/boundary.h"
+#include "libpager/os/process.h"
+#include "libpager/paging/vbar.h"
+
+using namespace libpager;
+
+namespace {
+
+// In a forked child our threads are gone, our locks may be held, and frames are the parent's.
+struct Handle {
+  uint32_t generation = ForkGeneration();
+  bool inherited() const { return generation != ForkGeneration(); }
+};
+
+}  // namespace
+
+struct pager_t : Handle {
+  explicit pager_t(const Options& options) : pager(options) {}
+  Pager pager;
+};
+
+struct pager_vbar : Handle {
+  Vbar::Ptr vbar;
+};
+
+struct pager_lease : Handle {
+  Lease lease;
+};
+
+namespace {
+
+template <typename T>
+T& Usable(T* handle, const char* name) {
+  if (Required(handle, name).inherited()) {
+    Fail(PAGER_ERROR_UNSUPPORTED, "a {} does not survive fork(); open it again in the child", name);
+  }
+  return *handle;
+}
+
+Options OptionsFrom(const pager_options& given) {
+  if (given.budget == 0) Fail(PAGER_ERROR_BUDGET_TOO_SMALL, "the budget is zero");
+  Options options{.budget = given.budget, .context = given.context};
+  if (given.device != nullptr) options.device = given.device;
+  if (given.pinning_budget != 0) {
+    options.pinning_budget = given.pinning_budget == PAGER_NO_PINNING ? 0 : given.pinning_budget;
+  }
+  if (given.stall_seconds != 0) options.stall_limit = Seconds(given.stall_seconds);
+  if (given.log != nullptr) {
+    options.log = [log = given.log, user = given.log_user](pager_log_level level,
+                                                           const std::string& message) {
+      log(user, level, message.c_str());
+    };
+  }
+  return options;
+}
+
+Access AccessFrom(uint32_t flags) {
+  if ((flags & ~(PAGER_PIN_ROWS | PAGER_PIN_WRITE)) != 0) {
+    Fail(PAGER_ERROR_UNSUPPORTED, "unknown pin flags {:#x}", flags);
+  }
+  if ((flags & PAGER_PIN_WRITE) != 0) return Access::kWrite;
+  return flags == PAGER_PIN_ROWS ? Access::kRows : Access::kRead;
+}
+
+template <typename Item>
+pager_status Pin(pager_vbar* vbar, const Item* items, size_t count, void* stream, uint32_t flags,
+                 pager_lease** lease) {
+  return Guarded([&] {
+    pager_lease*& result = Required(lease, "lease");
+    std::optional<Stream> named;
+    if (stream != PAGER_NO_STREAM) named = Stream{reinterpret_cast<uintptr_t>(stream)};
+    std::unique_ptr<pager_lease> pinned(new pager_lease);
+    Usable(vbar, "vbar")
+        .vbar->Pin(RequiredArray(items, count, "what to pin"), named, AccessFrom(flags),
+                   pinned->lease);
+    result = pinned.release();
+  });
+}
+
+pager_status Unpin(pager_lease* lease, std::optional<Event> after) {
+  if (lease == nullptr || lease->inherited()) return PAGER_OK;
+  const pager_status status = Guarded([&] { lease->lease.vbar->Unpin(lease->lease, after); });
+  if (lease->lease.vbar == nullptr) delete lease;
+  return status;
+}
+
+}  // namespace
+
+pager_status pager_create(const pager_options* options, pager_t** pager) {
+  return Guarded([&] {
+    pager_t*& result = Required(pager, "pager");
+    result = new pager_t(OptionsFrom(CopyIn(options, "options")));
+  });
+}
+
+pager_status pager_destroy(pager_t* pager) {
+  if (pager == nullptr || pager->inherited()) return PAGER_OK;
+  return Guarded([&] {
+    pager->pager.Shut();
+    delete pager;
+  });
+}
+
+const char* pager_device(const pager_t* pager) {
+  return pager == nullptr ? "" : pager->pager.device().info().name.c_str();
+}
+
+pager_status pager_set_budget(pager_t* pager, uint64_t budget) {
+  return Guarded([&] { Usable(pager, "pager").pager.SetBudget(budget); });
+}
+
+pager_status pager_get_stats(pager_t* pager, pager_stats* stats) {
+  return Guarded([&] { CopyOut(Usable(pager, "pager").pager.Stats(), stats, "stats"); });
+}
+
+pager_status pager_vbar_open(pager_t* pager, const pager_model* model, pager_vbar** vbar) {
+  return Guarded([&] {
+    pager_vbar*& result = Required(vbar, "vbar");
+    auto opened = std::make_unique<pager_vbar>();
+    opened->vbar = Vbar::Open(Usable(pager, "pager").pager, Required(model, "model").manifest);
+    result = opened.release();
+  });
+}
+
+pager_status pager_vbar_close(pager_vbar* vbar) {
+  if (vbar == nullptr || vbar->inherited()) return PAGER_OK;
+  return Guarded([&] {
+    vbar->vbar->Close();
+    delete vbar;
+  });
+}
+
+pager_status pager_vbar_set_priority(pager_vbar* vbar, int32_t priority) {
+  return Guarded([&] { Usable(vbar, "vbar").vbar->SetPriority(priority); });
+}
+
+pager_status pager_vbar_unload(pager_vbar* vbar) {
+  return Guarded([&] { Usable(vbar, "vbar").vbar->Unload(); });
+}
+
+pager_status pager_vbar_get_stats(pager_vbar* vbar, pager_stats* stats) {
+  return Guarded([&] { CopyOut(Usable(vbar, "vbar").vbar->Stats(), stats, "stats"); });
+}
+
+pager_status pager_pin(pager_vbar* vbar, const uint32_t* weights, size_t count, void* stream,
+                       uint32_t flags, pager_lease** lease) {
+  return Pin(vbar, weights, count, stream, flags, lease);
+}
+
+pager_status pager_pin_ranges(pager_vbar* vbar, const pager_range* ranges, size_t count,
+                              void* stream, uint32_t flags, pager_lease** lease) {
+  return Pin(vbar, ranges, count, stream, flags, lease);
+}
+
+pager_status pager_lease_address(const pager_lease* lease, uint32_t tensor, void** address) {
+  return Guarded([&] {
+    Required(address, "address") =
+        reinterpret_cast<void*>(Usable(lease, "lease").lease.AddressOf(tensor));
+  });
+}
+
+pager_status pager_unpin(pager_lease* lease) { return Unpin(lease, {}); }
+
+pager_status pager_unpin_after(pager_lease* lease, void* event) {
+  if (event == nullptr)
+    return Guarded([] { Fail(PAGER_ERROR_INVALID_ARGUMENT, "`event` is NULL"); });
+  return Unpin(lease, Event{reinterpret_cast<uintptr_t>(event)});
+}

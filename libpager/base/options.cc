@@ -1,0 +1,43 @@
+#include "libpager/base/options.h"
+
+#include <cstdlib>
+#include <string_view>
+
+#include "libpager/base/error.h"
+
+namespace libpager {
+namespace {
+
+template <typename Value, typename Parse>
+void Override(const char* name, Value& value, Parse parse) {
+  const char* text = std::getenv(name);
+  if (text == nullptr || *text == '\0') return;
+  try {
+    value = parse(text);
+  } catch (const Error& error) {
+    Fail(error.status(), "{}: {}", name, error.what());
+  }
+}
+
+bool ParseSwitch(std::string_view text) {
+  if (text == "1" || text == "true" || text == "on") return true;
+  if (text == "0" || text == "false" || text == "off") return false;
+  Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is neither 0 nor 1", Printable(text));
+}
+
+}  // namespace
+
+Options WithEnvironment(Options options) {
+  Override("PAGER_PINNING_BUDGET", options.pinning_budget,
+           [](const char* text) { return ParseSize(text); });
+  Override("PAGER_STALL_LIMIT", options.stall_limit, ParseDuration);
+  Override("PAGER_CHECK", options.check, ParseSwitch);
+  Override("PAGER_SYNC", options.sync, ParseSwitch);
+  Override("PAGER_TRACE", options.trace_path, [](const char* text) { return text; });
+  if (!(options.stall_limit.count() > 0)) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "the stall limit must be above zero");
+  }
+  return options;
+}
+
+}  // namespace libpager

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "libpager/base/mutex.h"
+#include "libpager/base/units.h"
+
+namespace libpager {
+
+// A timeline in Chrome's trace event format, which Perfetto opens. The file is whole after every
+// event, since the run worth tracing is often the one that crashes.
+class Trace {
+ public:
+  // The process's one trace at `path`, shared by all pagers. Null if `path` is empty.
+  static Trace* At(const std::string& path);
+
+  void Add(const std::string& track, std::string_view category, std::string_view name,
+           Clock::time_point start, Clock::time_point end, Bytes bytes = 0);
+
+  // A track of the calling thread's own.
+  static std::string ThreadTrack();
+
+ private:
+  explicit Trace(const std::string& path);
+  void Append(const std::string& event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const Clock::time_point origin_ = Clock::now();
+  Mutex mutex_;
+  std::FILE* file_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::string> tracks_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace libpager

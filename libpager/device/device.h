@@ -1,0 +1,116 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "libpager/base/log.h"
+#include "libpager/base/units.h"
+#include "libpager/device/checksum.h"
+
+namespace libpager {
+
+using Address = uint64_t;
+enum class Stream : uintptr_t { kNull = 0 };
+enum class Event : uintptr_t {};
+enum class Memory : uint64_t {};
+
+struct DeviceInfo {
+  std::string name;         // "host" or "cuda:N".
+  std::string description;  // For people.
+  Bytes granularity = 0;    // Of Create and Map.
+  bool is_host = false;     // The CPU can write its memory.
+  bool registers_files = false;
+};
+
+struct DeviceMemory {
+  Bytes free = 0;
+  Bytes total = 0;
+};
+
+// What paging needs of a device. Every method is thread-safe, leaves the thread's current context
+// as it was, and has no effect if it throws. None waits for the device unless it says so.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  const DeviceInfo& info() const { return info_; }
+  virtual DeviceMemory ReadMemory() = 0;
+
+  // Once lost, a device fails every call at once, except those that give resources back.
+  bool lost() const { return lost_.load(std::memory_order_acquire); }
+  void ThrowIfLost() const;
+  [[noreturn]] void Lose(const std::string& cause);
+
+  // Each thread that the library starts calls this first.
+  virtual void AdoptThread() noexcept {}
+
+  // Unmap and Release are not stream-ordered: the work that uses the memory must have finished.
+  virtual Address Reserve(Bytes bytes) = 0;
+  virtual void Unreserve(Address address, Bytes bytes) noexcept = 0;
+  virtual Memory Create(Bytes bytes) = 0;
+  virtual void Release(Memory memory, Bytes bytes) = 0;
+  virtual void Map(Address address, Memory memory, Bytes bytes) = 0;
+  virtual void Unmap(Address address, Bytes bytes) = 0;
+
+  // Host memory that the device can copy from and read. FreePinned and Unregister wait until the
+  // whole device is idle.
+  virtual std::byte* AllocatePinned(Bytes bytes) = 0;
+  virtual void FreePinned(std::byte* memory) noexcept = 0;
+  virtual void Register(std::byte* read_only_mapping, Bytes bytes) = 0;
+  virtual void Unregister(std::byte* mapping) noexcept = 0;
+  virtual Address AddressOfPinned(std::byte* memory) = 0;
+  virtual bool IsPinned(const std::byte* memory, Bytes bytes) = 0;
+
+  // Work queued on a stream still runs after the stream is destroyed.
+  virtual Stream CreateStream() = 0;
+  virtual void DestroyStream(Stream stream) noexcept = 0;
+  // Unlike its handle, never reused. Old drivers cannot tell.
+  virtual std::optional<uint64_t> StreamId(Stream stream) = 0;
+  // Throws if work queued on a caller's stream would not simply run.
+  virtual void CheckCallerStream(Stream stream) = 0;
+
+  virtual Event CreateEvent() = 0;
+  virtual void DestroyEvent(Event event) noexcept = 0;
+  virtual void Record(Event event, Stream stream) = 0;
+  virtual bool Query(Event event) = 0;
+  // On the host's null stream, which is the calling thread, this blocks.
+  virtual void StreamWait(Stream stream, Event event) = 0;
+
+  // The host side is pinned memory.
+  virtual void Upload(Stream stream, Address to, const std::byte* from, Bytes bytes) = 0;
+  virtual void Download(Stream stream, std::byte* to, Address from, Bytes bytes) = 0;
+
+  // The tools' consumer. It writes `sum_count` words at job.sums. Paging itself runs no kernel.
+  virtual void LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) = 0;
+
+ protected:
+  DeviceInfo info_;
+
+ private:
+  std::atomic<bool> lost_ = false;
+  mutable Mutex loss_mutex_;
+  std::string loss_cause_ ABSL_GUARDED_BY(loss_mutex_);
+};
+
+// `name` is "auto", "host", "cuda" or "cuda:N". `context` is the caller's own, or null.
+std::unique_ptr<Device> OpenDevice(const std::string& name, void* context, Log& log);
+
+// A stream that is destroyed with its owner.
+class OwnedStream {
+ public:
+  explicit OwnedStream(Device& device) : device_(device), stream_(device.CreateStream()) {}
+  ~OwnedStream() { device_.DestroyStream(stream_); }
+  OwnedStream(const OwnedStream&) = delete;
+  OwnedStream& operator=(const OwnedStream&) = delete;
+
+  Stream get() const { return stream_; }
+
+ private:
+  Device& device_;
+  Stream stream_;
+};
+
+}  // namespace libpager

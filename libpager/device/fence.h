@@ -1,0 +1,81 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "libpager/device/device.h"
+
+namespace libpager {
+
+class EventPool;
+
+// A point in a stream: an event that is recorded once. It outlives the stream. Thread-safe.
+class Fence {
+ public:
+  explicit Fence(EventPool& pool);
+  ~Fence();
+  Fence(const Fence&) = delete;
+  Fence& operator=(const Fence&) = delete;
+
+  // Records on one stream must not race, since their order decides which fence covers which.
+  void Record(Stream stream);
+
+  // Asks the device, unless it has said yes before.
+  bool Done() const;
+  bool KnownDone() const { return done_.load(std::memory_order_acquire); }
+
+  // Holds back the work queued on `stream` from now on.
+  void HoldBack(Stream stream) const;
+
+  bool SharesStream(const Fence& other) const { return stream_ && stream_ == other.stream_; }
+  bool IsLaterThan(const Fence& other) const { return sequence_ > other.sequence_; }
+
+ private:
+  EventPool& pool_;
+  Event event_;
+  std::optional<uint64_t> stream_;
+  uint64_t sequence_ = 0;
+  mutable std::atomic<bool> done_ = false;
+};
+
+using FencePtr = std::shared_ptr<const Fence>;
+
+// Keeps events for reuse, so that a steady step creates none. It must outlive its fences.
+class EventPool {
+ public:
+  explicit EventPool(Device& device) : device_(device) {}
+  ~EventPool();
+
+  FencePtr Record(Stream stream);
+
+ private:
+  friend class Fence;
+
+  Device& device_;
+  std::atomic<uint64_t> records_ = 0;
+  Mutex mutex_;
+  std::vector<Event> spare_ ABSL_GUARDED_BY(mutex_);
+};
+
+// Work that something must wait for: the latest fence of each stream. Not thread-safe.
+class FenceSet {
+ public:
+  void Add(const FencePtr& fence);
+  void Add(const FenceSet& others);
+  void Clear() { fences_.clear(); }
+
+  // Forgets the fences that are done. Returns one that is not, or null.
+  FencePtr Prune();
+
+  bool empty() const { return fences_.empty(); }
+  auto begin() const { return fences_.begin(); }
+  auto end() const { return fences_.end(); }
+
+ private:
+  absl::InlinedVector<FencePtr, 2> fences_;
+};
+
+}  // namespace libpager

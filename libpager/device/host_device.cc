@@ -1,0 +1,155 @@
+#include "libpager/device/host_device.h"
+
+#include <algorithm>
+#include <cstring>
+#include <future>
+
+#include "libpager/base/error.h"
+#include "libpager/os/host_memory.h"
+
+namespace libpager {
+namespace {
+
+using HostEvent = std::shared_future<void>;  // Of its latest record. Empty means complete.
+
+HostEvent& Resolve(Event event) { return *reinterpret_cast<HostEvent*>(event); }
+std::byte* Resolve(Address address) { return reinterpret_cast<std::byte*>(address); }
+
+}  // namespace
+
+ChecksumWord Checksum(const std::byte* data, Bytes bytes, uint64_t first_word) {
+  constexpr Bytes kWord = sizeof(ChecksumWord);
+  const auto term = [&](Bytes index, Bytes size) {
+    ChecksumWord word = 0;
+    std::memcpy(&word, data + index * kWord, size);
+    return ChecksumTerm(word, first_word + index);
+  };
+  ChecksumWord sum = bytes % kWord != 0 ? term(bytes / kWord, bytes % kWord) : 0;
+  for (Bytes index = 0; index < bytes / kWord; ++index) sum += term(index, kWord);
+  return sum;
+}
+
+HostDevice::HostDevice(std::string description) {
+  info_ = {"host", std::move(description), SystemPageBytes(), /*is_host=*/true};
+}
+
+DeviceMemory HostDevice::ReadMemory() {
+  const Bytes available = ReadHostMemory().available;
+  return {available, available};
+}
+
+Address HostDevice::Reserve(Bytes bytes) {
+  return reinterpret_cast<Address>(ReserveAddresses(bytes));
+}
+
+void HostDevice::Unreserve(Address address, Bytes bytes) noexcept {
+  ReleaseAddresses(Resolve(address), bytes);
+}
+
+Memory HostDevice::Create(Bytes bytes) {
+  const Bytes offset = next_offset_.fetch_add(bytes);
+  memory_.Allocate(offset, bytes);
+  return Memory{offset};
+}
+
+void HostDevice::Release(Memory memory, Bytes bytes) {
+  memory_.Free(static_cast<Bytes>(memory), bytes);
+}
+
+void HostDevice::Map(Address address, Memory memory, Bytes bytes) {
+  memory_.Map(Resolve(address), static_cast<Bytes>(memory), bytes);
+}
+
+void HostDevice::Unmap(Address address, Bytes bytes) {
+  AliasableMemory::Unmap(Resolve(address), bytes);
+}
+
+std::byte* HostDevice::AllocatePinned(Bytes bytes) { return new std::byte[bytes]; }
+
+void HostDevice::FreePinned(std::byte* memory) noexcept { delete[] memory; }
+
+void HostDevice::Register(std::byte* /*read_only_mapping*/, Bytes /*bytes*/) {
+  Fail(PAGER_ERROR_UNSUPPORTED, "the host device does not read through file mappings");
+}
+
+Stream HostDevice::CreateStream() {
+  const Lock lock(mutex_);
+  const Stream stream{++streams_created_};
+  streams_[stream] = std::make_shared<Background>();
+  return stream;
+}
+
+void HostDevice::DestroyStream(Stream stream) noexcept {
+  const Lock lock(mutex_);
+  undertaker_.Post([finishing = std::move(streams_.extract(stream).mapped())] {});
+}
+
+Background& HostDevice::Find(Stream stream) {
+  const auto found = streams_.find(stream);
+  if (found == streams_.end()) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "on the host device, the stream must be NULL");
+  }
+  return *found->second;
+}
+
+void HostDevice::CheckCallerStream(Stream stream) {
+  if (stream == Stream::kNull) return;
+  const Lock lock(mutex_);
+  Find(stream);
+}
+
+void HostDevice::Enqueue(Stream stream, std::function<void()> work) {
+  if (stream == Stream::kNull) return work();
+  const Lock lock(mutex_);
+  Find(stream).Post(std::move(work));
+}
+
+Event HostDevice::CreateEvent() { return Event{reinterpret_cast<uintptr_t>(new HostEvent)}; }
+
+void HostDevice::DestroyEvent(Event event) noexcept { delete &Resolve(event); }
+
+void HostDevice::Record(Event event, Stream stream) {
+  HostEvent record;
+  if (stream != Stream::kNull) {
+    auto promise = std::make_shared<std::promise<void>>();
+    record = promise->get_future();
+    Enqueue(stream, [promise] { promise->set_value(); });
+  }
+  Resolve(event) = std::move(record);
+}
+
+bool HostDevice::Query(Event event) {
+  const HostEvent& record = Resolve(event);
+  return !record.valid() || record.wait_for(Seconds(0)) == std::future_status::ready;
+}
+
+void HostDevice::StreamWait(Stream stream, Event event) {
+  if (!Query(event)) Enqueue(stream, [record = Resolve(event)] { record.wait(); });
+}
+
+void HostDevice::Upload(Stream stream, Address to, const std::byte* from, Bytes bytes) {
+  Enqueue(stream, [=] { std::memcpy(Resolve(to), from, bytes); });
+}
+
+void HostDevice::Download(Stream stream, std::byte* to, Address from, Bytes bytes) {
+  Enqueue(stream, [=] { std::memcpy(to, Resolve(from), bytes); });
+}
+
+void HostDevice::LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) {
+  Enqueue(stream, [job, sum_count] {
+    const auto start = Clock::now();
+    // Sleeping overshoots by more than a small weight's whole time, so the end is spun.
+    const auto stay_until = [start](ChecksumWord nanoseconds) {
+      const auto end = start + std::chrono::nanoseconds(nanoseconds);
+      std::this_thread::sleep_until(end - std::chrono::microseconds(100));
+      while (Clock::now() < end) std::this_thread::yield();
+    };
+    stay_until(job.delay_ns);
+    auto* sums = reinterpret_cast<ChecksumWord*>(job.sums);
+    std::fill_n(sums, sum_count, 0);
+    sums[0] = Checksum(Resolve(Address{job.address}), job.bytes);
+    stay_until(job.duration_ns);
+  });
+}
+
+}  // namespace libpager

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "libpager/base/background.h"
+#include "libpager/device/device.h"
+#include "libpager/os/mapping.h"
+
+namespace libpager {
+
+// Pages in RAM, for CPU engines. Streams are threads, and the null stream is the calling thread.
+class HostDevice final : public Device {
+ public:
+  explicit HostDevice(std::string description);
+
+  // Runs `work` in its turn on the stream.
+  void Enqueue(Stream stream, std::function<void()> work);
+
+  DeviceMemory ReadMemory() override;
+  Address Reserve(Bytes bytes) override;
+  void Unreserve(Address address, Bytes bytes) noexcept override;
+  Memory Create(Bytes bytes) override;
+  void Release(Memory memory, Bytes bytes) override;
+  void Map(Address address, Memory memory, Bytes bytes) override;
+  void Unmap(Address address, Bytes bytes) override;
+
+  std::byte* AllocatePinned(Bytes bytes) override;
+  void FreePinned(std::byte* memory) noexcept override;
+  void Register(std::byte* read_only_mapping, Bytes bytes) override;
+  void Unregister(std::byte* /*mapping*/) noexcept override {}
+  Address AddressOfPinned(std::byte* memory) override { return reinterpret_cast<Address>(memory); }
+  bool IsPinned(const std::byte* /*memory*/, Bytes /*bytes*/) override { return false; }
+
+  Stream CreateStream() override;
+  void DestroyStream(Stream stream) noexcept override;
+  std::optional<uint64_t> StreamId(Stream stream) override { return static_cast<uint64_t>(stream); }
+  void CheckCallerStream(Stream stream) override;
+
+  Event CreateEvent() override;
+  void DestroyEvent(Event event) noexcept override;
+  void Record(Event event, Stream stream) override;
+  bool Query(Event event) override;
+  void StreamWait(Stream stream, Event event) override;
+
+  void Upload(Stream stream, Address to, const std::byte* from, Bytes bytes) override;
+  void Download(Stream stream, std::byte* to, Address from, Bytes bytes) override;
+  void LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) override;
+
+ private:
+  Background& Find(Stream stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  AliasableMemory memory_;
+  std::atomic<Bytes> next_offset_ = 0;  // Offsets are never reused; the gaps cost nothing.
+
+  Mutex mutex_;
+  uintptr_t streams_created_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<Stream, std::shared_ptr<Background>> streams_ ABSL_GUARDED_BY(mutex_);
+  Background undertaker_;  // Waits for destroyed streams to finish their work.
+};
+
+// The checksum of bytes in host memory that lie `first_word` words into what is being summed.
+ChecksumWord Checksum(const std::byte* data, Bytes bytes, uint64_t first_word = 0);
+
+}  // namespace libpager

@@ -1,0 +1,83 @@
+#include "libpager/os/mapping.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "libpager/base/error.h"
+
+namespace libpager {
+namespace {
+
+constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack.
+constexpr int kReserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+[[noreturn]] void FailCall(pager_status status, const char* action, Bytes bytes) {
+  const std::string cause = std::generic_category().message(errno);
+  Fail(status, "cannot {} {} of host memory: {}", action, FormatSize(bytes), cause);
+}
+
+}  // namespace
+
+Bytes SystemPageBytes() { return static_cast<Bytes>(sysconf(_SC_PAGESIZE)); }
+
+FileMapping::FileMapping(const File& file, Bytes offset, Bytes bytes) : bytes_(bytes) {
+  void* data =
+      mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file.descriptor(), static_cast<off_t>(offset));
+  if (data == MAP_FAILED) FailCall(PAGER_ERROR_IO, "map a file into", bytes);
+  data_ = static_cast<std::byte*>(data);
+}
+
+FileMapping::~FileMapping() { munmap(data_, bytes_); }
+
+void FileMapping::Populate(Bytes offset, Bytes bytes) const {
+  madvise(data_ + offset, bytes, kPopulateRead);  // If this fails, the driver faults pages in.
+}
+
+std::byte* ReserveAddresses(Bytes bytes) {
+  void* addresses = mmap(nullptr, bytes, PROT_NONE, kReserved, -1, 0);
+  if (addresses == MAP_FAILED) FailCall(PAGER_ERROR_OUT_OF_ADDRESSES, "reserve", bytes);
+  return static_cast<std::byte*>(addresses);
+}
+
+void ReleaseAddresses(std::byte* addresses, Bytes bytes) noexcept { munmap(addresses, bytes); }
+
+AliasableMemory::AliasableMemory() : descriptor_(memfd_create("libpager", MFD_CLOEXEC)) {
+  if (descriptor_ < 0) {
+    Fail(PAGER_ERROR_NO_DEVICE, "the host device needs memfd_create: {}",
+         std::generic_category().message(errno));
+  }
+}
+
+AliasableMemory::~AliasableMemory() { close(descriptor_); }
+
+void AliasableMemory::Allocate(Bytes offset, Bytes bytes) const {
+  while (fallocate(descriptor_, 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
+    if (errno != EINTR) FailCall(PAGER_ERROR_OUT_OF_MEMORY, "allocate", bytes);
+  }
+}
+
+void AliasableMemory::Free(Bytes offset, Bytes bytes) const {
+  if (fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+                static_cast<off_t>(bytes)) != 0) {
+    FailCall(PAGER_ERROR_DEVICE, "free", bytes);
+  }
+}
+
+void AliasableMemory::Map(std::byte* address, Bytes offset, Bytes bytes) const {
+  if (mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_POPULATE,
+           descriptor_, static_cast<off_t>(offset)) == MAP_FAILED) {
+    FailCall(PAGER_ERROR_OUT_OF_MEMORY, "map", bytes);
+  }
+}
+
+void AliasableMemory::Unmap(std::byte* address, Bytes bytes) {
+  if (mmap(address, bytes, PROT_NONE, kReserved | MAP_FIXED, -1, 0) == MAP_FAILED) {
+    FailCall(PAGER_ERROR_DEVICE, "unmap", bytes);
+  }
+}
+
+}  // namespace libpager

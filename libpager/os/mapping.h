@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+
+#include "libpager/base/units.h"
+#include "libpager/os/file.h"
+
+namespace libpager {
+
+Bytes SystemPageBytes();
+
+// A shared, read-only view of part of a file, for a device to read. The CPU must not: it would get
+// SIGBUS if the file were cut.
+class FileMapping {
+ public:
+  // `offset` is a multiple of the system's page size.
+  FileMapping(const File& file, Bytes offset, Bytes bytes);
+  ~FileMapping();
+  FileMapping(const FileMapping&) = delete;
+  FileMapping& operator=(const FileMapping&) = delete;
+
+  std::byte* data() const { return data_; }
+
+  // Brings a part into the page cache and the page table, where the kernel can.
+  void Populate(Bytes offset, Bytes bytes) const;
+
+ private:
+  std::byte* data_;
+  Bytes bytes_;
+};
+
+// Addresses with nothing behind them. Touching one is a fault.
+std::byte* ReserveAddresses(Bytes bytes);
+void ReleaseAddresses(std::byte* addresses, Bytes bytes) noexcept;
+
+// Memory whose slices can each be mapped at several reserved addresses.
+class AliasableMemory {
+ public:
+  AliasableMemory();
+  ~AliasableMemory();
+  AliasableMemory(const AliasableMemory&) = delete;
+  AliasableMemory& operator=(const AliasableMemory&) = delete;
+
+  void Allocate(Bytes offset, Bytes bytes) const;
+  void Free(Bytes offset, Bytes bytes) const;
+  void Map(std::byte* address, Bytes offset, Bytes bytes) const;
+  static void Unmap(std::byte* address, Bytes bytes);
+
+ private:
+  int descriptor_;
+};
+
+}  // namespace libpager

@@ -1,0 +1,20 @@
+#include "libpager/paging/page.h"
+
+namespace libpager {
+
+Obstacle Page::Settle() {
+  if (filling == nullptr) return {};
+  if (!filling->queued()) return {.transfer = filling};
+  writes.Add(filling->fences());
+  if (filling->error() != nullptr) held = false;
+  filling = nullptr;
+  return {};
+}
+
+Obstacle Page::Unfinished() {
+  if (Obstacle obstacle = Settle()) return obstacle;
+  FencePtr fence = reads.Prune();
+  return {.fence = fence != nullptr ? std::move(fence) : writes.Prune()};
+}
+
+}  // namespace libpager

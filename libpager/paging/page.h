@@ -1,0 +1,56 @@
+#pragma once
+
+#include <vector>
+
+#include "libpager/plan/plan.h"
+#include "libpager/source/transfer.h"
+
+namespace libpager {
+
+struct Frame;
+class Tenant;
+
+// What a call must wait for, without the pager's lock, before it tries again.
+struct Obstacle {
+  FencePtr fence;
+  TransferPtr transfer;
+
+  explicit operator bool() const { return fence != nullptr || transfer != nullptr; }
+};
+
+// A slice of a vbar.
+struct Page {
+  Tenant* tenant = nullptr;
+  Frame* frame = nullptr;  // The one mapped here, whichever page's bytes it shows.
+  uint32_t pins = 0;
+  bool held = false;    // `frame` has this page's bytes, or they are on their way.
+  TransferPtr filling;  // Until Settle sees it queued.
+
+  // The work that goes through this address, and that a new holder of the frame inherits.
+  FenceSet writes;
+  FenceSet reads;
+
+  // For the demand cache, in pins of the tenant.
+  uint64_t last_pinned = 0;
+  uint64_t usual_gap = 0;  // 0 until it has been pinned twice.
+
+  // Takes in the result of a fill that is queued. One that is not is the obstacle.
+  Obstacle Settle();
+
+  // What stands in the way of unmapping it.
+  Obstacle Unfinished();
+};
+
+// A page-sized piece of device memory.
+struct Frame {
+  Memory memory{};
+  Bytes bytes = 0;
+  std::vector<Page*> mapped;
+  Page* holder = nullptr;   // The last page written here. Its fences guard the frame.
+  Tenant* owner = nullptr;  // Charged for it. Null while the frame waits to be released.
+  SlotId slot = kNoSlot;    // In the owner's plan. A frame with none is in its demand cache.
+
+  bool pinned() const { return holder != nullptr && holder->held && holder->pins > 0; }
+};
+
+}  // namespace libpager

@@ -1,0 +1,148 @@
+#include "libpager/paging/pager.h"
+
+#include <absl/cleanup/cleanup.h>
+
+namespace libpager {
+
+Pager::Pager(const Options& options)
+    : options_(WithEnvironment(options)),
+      log_(options_.log),
+      device_(OpenDevice(options_.device, options_.context, log_)),
+      pinning_(options_.pinning_budget, ReadHostMemory()),
+      link_(*device_, log_, options_),
+      readers_(link_),
+      table_(link_, options_.budget),
+      fitter_([this] { device_->AdoptThread(); }) {
+  if (options_.check) check_buffer_.emplace(link_, kCheckBytes);
+}
+
+void Pager::SetBudget(Bytes budget) try {
+  device_->ThrowIfLost();
+  Bytes previous = 0;
+  {
+    const Lock lock(mutex_);
+    const Bytes minimum = tenancy_.MinimumBudget() + table_.bookkeeping_bytes();
+    if (budget < minimum) {
+      Fail(PAGER_ERROR_BUDGET_TOO_SMALL,
+           "a budget of {} is below the largest weight; the smallest that works is {} ({} bytes)",
+           FormatSize(budget), FormatSizeAtLeast(minimum), minimum);
+    }
+    previous = table_.budget();
+    table_.SetBudget(budget);
+    tenancy_.SetBudget(table_.frame_budget());
+  }
+  absl::Cleanup restore = [&] {
+    const Lock lock(mutex_);
+    if (table_.budget() != budget) return;
+    table_.SetBudget(previous);
+    tenancy_.SetBudget(table_.frame_budget());
+  };
+  Overcome([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return FitBudget(); });
+  std::move(restore).Cancel();
+} catch (...) {
+  Rethrow();
+}
+
+void Pager::SetBookkeeping(Bytes bytes) {
+  table_.SetBookkeeping(bytes);
+  tenancy_.SetBudget(table_.frame_budget());
+}
+
+Obstacle Pager::FitBudget() {
+  table_.Trim();
+  Obstacle obstacle = table_.pool().Reap();
+  return table_.device_bytes() > table_.budget() ? obstacle : Obstacle{};
+}
+
+void Pager::FitBudgetInBackground() {
+  table_.Trim();
+  if (fitting_ || table_.pool().retiring_bytes() == 0) return;
+  fitter_.Post([this] {
+    try {
+      OvercomeEvenIfLost([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+        Obstacle obstacle = table_.pool().Reap();
+        fitting_ = static_cast<bool>(obstacle);
+        return obstacle;
+      });
+    } catch (const std::exception& error) {
+      log_.Warn(Format("cannot give memory back yet: {}", error.what()));
+      const Lock lock(mutex_);
+      fitting_ = false;
+    }
+  });
+  fitting_ = true;
+}
+
+void Pager::Wait(const Obstacle& obstacle, std::string_view label) {
+  const auto start = Clock::now();
+  if (obstacle.transfer != nullptr) obstacle.transfer->WaitUntilQueued();
+  if (obstacle.fence != nullptr) link_.Wait(*obstacle.fence);
+  if (Trace* trace = link_.trace()) {
+    trace->Add(Trace::ThreadTrack(), "wait", label.empty() ? "to release memory" : label, start,
+               Clock::now());
+  }
+}
+
+void Pager::OvercomeEvenIfLost(const std::function<Obstacle()>& attempt, Tenant* waiter) {
+  for (;;) {
+    try {
+      return Overcome(attempt, waiter);
+    } catch (const Error& error) {
+      if (error.status() != PAGER_ERROR_DEVICE_LOST) throw;
+      std::this_thread::yield();  // Our readers may still be failing their jobs.
+    }
+  }
+}
+
+void Pager::Shut() {
+  OvercomeEvenIfLost([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (const size_t open = tenancy_.tenants().size()) {
+      Fail(PAGER_ERROR_BUSY, "the pager still has {} open vbar{}", open, open == 1 ? "" : "s");
+    }
+    return table_.pool().Reap();
+  });
+}
+
+pager_stats Pager::Stats() { return StatsOf(nullptr); }
+
+pager_stats Pager::StatsOf(const Tenant* only) {
+  pager_stats stats{.struct_size = sizeof stats};
+  try {
+    stats.stalled_seconds = link_.LongestStall().time.count();
+  } catch (const Error& error) {
+    log_.Debug(Format("cannot tell whether a transfer has stalled: {}", error.what()));
+  }
+  const Lock lock(mutex_);
+  stats.budget_bytes = table_.budget();
+  stats.minimum_budget_bytes = tenancy_.MinimumBudget() + table_.bookkeeping_bytes();
+  for (const Tenant* tenant : tenancy_.tenants()) {
+    if (only == nullptr || tenant == only) tenant->AddTo(stats);
+  }
+  if (only != nullptr) return stats;
+  counters_.AddTo(stats);
+  stats.mapping_calls += table_.pool().releases();
+  stats.device_bytes = table_.device_bytes();
+  stats.peak_device_bytes = std::max(table_.peak_bytes(), stats.device_bytes);
+  return stats;
+}
+
+void Pager::Rethrow() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    if (error.status() != PAGER_ERROR_DEVICE_LOST) throw;
+    const Lock lock(mutex_);
+    if (std::exchange(loss_reported_, true)) throw;
+    std::string names;
+    for (size_t age = 1; age <= std::min<uint64_t>(pins_, last_pinned_.size()); ++age) {
+      const auto& [tenant, weight] = last_pinned_[(pins_ - age) % last_pinned_.size()];
+      if (tenant == nullptr) continue;
+      names += Format("{}'{}'", names.empty() ? "; last pinned, newest first: " : ", ",
+                      Printable(tenant->manifest.weights()[weight].name));
+    }
+    log_.Write(PAGER_LOG_ERROR, error.what() + names);
+    throw Error(error.status(), error.what() + names);
+  }
+}
+
+}  // namespace libpager

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+
+#include "libpager/base/error.h"
+#include "libpager/paging/page_table.h"
+#include "libpager/paging/tenancy.h"
+
+namespace libpager {
+
+// One device and one budget. Thread-safe. Every Vbar must be destroyed before it.
+class Pager {
+ public:
+  explicit Pager(const Options& options);
+
+  Device& device() const { return *device_; }
+  Log& log() { return log_; }
+  Link& link() { return link_; }
+
+  void SetBudget(Bytes budget);
+  pager_stats Stats();
+
+  // Releases what is still retiring, so that destruction leaks nothing. Throws if a vbar is open.
+  void Shut();
+
+  // Throws PAGER_ERROR_INTERNAL if the page table contradicts itself. For tests and stress runs.
+  void CheckInvariants();
+
+ private:
+  friend class Vbar;
+
+  // Calls `attempt` under the lock until it meets no obstacle, waiting for each without the lock.
+  template <typename Attempt>
+  void Overcome(Attempt attempt, Tenant* waiter = nullptr, std::string_view label = {}) {
+    for (;;) {
+      Obstacle obstacle;
+      {
+        const Lock lock(mutex_);
+        obstacle = attempt();
+        if (!obstacle) return;
+        if (obstacle.fence) ++(waiter != nullptr ? waiter->counters : counters_).host_waits;
+      }
+      Wait(obstacle, label);
+    }
+  }
+  void Wait(const Obstacle& obstacle, std::string_view label);
+
+  // The same for giving things back, which goes on if the device is lost meanwhile.
+  void OvercomeEvenIfLost(const std::function<Obstacle()>& attempt, Tenant* waiter = nullptr);
+
+  void SetBookkeeping(Bytes bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Obstacle FitBudget() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void FitBudgetInBackground() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  pager_stats StatsOf(const Tenant* only);
+
+  // Rethrows the exception in flight. The first to find the device lost adds what was pinned.
+  [[noreturn]] void Rethrow();
+
+  const Options options_;
+  Log log_;
+  const std::unique_ptr<Device> device_;
+  PinningBudget pinning_;
+  Link link_;
+  Readers readers_;
+
+  static constexpr Bytes kCheckBytes = 4 * kMiB;
+  Mutex check_mutex_;
+  std::optional<PinnedBuffer> check_buffer_ ABSL_GUARDED_BY(check_mutex_);
+
+  Mutex mutex_;
+  PageTable table_ ABSL_GUARDED_BY(mutex_);
+  Tenancy tenancy_ ABSL_GUARDED_BY(mutex_);
+  Counters counters_ ABSL_GUARDED_BY(mutex_);  // Of closed vbars, and of the pager itself.
+  std::array<std::pair<const Tenant*, WeightId>, 4> last_pinned_ ABSL_GUARDED_BY(mutex_){};
+  uint64_t pins_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool loss_reported_ ABSL_GUARDED_BY(mutex_) = false;
+  bool fitting_ ABSL_GUARDED_BY(mutex_) = false;
+  Background fitter_;
+};
+
+}  // namespace libpager

@@ -1,0 +1,208 @@
+#include <algorithm>
+#include <set>
+
+#include "libpager/paging/vbar.h"
+
+namespace libpager {
+
+void Vbar::Pin(std::span<const WeightId> weights, std::optional<Stream> stream, Access access,
+               Lease& lease) {
+  lease.stream = stream;
+  lease.access = access;
+  for (const WeightId weight : weights) {
+    if (weight >= manifest_->weights().size()) {
+      Fail(PAGER_ERROR_INVALID_ARGUMENT, "there is no weight {}: the model has {}", weight,
+           manifest_->weights().size());
+    }
+    lease.weights.push_back(weight);
+    lease.pages.push_back(layout_.Pages(weight));
+    for (const TensorId tensor : manifest_->weights()[weight].tensors) {
+      lease.spans.push_back({tensor, 0, manifest_->tensors()[tensor].bytes});
+    }
+  }
+  Acquire(lease);
+}
+
+void Vbar::Pin(std::span<const pager_range> ranges, std::optional<Stream> stream, Access access,
+               Lease& lease) {
+  lease.stream = stream;
+  lease.access = access;
+  lease.whole_weights = false;
+  for (const auto& [id, offset, bytes] : ranges) {
+    if (id >= manifest_->tensors().size()) {
+      Fail(PAGER_ERROR_INVALID_ARGUMENT, "there is no tensor {}: the model has {}", id,
+           manifest_->tensors().size());
+    }
+    const Tensor& tensor = manifest_->tensors()[id];
+    if (offset > tensor.bytes || bytes > tensor.bytes - offset) {
+      Fail(PAGER_ERROR_INVALID_ARGUMENT, "{} bytes from offset {} do not lie in '{}', which has {}",
+           bytes, offset, Printable(tensor.name), tensor.bytes);
+    }
+    const Bytes padding = offset + bytes == tensor.bytes ? tensor.tail_padding : 0;
+    lease.weights.push_back(tensor.weight);
+    lease.pages.push_back(layout_.Pages(layout_.Offset(id) + offset, bytes + padding));
+    lease.spans.push_back({static_cast<TensorId>(id), offset, bytes});
+  }
+  Acquire(lease);
+}
+
+void Vbar::Acquire(Lease& lease) {
+  Pending pending;
+  try {
+    pager_.device().ThrowIfLost();
+    if (lease.stream) pager_.device().CheckCallerStream(*lease.stream);
+    std::ranges::sort(lease.spans, {}, &Lease::Span::tensor);
+    for (Lease::Span& span : lease.spans) {
+      file_watch_.BeforeUse(span.tensor);
+      span.address = reservation_.base() + layout_.Offset(span.tensor);
+    }
+    const auto pages = lease.access == Access::kRows ? lease.pages : decltype(lease.pages)();
+    pager_.Overcome(
+        [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) {
+          if (lease.vbar == nullptr) Admit(lease);
+          return Bring(lease, pending);
+        },
+        &tenant_, NameOf(lease));
+    if (lease.in_place && !FindAddressesInPlace(lease)) {
+      RollBack(lease, pending);
+      lease.pages = pages;
+      return Acquire(lease);  // The driver refused the file, which ShouldReadInPlace now knows.
+    }
+    OrderAfter(lease, pending);
+    if (pager_.options_.check) Verify(lease, "when it was pinned");
+    if (lease.access == Access::kWrite) {
+      for (const Segment* segment : SegmentsOf(lease)) {
+        if (!segment->is_padding) lease.overlays.push_back(source_.ReserveOverlay(*segment));
+      }
+    }
+  } catch (...) {
+    if (lease.vbar != nullptr) RollBack(lease, pending);
+    pager_.Rethrow();
+  }
+}
+
+void Vbar::Admit(Lease& lease) {
+  const bool writing = lease.access == Access::kWrite;
+  for (const WeightId weight : lease.weights) {
+    const Tenant::WeightLeases& others = tenant_.weight_leases[weight];
+    if (others.count > 0 && (writing || others.writing)) {
+      Fail(PAGER_ERROR_BUSY, "'{}' is busy: another lease holds it, and a write lease is exclusive",
+           Printable(manifest_->weights()[weight].name));
+    }
+  }
+  const bool could_be_in_place = lease.access == Access::kRows &&
+                                 std::ranges::all_of(lease.spans, [&](const Lease::Span& span) {
+                                   return source_.MayReadInPlace(span.tensor);
+                                 });
+  const bool in_cycle = lease.whole_weights && !could_be_in_place;
+  pager_.tenancy_.BeforePin(tenant_, could_be_in_place ? 0 : lease.weights.size());
+  if (tenant_.follower.Review()) tenant_.Replan();
+  lease.in_place = could_be_in_place && ShouldReadInPlace(lease);
+  if (lease.in_place) lease.pages.clear();
+
+  PageTable& table = pager_.table_;
+  const Bytes pinned_before = table.pinned_bytes();
+  for (const PageRange range : lease.pages) table.Pin(tenant_, range);
+  if (table.pinned_bytes() > std::max(pinned_before, table.frame_budget())) {
+    for (const PageRange range : lease.pages) table.Unpin(tenant_, range);
+    RefuseForRoom(lease);
+  }
+
+  lease.vbar = this;
+  ++tenant_.leases;
+  lease.first_ticket.reset();
+  for (const WeightId weight : lease.weights) {
+    tenant_.weight_leases[weight] = {tenant_.weight_leases[weight].count + 1, writing};
+    pager_.last_pinned_[pager_.pins_++ % pager_.last_pinned_.size()] = {&tenant_, weight};
+    if (!in_cycle) continue;
+    const uint64_t ticket = tenant_.follower.Pinned(weight, lease.first_ticket.has_value());
+    if (!lease.first_ticket) lease.first_ticket = ticket;
+  }
+}
+
+void Vbar::RefuseForRoom(const Lease& lease) {
+  std::set<PageId> pages;
+  for (const PageRange range : lease.pages) {
+    for (PageId page = range.begin; page < range.end; ++page) pages.insert(page);
+  }
+  const PageTable& table = pager_.table_;
+  const Bytes needed = pages.size() * layout_.page_bytes() + table.bookkeeping_bytes();
+  if (needed > table.budget()) {
+    Fail(PAGER_ERROR_BUDGET_TOO_SMALL,
+         "a budget of {} is too small to pin '{}' with all that goes with it; the smallest that "
+         "works is {} ({} bytes)",
+         FormatSize(table.budget()), Printable(NameOf(lease)), FormatSizeAtLeast(needed), needed);
+  }
+  Fail(PAGER_ERROR_BUSY,
+       "the budget is busy: pinning '{}' takes {}, and other leases hold {} of {}",
+       Printable(NameOf(lease)), FormatSize(needed), FormatSize(table.pinned_bytes()),
+       FormatSize(table.budget()));
+}
+
+bool Vbar::ShouldReadInPlace(const Lease& lease) {
+  if (tenant_.share >= layout_.bytes()) return false;
+  return std::ranges::any_of(lease.pages, [&](PageRange range) {
+    return !std::all_of(tenant_.pages.begin() + range.begin, tenant_.pages.begin() + range.end,
+                        [](const Page& page) { return page.held; });
+  });
+}
+
+Obstacle Vbar::Bring(const Lease& lease, Pending& pending) {
+  pending.transfers.clear();
+  for (const PageRange range : lease.pages) {
+    for (PageId id = range.begin; id < range.end; ++id) {
+      Page& page = tenant_.pages[id];
+      tenant_.Touch(page);
+      if (!page.held || page.filling != nullptr) {
+        if (Obstacle obstacle = pager_.table_.Demand(page, pending.on_new_frames)) return obstacle;
+        if (page.filling != nullptr) pending.transfers.push_back(page.filling);
+      }
+      if (!page.writes.empty() && page.writes.Prune() != nullptr) pending.fences.Add(page.writes);
+      // The checking mode reads overlays on the host, so their write-backs must have landed.
+      if (lease.access == Access::kWrite || pager_.options_.check) pending.fences.Add(page.reads);
+    }
+  }
+  Prefetch();
+  return {};
+}
+
+void Vbar::OrderAfter(const Lease& lease, Pending& pending) {
+  for (const TransferPtr& transfer : pending.transfers) {
+    if (!transfer->queued()) pager_.Wait({.transfer = transfer}, NameOf(lease));
+    if (const std::exception_ptr error = transfer->error()) std::rethrow_exception(error);
+    pending.fences.Add(transfer->fences());
+  }
+  if (!lease.stream || pager_.options_.sync || pager_.options_.check) {
+    return WaitOnHost(pending.fences, lease);
+  }
+  for (const FencePtr& fence : pending.fences) fence->HoldBack(*lease.stream);
+}
+
+bool Vbar::FindAddressesInPlace(Lease& lease) {
+  for (Lease::Span& span : lease.spans) {
+    const std::optional<Address> address = source_.AddressInPlace(span.tensor);
+    if (!address) return false;
+    span.address = *address;
+  }
+  return true;
+}
+
+void Vbar::RollBack(Lease& lease, const Pending& pending) noexcept {
+  try {
+    pager_.OvercomeEvenIfLost([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) {
+      FramePool& pool = pager_.table_.pool();
+      if (lease.vbar != nullptr) {
+        Release(lease);
+        for (Page* page : pending.on_new_frames) {
+          Frame* frame = page->frame;
+          if (frame != nullptr && frame->owner == &tenant_ && !frame->pinned()) pool.Retire(*frame);
+        }
+      }
+      return pending.on_new_frames.empty() ? Obstacle{} : pool.Reap();
+    });
+  } catch (const std::exception& error) {
+    pager_.log().Warn(Format("cannot give back the memory of a failed pin: {}", error.what()));
+  }
+}
+
+}  // namespace libpager

@@ -1,0 +1,91 @@
+#include "libpager/paging/tenancy.h"
+
+#include <algorithm>
+
+#include "libpager/plan/shares.h"
+
+namespace libpager {
+
+void Tenancy::Remove(Tenant& tenant) {
+  std::erase(tenants_, &tenant);
+  Divide();
+}
+
+void Tenancy::SetBudget(Bytes frame_budget) {
+  budget_ = frame_budget;
+  Divide();
+  for (Tenant* tenant : tenants_) {
+    if (!tenant->active) tenant->PlanFor(budget_);
+  }
+}
+
+void Tenancy::SetPriority(Tenant& tenant, int32_t priority) {
+  tenant.priority = priority;
+  Divide();
+}
+
+void Tenancy::Deactivate(Tenant& tenant) {
+  tenant.active = tenant.leases > 0;
+  tenant.last_round.reset();
+  Divide();
+}
+
+Bytes Tenancy::MinimumBudget() const {
+  Bytes minimum = 0;
+  for (const Tenant* tenant : tenants_)
+    minimum = std::max(minimum, tenant->layout.minimum_budget());
+  return minimum;
+}
+
+void Tenancy::BeforePin(Tenant& tenant, size_t weights) {
+  if (tenant.pins - tenant.pins_at_step_end >= tenant.follower.step_length()) EndStep(tenant);
+  if (!tenant.active) Activate(tenant);
+  tenant.last_round = rounds_;
+  tenant.pins += weights;
+}
+
+// Whether it has pinned since the others each had time for one step.
+bool Tenancy::RanLately(const Tenant& tenant) const {
+  return tenant.last_round && rounds_ - *tenant.last_round <= tenants_.size();
+}
+
+// A tenant that starts takes over from those with no lease: that is a switch. One that is back
+// after a single step of theirs is taking turns with them, and then sharing streams less.
+void Tenancy::Activate(Tenant& tenant) {
+  const bool taking_turns = RanLately(tenant);
+  for (Tenant* other : tenants_) {
+    other->active = other->leases > 0 || (taking_turns && RanLately(*other));
+  }
+  tenant.active = true;
+  Divide();
+}
+
+void Tenancy::EndStep(Tenant& tenant) {
+  ++rounds_;
+  tenant.pins_at_step_end = tenant.pins;
+  tenant.uploaded_in_last_step = tenant.counters.uploaded_bytes - tenant.uploaded_at_step_end;
+  tenant.uploaded_at_step_end = tenant.counters.uploaded_bytes;
+  bool changed = false;
+  for (Tenant* other : tenants_) {
+    if (other == &tenant || !other->active || other->leases > 0 || RanLately(*other)) continue;
+    other->active = false;
+    changed = true;
+  }
+  if (changed) Divide();
+}
+
+void Tenancy::Divide() {
+  std::vector<Claim> claims;
+  for (const Tenant* tenant : tenants_) {
+    claims.push_back(tenant->active ? Claim{tenant->priority, tenant->layout.minimum_budget(),
+                                            tenant->layout.bytes()}
+                                    : Claim{});
+  }
+  const std::vector<Bytes> shares = DivideBudget(budget_, claims);
+  for (size_t i = 0; i < tenants_.size(); ++i) {
+    tenants_[i]->share = shares[i];
+    if (tenants_[i]->active) tenants_[i]->PlanFor(shares[i]);
+  }
+}
+
+}  // namespace libpager

@@ -1,0 +1,148 @@
+#include "libpager/paging/tenant.h"
+
+#include <algorithm>
+
+namespace libpager {
+namespace {
+
+// Tables that the device reads where they are take no part in the step.
+Cycle GuessCycle(const Manifest& manifest, const Source& source) {
+  std::vector<WeightId> order = manifest.Order();
+  std::erase_if(order, [&](WeightId id) {
+    const Weight& weight = manifest.weights()[id];
+    return weight.kind == WeightKind::kTable &&
+           std::ranges::all_of(weight.tensors,
+                               [&](TensorId t) { return source.MayReadInPlace(t); });
+  });
+  return OneAtATime(order);
+}
+
+}  // namespace
+
+void Counters::AddTo(pager_stats& stats) const {
+  stats.uploaded_bytes += uploaded_bytes;
+  stats.staged_bytes += staged_bytes;
+  stats.demand_fills += demand_fills;
+  stats.mapping_calls += mapping_calls;
+  stats.host_waits += host_waits;
+}
+
+Tenant::Tenant(const Manifest& manifest, const Layout& layout, Source& source, Address base)
+    : manifest(manifest),
+      layout(layout),
+      source(source),
+      base(base),
+      pages(layout.page_count(), Page{.tenant = this}),
+      weight_leases(manifest.weights().size()),
+      follower(manifest, GuessCycle(manifest, source), layout.page_bytes() / 4) {}
+
+void Tenant::Adopt(Frame& frame, SlotId slot) {
+  if (frame.owner != this) {
+    frames_.push_back(&frame);
+    if (frame.owner != nullptr) frame.owner->Disown(frame);
+    frame.owner = this;
+    peak_bytes_ = std::max(peak_bytes_, device_bytes());
+  }
+  if (slot == kNoSlot) return;
+  if (frame.slot != kNoSlot) slots_[frame.slot] = nullptr;
+  frame.slot = slot;
+  slots_[slot] = &frame;
+}
+
+void Tenant::Disown(Frame& frame) {
+  if (frame.slot != kNoSlot) slots_[frame.slot] = nullptr;
+  std::erase(frames_, &frame);
+  frame.slot = kNoSlot;
+  frame.owner = nullptr;
+}
+
+void Tenant::PlanFor(Bytes bytes) {
+  const auto frames =
+      static_cast<uint32_t>(std::min<Bytes>(bytes / layout.page_bytes(), pages.size()));
+  if (planned_frames_ == frames) return;
+  planned_frames_ = frames;
+  Replan();
+}
+
+void Tenant::Replan() {
+  // Pages that a lease holds outside the cycle keep their frames, so the plan cannot have those.
+  std::vector<bool> in_cycle(pages.size());
+  for (const Use& use : follower.cycle()) {
+    const PageRange range = layout.Pages(use.weight);
+    std::fill(in_cycle.begin() + range.begin, in_cycle.begin() + range.end, true);
+  }
+  uint32_t frames = *planned_frames_;
+  for (const Page& page : pages) {
+    if (frames > 0 && page.pins > 0 && !in_cycle[Id(page)]) --frames;
+  }
+  Plan plan = MakePlan(manifest, layout, follower.cycle(), frames);
+  slots_.assign(plan.slot_count, nullptr);
+  plan_ = std::move(plan);
+
+  for (Frame* frame : frames_) frame->slot = kNoSlot;
+  // Resident pages keep their bytes. The ring then keeps what mappings it can.
+  for (const bool resident : {true, false}) {
+    for (const Page& page : pages) {
+      const SlotId slot = plan_.slots[Id(page)];
+      Frame* frame = page.frame;
+      if (slot == kNoSlot || slots_[slot] != nullptr || frame == nullptr || frame->owner != this ||
+          frame->slot != kNoSlot) {
+        continue;
+      }
+      const bool fits = resident ? slot >= plan_.ring_slots && page.held
+                                 : slot < plan_.ring_slots && (page.held || !frame->pinned());
+      if (fits) Adopt(*frame, slot);
+    }
+  }
+  const auto uses = static_cast<int64_t>(follower.cycle().size());
+  next_fill_ = 0;
+  fill_step_start_ = uses == 0 ? 0 : follower.position() / uses * uses;
+}
+
+void Tenant::Touch(Page& page) const {
+  // Neighbours in one page are pinned one after the other, which says nothing of its next turn.
+  if (const uint64_t gap = pins - page.last_pinned; page.last_pinned != 0 && gap > 1) {
+    page.usual_gap = page.usual_gap == 0 ? gap : (3 * page.usual_gap + gap) / 4;
+  }
+  page.last_pinned = pins;
+}
+
+uint64_t Tenant::ExpectedWait(const Page& page) const {
+  const uint64_t gap = page.usual_gap != 0 ? page.usual_gap : 2 * manifest.weights().size();
+  return std::max(gap, pins - page.last_pinned);
+}
+
+const Fill* Tenant::DueFill() {
+  if (plan_.fills.empty()) return nullptr;
+  const auto uses = static_cast<int64_t>(follower.cycle().size());
+  for (;; FinishFill()) {
+    const Fill& fill = plan_.fills[next_fill_];
+    const int64_t next_use = follower.position() - fill_step_start_;
+    if (fill.last_use < next_use) continue;  // Too late for this step.
+    return fill.after < next_use && fill.first_use < next_use + uses ? &fill : nullptr;
+  }
+}
+
+void Tenant::FinishFill() {
+  if (++next_fill_ < plan_.fills.size()) return;
+  next_fill_ = 0;
+  fill_step_start_ += static_cast<int64_t>(follower.cycle().size());
+}
+
+void Tenant::AddTo(pager_stats& stats) const {
+  counters.AddTo(stats);
+  stats.staged_bytes += source.staged_bytes();
+  stats.model_bytes += manifest.bytes();
+  stats.device_bytes += device_bytes() + bookkeeping_bytes;
+  stats.peak_device_bytes += peak_bytes_ + bookkeeping_bytes;
+  for (const Page& page : pages) stats.loaded_bytes += page.held ? layout.Payload(Id(page)) : 0;
+  stats.resident_bytes += (plan_.slot_count - plan_.ring_slots) * layout.page_bytes();
+  stats.ring_bytes += plan_.ring_slots * layout.page_bytes();
+  stats.streamed_bytes_per_step +=
+      plan_.fills.empty() ? uploaded_in_last_step : plan_.streamed_bytes;
+  stats.pinned_host_bytes += source.windows().pinned_bytes();
+  stats.overlay_bytes += source.overlay_bytes();
+  stats.leases += leases;
+}
+
+}  // namespace libpager

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <array>
+
+#include "libpager/paging/page.h"
+#include "libpager/plan/follower.h"
+#include "libpager/source/source.h"
+
+namespace libpager {
+
+struct Counters {
+  Bytes uploaded_bytes = 0;
+  Bytes staged_bytes = 0;
+  uint64_t demand_fills = 0;
+  uint64_t mapping_calls = 0;
+  uint64_t host_waits = 0;
+
+  void AddTo(pager_stats& stats) const;
+};
+
+// One vbar's part of the page table: its pages, its frames and its plan. The pager's lock guards
+// all of it.
+class Tenant {
+ public:
+  struct WeightLeases {
+    uint32_t count = 0;
+    bool writing = false;
+  };
+
+  Tenant(const Manifest& manifest, const Layout& layout, Source& source, Address base);
+  Tenant(const Tenant&) = delete;
+  Tenant& operator=(const Tenant&) = delete;
+
+  PageId Id(const Page& page) const { return static_cast<PageId>(&page - pages.data()); }
+  Address AddressOf(const Page& page) const { return base + Id(page) * layout.page_bytes(); }
+  Bytes device_bytes() const { return frames_.size() * layout.page_bytes(); }
+  const std::vector<Frame*>& frames() const { return frames_; }
+  const Plan& plan() const { return plan_; }
+
+  // The frame in a slot, or null.
+  Frame* InSlot(SlotId slot) const { return slot == kNoSlot ? nullptr : slots_[slot]; }
+  void Adopt(Frame& frame, SlotId slot);
+  void Disown(Frame& frame);
+
+  // Plans for `bytes` of frames, keeping in place what is on the device already.
+  void PlanFor(Bytes bytes);
+  void Replan();
+
+  // Notes a pin, for the demand cache. The page expected last is the first to be evicted.
+  void Touch(Page& page) const;
+  uint64_t ExpectedWait(const Page& page) const;
+
+  // The next fill of the plan, if its slot's earlier page has had its turn. It stays the next until
+  // FinishFill.
+  const Fill* DueFill();
+  void FinishFill();
+
+  void AddTo(pager_stats& stats) const;
+
+  const Manifest& manifest;
+  const Layout& layout;
+  Source& source;
+  const Address base;
+
+  std::vector<Page> pages;
+  std::vector<WeightLeases> weight_leases;
+  uint64_t leases = 0;
+  FenceSet reads_in_place;
+  Follower follower;
+
+  // Its standing among the pager's tenants.
+  int32_t priority = 0;
+  Bytes share = 0;  // Nothing while it is idle.
+  bool active = false;
+  std::optional<uint64_t> last_round;
+  uint64_t pins = 0;
+  uint64_t pins_at_step_end = 0;
+
+  Counters counters;
+  Bytes uploaded_at_step_end = 0;
+  Bytes uploaded_in_last_step = 0;
+  Bytes bookkeeping_bytes = 0;  // Of the driver's, on the device.
+
+ private:
+  std::vector<Frame*> frames_;
+  Bytes peak_bytes_ = 0;
+  Plan plan_;
+  std::optional<uint32_t> planned_frames_;
+  std::vector<Frame*> slots_;
+  size_t next_fill_ = 0;
+  int64_t fill_step_start_ = 0;  // The follower's position at the start of that fill's step.
+};
+
+}  // namespace libpager

@@ -1,0 +1,115 @@
+#include <absl/cleanup/cleanup.h>
+
+#include "libpager/paging/vbar.h"
+
+namespace libpager {
+
+void Vbar::Unpin(Lease& lease, std::optional<Event> after) try {
+  pager_.device().ThrowIfLost();
+  if (lease.stream) pager_.device().CheckCallerStream(*lease.stream);
+  if (pager_.options_.sync || pager_.options_.check) return UnpinSlowly(lease, after);
+  const Lock lock(pager_.mutex_);
+  GuardPages(lease, RecordEnd(lease, after));
+  Release(lease);
+  Prefetch();
+} catch (...) {
+  if (lease.vbar != nullptr && pager_.device().lost()) {
+    const Lock lock(pager_.mutex_);
+    Release(lease);
+  }
+  pager_.Rethrow();
+}
+
+// Under the lock, so that the fences of one stream are numbered in the order they are recorded.
+FencePtr Vbar::RecordEnd(const Lease& lease, std::optional<Event> after) {
+  Link& link = pager_.link_;
+  if (after) return link.Relay(*after);
+  return lease.stream ? link.events().Record(*lease.stream) : nullptr;
+}
+
+void Vbar::GuardPages(const Lease& lease, const FencePtr& end) {
+  const bool wrote = lease.access == Access::kWrite;
+  Lane::Queued write_back;
+  if (wrote) {
+    FenceSet written;
+    written.Add(end);
+    write_back = source_.WriteBack(lease.overlays, reservation_.base(), written);
+  }
+  if (lease.in_place) tenant_.reads_in_place.Add(end);
+  for (const PageRange range : lease.pages) {
+    for (PageId id = range.begin; id < range.end; ++id) {
+      Page& page = tenant_.pages[id];
+      (wrote ? page.writes : page.reads).Add(end);
+      if (wrote) page.reads.Add(write_back.fence);
+    }
+  }
+  if (write_back.error) std::rethrow_exception(write_back.error);
+}
+
+void Vbar::Release(Lease& lease) {
+  lease.vbar = nullptr;
+  --tenant_.leases;
+  for (size_t i = 0; i < lease.weights.size(); ++i) {
+    --tenant_.weight_leases[lease.weights[i]].count;
+    if (lease.first_ticket) tenant_.follower.Unpinned(*lease.first_ticket + i);
+  }
+  PageTable& table = pager_.table_;
+  for (const PageRange range : lease.pages) table.Unpin(tenant_, range);
+  if (table.device_bytes() > table.budget() || table.pool().retiring_bytes() > 0) {
+    pager_.FitBudgetInBackground();
+  }
+}
+
+void Vbar::UnpinSlowly(Lease& lease, std::optional<Event> after) {
+  const bool check = pager_.options_.check;
+  FenceSet finished;
+  {
+    const Lock lock(pager_.mutex_);
+    const FencePtr end = RecordEnd(lease, after);
+    GuardPages(lease, end);
+    finished.Add(end);
+    for (const PageRange range : lease.pages) {
+      for (PageId id = range.begin; id < range.end && lease.access == Access::kWrite; ++id) {
+        finished.Add(tenant_.pages[id].reads);
+      }
+    }
+  }
+  WaitOnHost(finished, lease);
+
+  std::exception_ptr wrong_bytes;
+  try {
+    if (check) Verify(lease, "when it was unpinned");
+  } catch (const Error& error) {
+    if (error.status() != PAGER_ERROR_WRONG_BYTES) throw;
+    wrong_bytes = std::current_exception();
+  }
+  try {
+    FenceSet poisoned;
+    {
+      const Lock lock(pager_.mutex_);
+      Release(lease);
+      if (check) poisoned = PoisonUnpinned(lease);
+    }
+    WaitOnHost(poisoned, lease);
+  } catch (const Error& error) {
+    pager_.log().Warn(Format("cannot poison '{}': {}", Printable(NameOf(lease)), error.what()));
+  }
+  if (wrong_bytes) std::rethrow_exception(wrong_bytes);
+}
+
+void Vbar::Prefetch() {
+  if (!pager_.options_.sync && !pager_.options_.check) pager_.table_.Prefetch(tenant_);
+}
+
+void Vbar::WaitOnHost(const FenceSet& fences, const Lease& lease) {
+  for (const FencePtr& fence : fences) {
+    if (fence->Done()) continue;
+    {
+      const Lock lock(pager_.mutex_);
+      ++tenant_.counters.host_waits;
+    }
+    pager_.Wait({.fence = fence}, NameOf(lease));
+  }
+}
+
+}  // namespace libpager

@@ -1,0 +1,155 @@
+#include "libpager/paging/vbar.h"
+
+#include <algorithm>
+
+namespace libpager {
+namespace {
+
+// The driver keeps a page table on the device for the host memory that it can read.
+constexpr Bytes kPinnedBytesPerTableByte = 512;
+
+Bytes BookkeepingFor(Bytes pinned_bytes, Bytes granularity) {
+  return RoundDown(pinned_bytes / kPinnedBytesPerTableByte, granularity);
+}
+
+Layout LayOut(const Manifest& manifest, Pager& pager) {
+  const DeviceInfo& device = pager.device().info();
+  const Bytes budget = pager.Stats().budget_bytes;
+  const Bytes bookkeeping =
+      device.registers_files ? BookkeepingFor(manifest.bytes(), device.granularity) : 0;
+  return ChooseLayout(manifest, budget - std::min(budget, bookkeeping), device.granularity);
+}
+
+}  // namespace
+
+Vbar::Vbar(Pager& pager, std::shared_ptr<const Manifest> manifest)
+    : pager_(pager),
+      manifest_(std::move(manifest)),
+      layout_(LayOut(*manifest_, pager)),
+      file_watch_(*manifest_),
+      source_(*manifest_, layout_, pager.link_, pager.readers_, pager.pinning_,
+              pager.options_.check),
+      reservation_(pager.device(), std::max(layout_.bytes(), layout_.page_bytes())),
+      tenant_(*manifest_, layout_, source_, reservation_.base()) {}
+
+Vbar::Ptr Vbar::Open(Pager& pager, std::shared_ptr<const Manifest> manifest) try {
+  pager.device().ThrowIfLost();
+  Ptr vbar(new Vbar(pager, std::move(manifest)));
+  vbar->Join();
+  for (const std::string& warning : vbar->manifest().warnings()) pager.log().Warn(warning);
+  return vbar;
+} catch (...) {
+  pager.Rethrow();
+}
+
+void Vbar::Join() {
+  {
+    const Lock lock(pager_.mutex_);
+    const PageTable& table = pager_.table_;
+    tenant_.bookkeeping_bytes =
+        BookkeepingFor(source_.windows().pinned_bytes(), pager_.device().info().granularity);
+    const Bytes bookkeeping = table.bookkeeping_bytes() + tenant_.bookkeeping_bytes;
+    const Bytes minimum =
+        std::max(layout_.minimum_budget(), pager_.tenancy_.MinimumBudget()) + bookkeeping;
+    if (table.budget() < minimum) {
+      const Weight& widest = manifest_->weights()[layout_.widest_weight()];
+      Fail(PAGER_ERROR_BUDGET_TOO_SMALL,
+           "a budget of {} is too small for the largest weight, '{}' ({}); the smallest that works "
+           "is {} ({} bytes)",
+           FormatSize(table.budget()), Printable(widest.name), FormatSize(widest.bytes),
+           FormatSizeAtLeast(minimum), minimum);
+    }
+    pager_.tenancy_.Add(tenant_);
+    joined_ = true;
+    pager_.SetBookkeeping(bookkeeping);
+  }
+  if (tenant_.bookkeeping_bytes > 0) {
+    pager_.Overcome(
+        [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) { return pager_.FitBudget(); });
+  }
+  source_.windows().Start();
+}
+
+void Vbar::SetPriority(int32_t priority) {
+  pager_.device().ThrowIfLost();
+  const Lock lock(pager_.mutex_);
+  pager_.tenancy_.SetPriority(tenant_, priority);
+}
+
+Obstacle Vbar::RetireUnpinned() {
+  FramePool& pool = pager_.table_.pool();
+  for (Frame* frame : std::vector(tenant_.frames())) {
+    if (!frame->pinned()) pool.Retire(*frame);
+  }
+  return pool.Reap();
+}
+
+void Vbar::Unload() {
+  bool retired = false;
+  pager_.OvercomeEvenIfLost(
+      [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) {
+        if (std::exchange(retired, true)) return pager_.table_.pool().Reap();
+        pager_.tenancy_.Deactivate(tenant_);
+        return RetireUnpinned();
+      },
+      &tenant_);
+}
+
+Obstacle Vbar::Leave() {
+  if (tenant_.leases > 0) {
+    Fail(PAGER_ERROR_BUSY, "the vbar still has {} lease{}", tenant_.leases,
+         tenant_.leases == 1 ? "" : "s");
+  }
+  const bool lost = pager_.device().lost();
+  if (FencePtr fence = lost ? nullptr : tenant_.reads_in_place.Prune()) return {.fence = fence};
+  for (Page& page : tenant_.pages) {
+    if (Obstacle obstacle = lost ? page.Settle() : page.Unfinished()) return obstacle;
+  }
+  RetireUnpinned();
+  for (Page& page : tenant_.pages) pager_.table_.pool().Unmap(page);
+  return {};
+}
+
+void Vbar::Close() {
+  if (!joined_) return;
+  pager_.OvercomeEvenIfLost([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) { return Leave(); },
+                            &tenant_);
+  source_.windows().Stop();
+
+  const Lock lock(pager_.mutex_);
+  pager_.counters_.uploaded_bytes += tenant_.counters.uploaded_bytes;
+  pager_.counters_.staged_bytes += source_.staged_bytes();
+  pager_.counters_.demand_fills += tenant_.counters.demand_fills;
+  pager_.counters_.mapping_calls += tenant_.counters.mapping_calls;
+  pager_.counters_.host_waits += tenant_.counters.host_waits;
+  for (auto& [tenant, weight] : pager_.last_pinned_) {
+    if (tenant == &tenant_) tenant = nullptr;
+  }
+  joined_ = false;
+  pager_.tenancy_.Remove(tenant_);
+  pager_.SetBookkeeping(pager_.table_.bookkeeping_bytes() - tenant_.bookkeeping_bytes);
+  pager_.FitBudgetInBackground();
+}
+
+void Vbar::Closer::operator()(Vbar* vbar) const {
+  try {
+    vbar->Close();
+    delete vbar;
+  } catch (const std::exception& error) {
+    vbar->pager_.log().Write(PAGER_LOG_ERROR, Format("cannot close a vbar: {}", error.what()));
+  }
+}
+
+std::string_view Vbar::NameOf(const Lease& lease) const {
+  return lease.weights.empty() ? std::string_view() : manifest_->weights()[lease.weights[0]].name;
+}
+
+Address Lease::AddressOf(TensorId tensor) const {
+  const auto span = std::ranges::lower_bound(spans, tensor, {}, &Span::tensor);
+  if (span == spans.end() || span->tensor != tensor) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "tensor {} is not pinned by this lease", tensor);
+  }
+  return span->address;
+}
+
+}  // namespace libpager

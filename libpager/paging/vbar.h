@@ -1,0 +1,104 @@
+#pragma once
+
+#include "libpager/paging/lease.h"
+#include "libpager/paging/pager.h"
+#include "libpager/source/file_watch.h"
+
+namespace libpager {
+
+// One model on one pager: its addresses, and the leases on them. Thread-safe. include/pager/pager.h
+// states the contract of each call.
+class Vbar {
+ public:
+  // Closes the vbar if that has not been done. If it cannot, the vbar is leaked, since the device
+  // may still be using it.
+  struct Closer {
+    void operator()(Vbar* vbar) const;
+  };
+  using Ptr = std::unique_ptr<Vbar, Closer>;
+
+  static Ptr Open(Pager& pager, std::shared_ptr<const Manifest> manifest);
+  void Close();
+
+  const Manifest& manifest() const { return *manifest_; }
+  const Layout& layout() const { return layout_; }
+  pager_stats Stats() { return pager_.StatsOf(&tenant_); }
+  void SetPriority(int32_t priority);
+  void Unload();
+
+  // These fill in `lease`, which must be new. With no stream, they wait for the bytes.
+  void Pin(std::span<const WeightId> weights, std::optional<Stream> stream, Access access,
+           Lease& lease);
+  void Pin(std::span<const pager_range> ranges, std::optional<Stream> stream, Access access,
+           Lease& lease);
+
+  // The lease has ended if and only if its `vbar` is null afterwards, whether or not this throws.
+  void Unpin(Lease& lease, std::optional<Event> after = {});
+
+ private:
+  class Reservation {
+   public:
+    Reservation(Device& device, Bytes bytes)
+        : device_(device), bytes_(bytes), base_(device.Reserve(bytes)) {}
+    ~Reservation() { device_.Unreserve(base_, bytes_); }
+    Address base() const { return base_; }
+
+   private:
+    Device& device_;
+    Bytes bytes_;
+    Address base_;
+  };
+
+  // What a pin must order its stream after.
+  struct Pending {
+    FenceSet fences;
+    std::vector<TransferPtr> transfers;
+    std::vector<Page*> on_new_frames;
+  };
+
+  Vbar(Pager& pager, std::shared_ptr<const Manifest> manifest);
+  ~Vbar() = default;
+
+  // vbar.cc
+  void Join();
+  Obstacle RetireUnpinned() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  Obstacle Leave() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+
+  // pin.cc
+  void Acquire(Lease& lease);
+  void Admit(Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  [[noreturn]] void RefuseForRoom(const Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  bool ShouldReadInPlace(const Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  Obstacle Bring(const Lease& lease, Pending& pending) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  void OrderAfter(const Lease& lease, Pending& pending);
+  bool FindAddressesInPlace(Lease& lease);
+  void RollBack(Lease& lease, const Pending& pending) noexcept;
+
+  // unpin.cc
+  FencePtr RecordEnd(const Lease& lease, std::optional<Event> after)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  void GuardPages(const Lease& lease, const FencePtr& end)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  void Release(Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  void UnpinSlowly(Lease& lease, std::optional<Event> after);
+  void Prefetch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  void WaitOnHost(const FenceSet& fences, const Lease& lease);
+
+  // checking.cc
+  std::vector<const Segment*> SegmentsOf(const Lease& lease) const;
+  void Verify(const Lease& lease, const char* when);
+  FenceSet PoisonUnpinned(const Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+
+  std::string_view NameOf(const Lease& lease) const;
+
+  Pager& pager_;
+  const std::shared_ptr<const Manifest> manifest_;
+  const Layout layout_;
+  FileWatch file_watch_;
+  Source source_;
+  const Reservation reservation_;
+  Tenant tenant_;  // Guarded by the pager's lock.
+  bool joined_ = false;
+};
+
+}  // namespace libpager

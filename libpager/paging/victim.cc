@@ -1,0 +1,49 @@
+#include "libpager/paging/victim.h"
+
+#include <tuple>
+
+namespace libpager {
+namespace {
+
+Standing StandingOf(const Frame& frame, const Tenant* asker) {
+  const Tenant& owner = *frame.owner;
+  if (&owner == asker) return frame.slot == kNoSlot ? Standing::kOwnCache : Standing::kOwnPlan;
+  const bool may_grow = asker == nullptr || HasRoomInShare(*asker);
+  return may_grow && owner.device_bytes() > owner.share ? Standing::kSurplus
+                                                        : Standing::kOthersShare;
+}
+
+// Lower goes first.
+auto Worth(const Frame& frame, const Page* page) {
+  const Tenant& owner = *frame.owner;
+  const Page* holder = frame.holder;
+  const bool has_bytes = holder != nullptr && holder->held;
+  const bool cached = frame.slot == kNoSlot && has_bytes;
+  const bool mapped_already = page != nullptr && page->frame == &frame;
+  return std::tuple(StandingOf(frame, page != nullptr ? page->tenant : nullptr),
+                    // Which tenant gives way.
+                    owner.active, owner.priority, owner.last_round,
+                    // Which of its frames. Two models that take turns come to map nothing anew.
+                    !(mapped_already && !(owner.active && has_bytes)),
+                    holder != nullptr && holder->filling != nullptr && !holder->filling->queued(),
+                    frame.slot == kNoSlot ? 0 : frame.slot + 1, has_bytes,
+                    // On a tie the latest goes, which is what a cycle needs.
+                    cached ? ~owner.ExpectedWait(*holder) : 0, cached ? ~holder->last_pinned : 0);
+}
+
+}  // namespace
+
+Victim ChooseVictim(std::list<Frame>& frames, const Page* page) {
+  Frame* best = nullptr;
+  decltype(Worth(*best, page)) least;
+  for (Frame& frame : frames) {
+    if (frame.owner == nullptr || frame.pinned()) continue;
+    const auto worth = Worth(frame, page);
+    if (best != nullptr && worth >= least) continue;
+    best = &frame;
+    least = worth;
+  }
+  return best == nullptr ? Victim{} : Victim{best, std::get<Standing>(least)};
+}
+
+}  // namespace libpager

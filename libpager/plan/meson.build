@@ -1,0 +1,1 @@
+layer_sources = files('cycle.cc', 'follower.cc', 'layout.cc', 'plan.cc', 'ring.cc', 'shares.cc', 'timeline.cc')

@@ -1,0 +1,85 @@
+#include "libpager/plan/plan.h"
+
+#include <algorithm>
+#include <array>
+
+#include "libpager/plan/ring.h"
+#include "libpager/plan/timeline.h"
+
+namespace libpager {
+namespace {
+
+// One plan serves every batch size, so it is judged at several ratios of compute time to link time.
+struct Regime {
+  double compute_over_link;
+  double importance;
+};
+constexpr std::array kRegimes{Regime{0.25, 0.4}, Regime{1, 0.4}, Regime{2, 0.2}};
+
+constexpr double kNominalLinkRate = 25e9;  // Only gives the timeline's fixed costs a scale.
+constexpr double kPauseOverLink = 0.01;    // Programs do something between steps.
+constexpr uint32_t kSmallestRing = 4;      // Leaves slack for timing that the shares do not know.
+
+// The step time over its floor, averaged over the regimes.
+double Slowness(const Plan& plan, const Layout& layout, std::span<const double> shares,
+                Bytes overflow) {
+  const Seconds link(static_cast<double>(overflow) / kNominalLinkRate);
+  double slowness = 0;
+  for (const auto& [compute_over_link, importance] : kRegimes) {
+    const Pace pace{shares, link * compute_over_link, kNominalLinkRate, link * kPauseOverLink};
+    slowness += importance * Simulate(plan, layout, pace).step / std::max(link, pace.compute);
+  }
+  return slowness;
+}
+
+}  // namespace
+
+std::vector<double> ComputeShares(const Manifest& manifest, const Cycle& cycle) {
+  std::vector<double> shares;
+  double total = 0;
+  for (const Use& use : cycle) {
+    total += shares.emplace_back(static_cast<double>(manifest.weights()[use.weight].bytes + 1));
+  }
+  for (double& share : shares) share /= total;
+  return shares;
+}
+
+Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle, uint32_t frames) {
+  using Laps = RingPlanner::Laps;
+  const std::vector<double> shares = ComputeShares(manifest, cycle);
+  const RingPlanner planner(layout, cycle, shares);
+  if (planner.pages_used() <= frames) {
+    return planner.Assemble(RingPlanner::Selection(layout.page_count()), 0, Laps::kEven);
+  }
+  Plan best{.slots = std::vector(layout.page_count(), kNoSlot)};
+  if (frames < planner.widest_use()) return best;
+
+  const uint32_t excess = planner.pages_used() - frames;
+  const Bytes overflow = excess * layout.page_bytes();
+  double best_slowness = std::numeric_limits<double>::infinity();
+  const auto consider = [&](const RingPlanner::Selection& streamed, uint32_t ring) {
+    for (const Laps laps : {Laps::kEven, Laps::kFull}) {
+      Plan plan = planner.Assemble(streamed, ring, laps);
+      const double slowness = Slowness(plan, layout, shares, overflow);
+      if (slowness >= best_slowness) continue;
+      best_slowness = slowness;
+      best = std::move(plan);
+    }
+  };
+  // Streaming everything always works. It is all that the tightest budgets allow.
+  consider(RingPlanner::Selection(layout.page_count(), true), frames);
+  for (uint32_t ring = kSmallestRing; ring < frames; ring += 1 + ring / 8) {
+    // Each frame of the ring is one more page to stream, which alone would cost this much.
+    const double least_slowness = 1 + kRegimes[0].importance * (ring - kSmallestRing) / excess;
+    if (least_slowness > best_slowness) break;
+    for (const uint32_t widest : {2 * ring, planner.widest_use()}) {
+      if (const auto streamed = planner.Spread(excess + ring, ring, widest)) {
+        consider(*streamed, ring);
+      }
+      if (widest >= planner.widest_use()) break;
+    }
+  }
+  return best;
+}
+
+}  // namespace libpager

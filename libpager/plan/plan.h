@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "libpager/plan/cycle.h"
+#include "libpager/plan/layout.h"
+
+namespace libpager {
+
+// A place for one frame. A resident page has a slot to itself; streamed pages share the ring's.
+using SlotId = uint32_t;
+inline constexpr SlotId kNoSlot = std::numeric_limits<SlotId>::max();
+
+// One page that must be in its slot for a run of uses. Uses are numbered by their place in the
+// cycle, and those of the step before are negative.
+struct Fill {
+  static constexpr int32_t kAnyTime = std::numeric_limits<int32_t>::min();
+
+  PageId page;
+  int32_t first_use;
+  int32_t last_use;
+  int32_t after = kAnyTime;  // The last use of the page that it replaces, if there is one.
+
+  bool streams() const { return after != kAnyTime; }
+};
+
+struct Plan {
+  std::vector<SlotId> slots;  // Of each page. kNoSlot for one that the cycle does not use.
+  uint32_t slot_count = 0;    // Lower slots are given up first.
+  uint32_t ring_slots = 0;    // They are the lowest.
+  std::vector<Fill> fills;    // By first use.
+  Bytes streamed_bytes = 0;   // In a steady step.
+};
+
+// Divides `frames` between resident pages and a ring, so that a step is near its floor whether the
+// link or compute limits it. The plan has no slots if there is no cycle, or too little room for it.
+Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle, uint32_t frames);
+
+// Each use's share of a step's compute, taken to go by its bytes.
+std::vector<double> ComputeShares(const Manifest& manifest, const Cycle& cycle);
+
+}  // namespace libpager

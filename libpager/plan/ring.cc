@@ -1,0 +1,137 @@
+#include "libpager/plan/ring.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace libpager {
+
+RingPlanner::RingPlanner(const Layout& layout, const Cycle& cycle,
+                         const std::vector<double>& shares)
+    : layout_(layout), starts_(1), visit_counts_(layout.page_count()) {
+  for (const double share : shares) starts_.push_back(starts_.back() + share);
+  std::vector<size_t> latest_visits(layout.page_count());
+  const auto count = static_cast<int32_t>(cycle.size());
+  for (int32_t use = 0, first = 0; use < count; ++use) {
+    if (!cycle[use].joins_previous) first = use;
+    const auto last =
+        static_cast<int32_t>(std::min<int64_t>(int64_t{use} + cycle[use].held_over, count - 1));
+    const PageRange pages = layout.Pages(cycle[use].weight);
+    widest_use_ = std::max(widest_use_, pages.size());
+    for (PageId page = pages.begin; page < pages.end; ++page) {
+      if (visit_counts_[page] > 0 && visits_[latest_visits[page]].last_use + 1 >= first) {
+        int32_t& last_use = visits_[latest_visits[page]].last_use;
+        last_use = std::max(last_use, last);
+        continue;
+      }
+      if (visit_counts_[page]++ == 0) {
+        ++pages_used_;
+        bytes_used_ += layout.Payload(page);
+      }
+      latest_visits[page] = visits_.size();
+      visits_.push_back({page, first, last, pages.size()});
+    }
+  }
+}
+
+// Walks the step with no stall allowed, and takes each page that a free frame and a link of this
+// speed can deliver in time. Only the second of two steps counts: it starts as a steady one does.
+std::vector<PageId> RingPlanner::Deliverable(double page_time, uint32_t ring,
+                                             uint32_t widest) const {
+  std::vector<PageId> pages;
+  std::vector<double> frames_free(ring);
+  double link_free = 0;
+  uint32_t frame = 0;
+  for (const double step : {0.0, starts_.back()}) {
+    pages.clear();
+    for (const Visit& visit : visits_) {
+      // A page with several visits would cross the link several times.
+      if (visit.width > widest || visit_counts_[visit.page] > 1) continue;
+      const double arrival = std::max(link_free, frames_free[frame]) + page_time;
+      if (arrival > step + starts_[visit.first_use]) continue;
+      link_free = arrival;
+      frames_free[frame] = step + starts_[visit.last_use + 1];
+      if (++frame == ring) frame = 0;
+      pages.push_back(visit.page);
+    }
+  }
+  return pages;
+}
+
+std::optional<RingPlanner::Selection> RingPlanner::Spread(uint32_t count, uint32_t ring,
+                                                          uint32_t widest) const {
+  // The slowest link that still delivers enough pages gives the evenest spread.
+  std::vector<PageId> pages = Deliverable(0, ring, widest);
+  if (pages.size() < count) return {};
+  double fast = 0;
+  double slow = 1.25 / count;
+  for (int round = 0; round < 12 && pages.size() > count; ++round) {
+    const double middle = (fast + slow) / 2;
+    std::vector<PageId> fewer = Deliverable(middle, ring, widest);
+    (fewer.size() >= count ? fast : slow) = middle;
+    if (fewer.size() >= count) pages = std::move(fewer);
+  }
+  Selection streamed(layout_.page_count());
+  for (size_t i = 0; i < count; ++i) streamed[pages[i * pages.size() / count]] = true;
+  return streamed;
+}
+
+Plan RingPlanner::Assemble(const Selection& streamed, uint32_t ring, Laps laps) const {
+  Plan plan{.slots = std::vector(layout_.page_count(), kNoSlot)};
+  const auto count = static_cast<size_t>(
+      std::ranges::count_if(visits_, [&](const Visit& visit) { return streamed[visit.page]; }));
+  size_t laps_left = count == 0 ? 0 : DivideUp(count, ring);
+  size_t pages_left = count;
+  size_t lap_length = 0;
+  SlotId slot = 0;
+  for (const Visit& visit : visits_) {
+    if (!streamed[visit.page] || plan.slots[visit.page] != kNoSlot) continue;
+    if (slot == lap_length) {
+      lap_length = laps == Laps::kFull ? ring : DivideUp(pages_left, laps_left--);
+      slot = 0;
+    }
+    plan.slots[visit.page] = slot++;
+    plan.ring_slots = std::max(plan.ring_slots, slot);
+    --pages_left;
+  }
+  AssignResidentSlots(plan);
+  ListFills(plan);
+  return plan;
+}
+
+// Numbered so that what stays of a model that gives way is spread out, with outsized weights last
+// to go: the step that brings it back can then overlap its copies with compute.
+void RingPlanner::AssignResidentSlots(Plan& plan) const {
+  std::vector<std::pair<double, PageId>> ranked;
+  for (const Visit& visit : visits_) {
+    if (plan.slots[visit.page] != kNoSlot) continue;
+    plan.slots[visit.page] = 0;
+    const double scattered = visit.page * std::numbers::phi;
+    const bool outsized = visit.width > pages_used_ / 32;
+    ranked.emplace_back(scattered - std::floor(scattered) + (outsized ? 1 : 0), visit.page);
+  }
+  std::ranges::sort(ranked);
+  plan.slot_count = plan.ring_slots;
+  for (const auto& [rank, page] : ranked) plan.slots[page] = plan.slot_count++;
+}
+
+void RingPlanner::ListFills(Plan& plan) const {
+  // Each slot starts the step as the step before left it.
+  std::vector<std::pair<PageId, int32_t>> occupants(plan.slot_count);
+  const auto uses = static_cast<int32_t>(starts_.size() - 1);
+  for (const Visit& visit : visits_) {
+    occupants[plan.slots[visit.page]] = {visit.page, visit.last_use - uses};
+  }
+  plan.fills.reserve(visits_.size());
+  for (const Visit& visit : visits_) {
+    auto& [occupant, last_use] = occupants[plan.slots[visit.page]];
+    const bool streams = occupant != visit.page;
+    plan.fills.push_back(
+        {visit.page, visit.first_use, visit.last_use, streams ? last_use : Fill::kAnyTime});
+    if (streams) plan.streamed_bytes += layout_.Payload(visit.page);
+    occupant = visit.page;
+    last_use = visit.last_use;
+  }
+}
+
+}  // namespace libpager

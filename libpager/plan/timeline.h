@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "libpager/plan/plan.h"
+
+namespace libpager {
+
+struct Pace {
+  std::span<const double> shares;  // Of each use in the compute.
+  Seconds compute{};               // Of a step with everything resident.
+  double link_rate = 0;            // Bytes a second.
+  Seconds pause{};                 // Between steps, when nothing is pinned.
+};
+
+struct Interval {
+  Seconds start{};
+  Seconds end{};
+};
+
+// A steady step. Times count from the end of the step before, so early copies start below zero.
+struct Timeline {
+  Seconds step{};
+  std::vector<Interval> uses;
+  std::vector<Interval> copies;  // Of each fill that streams, in order.
+};
+
+// Plays a plan as the pager does: one copy at a time, each as soon as its slot is free.
+Timeline Simulate(const Plan& plan, const Layout& layout, const Pace& pace);
+
+}  // namespace libpager

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <deque>
+#include <exception>
+#include <span>
+
+#include "libpager/base/trace.h"
+#include "libpager/device/fence.h"
+
+namespace libpager {
+
+struct Copy {
+  Address device;
+  std::byte* host;  // Pinned.
+  Bytes bytes;
+};
+
+// The transfer that has gone longest without finishing, although nothing holds it back.
+struct Stall {
+  Seconds time{};
+  std::string what;
+};
+
+// One of our copy streams, and a watch on the copies in it. Thread-safe.
+class Lane {
+ public:
+  enum class Direction { kUpload, kDownload };
+
+  // An error can come after some copies were queued, so there may be a fence beside it.
+  struct Queued {
+    FencePtr fence;
+    std::exception_ptr error;
+  };
+
+  Lane(std::string name, Direction direction, Device& device, EventPool& events, Trace* trace);
+
+  // Queues `copies`, of the weight named `label`, behind `after`.
+  Queued Submit(const FenceSet& after, std::span<const Copy> copies, const std::string& label);
+
+  // Forgets finished copies. Nothing if all have finished.
+  std::optional<Stall> Poll();
+
+ private:
+  struct InFlight {
+    FencePtr done;
+    FenceSet after;
+    std::string label;
+    Bytes bytes = 0;
+    std::optional<Clock::time_point> free_since;  // When we first saw nothing holding it back.
+  };
+
+  void ForgetFinished() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RecordOrLose(Fence& fence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const std::string name_;
+  const Direction direction_;
+  Device& device_;
+  EventPool& events_;
+  Trace* const trace_;
+  const OwnedStream stream_;
+  Mutex mutex_;
+  std::deque<InFlight> in_flight_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace libpager

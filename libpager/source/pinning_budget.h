@@ -1,0 +1,30 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string>
+
+#include "libpager/os/host_memory.h"
+
+namespace libpager {
+
+// How much of the model files a pager may lock in RAM. Thread-safe.
+class PinningBudget {
+ public:
+  // With no limit of its own, it shares most of `host` with the process's other pagers.
+  PinningBudget(std::optional<Bytes> limit, const HostMemory& host);
+
+  Bytes limit() const { return limit_; }
+  const std::string& reason() const { return reason_; }
+
+  bool Take(Bytes bytes);
+  void GiveBack(Bytes bytes) { taken_ -= bytes; }
+
+ private:
+  Bytes limit_;
+  std::string reason_;
+  std::atomic<Bytes> taken_here_ = 0;
+  std::atomic<Bytes>& taken_;
+};
+
+}  // namespace libpager

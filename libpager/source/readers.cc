@@ -1,0 +1,161 @@
+#include "libpager/source/readers.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "libpager/base/error.h"
+#include "libpager/os/process.h"
+
+namespace libpager {
+namespace {
+
+constexpr unsigned kMostThreads = 16;
+
+// One thread's staging buffers: it reads into one while the device copies from the other.
+class Stager {
+ public:
+  explicit Stager(Link& link) : link_(link) {}
+
+  void AwaitBuffer() {
+    if (const FencePtr& copied = copied_[current_]) link_.Wait(*copied);
+  }
+
+  void Run(const ReadJob& job) {
+    copies_.clear();
+    used_ = 0;
+    if (link_.device().info().is_host) link_.Wait(job.transfer->after());
+    for (const Piece& piece : job.pieces) {
+      if (piece.window != nullptr && job.windows->Await(*piece.window)) {
+        const Bytes offset = std::get<FileExtent>(*piece.origin).offset + piece.offset;
+        copies_.push_back({piece.to, piece.window->At(offset), piece.bytes});
+      } else if (link_.device().info().is_host) {
+        Read(job, piece, 0, {reinterpret_cast<std::byte*>(piece.to), piece.bytes});
+      } else {
+        Stage(job, piece);
+      }
+    }
+    Flush(*job.transfer);
+  }
+
+ private:
+  void Read(const ReadJob& job, const Piece& piece, Bytes offset, std::span<std::byte> out) {
+    const Link::Reading reading(link_, job.transfer->label());
+    ReadOrigin(*piece.origin, piece.offset + offset, out);
+    *job.bytes_read += out.size();
+  }
+
+  void Stage(const ReadJob& job, const Piece& piece) {
+    if (!memory_) memory_.emplace(link_, copied_.size() * Readers::kChunk);
+    for (Bytes done = 0; done < piece.bytes;) {
+      AwaitBuffer();
+      std::byte* at = memory_->data() + current_ * Readers::kChunk + used_;
+      const Bytes bytes = std::min(piece.bytes - done, Readers::kChunk - used_);
+      Read(job, piece, done, {at, bytes});
+      copies_.push_back({piece.to + done, at, bytes});
+      done += bytes;
+      used_ += bytes;
+      if (used_ == Readers::kChunk) Flush(*job.transfer);
+    }
+  }
+
+  void Flush(Transfer& transfer) {
+    if (copies_.empty()) return;
+    const Lane::Queued queued = transfer.Submit(copies_);
+    if (used_ > 0) {
+      copied_[current_] = queued.fence;
+      current_ = (current_ + 1) % copied_.size();
+    }
+    copies_.clear();
+    used_ = 0;
+    if (queued.error) std::rethrow_exception(queued.error);
+  }
+
+  Link& link_;
+  std::optional<PinnedBuffer> memory_;
+  std::array<FencePtr, 2> copied_;
+  size_t current_ = 0;
+  Bytes used_ = 0;
+  std::vector<Copy> copies_;
+};
+
+}  // namespace
+
+void ReadOrigin(const Origin& origin, Bytes offset, std::span<std::byte> out) {
+  if (const auto* extent = std::get_if<FileExtent>(&origin)) {
+    extent->file->Read(extent->offset + offset, out);
+  } else if (const auto* memory = std::get_if<CallerMemory>(&origin)) {
+    std::memcpy(out.data(), memory->data + offset, out.size());
+  } else {
+    const auto& [read, user] = std::get<CallerCallback>(origin);
+    if (const int result = read(user, offset, out.data(), out.size()); result != 0) {
+      Fail(PAGER_ERROR_IO, "the read callback returned {}", result);
+    }
+  }
+}
+
+Readers::~Readers() {
+  {
+    const Lock lock(mutex_);
+    stopping_ = true;
+  }
+  any_job_.notify_all();
+  demand_job_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void Readers::Post(ReadJob job) noexcept {
+  const TransferPtr transfer = job.transfer;
+  try {
+    const Lock lock(mutex_);
+    // The first thread takes demands alone: the others may all be held up behind a slow consumer.
+    for (const unsigned count =
+             threads_.size() < 2 ? std::clamp(UsableCores(), 2U, kMostThreads) + 1 : 0;
+         threads_.size() < count;) {
+      threads_.emplace_back([this, demands_only = threads_.empty()] { Run(demands_only); });
+    }
+    const bool demand = transfer->urgency() == Urgency::kDemand;
+    (demand ? demands_ : prefetches_).push_back(std::move(job));
+    if (demand) demand_job_.notify_one();
+    any_job_.notify_one();
+  } catch (...) {
+    transfer->FinishPart(std::current_exception());
+  }
+}
+
+bool Readers::AwaitJob(bool demands_only) {
+  const Lock lock(mutex_);
+  while (!stopping_ && demands_.empty() && (demands_only || prefetches_.empty())) {
+    (demands_only ? demand_job_ : any_job_).wait(mutex_);
+  }
+  return !stopping_;
+}
+
+std::optional<ReadJob> Readers::TakeJob(bool demands_only) {
+  const Lock lock(mutex_);
+  std::deque<ReadJob>& queue = demands_only || !demands_.empty() ? demands_ : prefetches_;
+  if (queue.empty()) return {};
+  ReadJob job = std::move(queue.front());
+  queue.pop_front();
+  return job;
+}
+
+void Readers::Run(bool demands_only) {
+  link_.device().AdoptThread();
+  Stager stager(link_);
+  while (AwaitJob(demands_only)) {
+    std::exception_ptr error;
+    std::optional<ReadJob> job;
+    try {
+      stager.AwaitBuffer();  // Before taking a job, which another thread may be free for.
+      job = TakeJob(demands_only);
+      if (job) stager.Run(*job);
+    } catch (...) {
+      error = std::current_exception();
+      if (!job) job = TakeJob(demands_only);
+    }
+    if (job) job->transfer->FinishPart(error);
+  }
+}
+
+}  // namespace libpager

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <thread>
+
+#include "libpager/source/transfer.h"
+#include "libpager/source/windows.h"
+
+namespace libpager {
+
+// Bytes that the device may not be able to copy by itself.
+struct Piece {
+  Address to;
+  Bytes bytes;
+  const Origin* origin;
+  Bytes offset;    // From the origin. It may run on into the next tensors of a file.
+  Window* window;  // If it turns out to be registered, nothing needs reading.
+};
+
+struct ReadJob {
+  TransferPtr transfer;  // Of which this is one part.
+  std::vector<Piece> pieces;
+  FileWindows* windows;
+  std::atomic<Bytes>* bytes_read;
+};
+
+void ReadOrigin(const Origin& origin, Bytes offset, std::span<std::byte> out);
+
+// Threads that read pieces into a small ring of pinned buffers and queue their copies. Where the
+// CPU can write device memory, they read straight into it. They start with the first job.
+class Readers {
+ public:
+  static constexpr Bytes kChunk = 2 * kMiB;
+
+  explicit Readers(Link& link) : link_(link) {}
+  ~Readers();
+
+  // Never throws: a job that cannot be run fails its transfer.
+  void Post(ReadJob job) noexcept;
+
+ private:
+  void Run(bool demands_only);
+  bool AwaitJob(bool demands_only);
+  std::optional<ReadJob> TakeJob(bool demands_only);
+
+  Link& link_;
+  Mutex mutex_;
+  std::condition_variable_any any_job_;
+  std::condition_variable_any demand_job_;
+  std::deque<ReadJob> demands_ ABSL_GUARDED_BY(mutex_);
+  std::deque<ReadJob> prefetches_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace libpager

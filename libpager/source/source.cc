@@ -1,0 +1,185 @@
+#include "libpager/source/source.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace libpager {
+namespace {
+
+constexpr Bytes kConstantBytes = kMiB;
+constexpr int kPoison = 0xff;           // A NaN in every floating-point format.
+constexpr Bytes kInPlaceAlignment = 8;  // The most that a safetensors file gives.
+
+void MakeConstant(std::optional<PinnedBuffer>& constant, Link& link, int value) {
+  std::memset(constant.emplace(link, kConstantBytes).data(), value, kConstantBytes);
+}
+
+Bytes FileOffset(const Piece& piece) {
+  return std::get<FileExtent>(*piece.origin).offset + piece.offset;
+}
+
+bool Continues(const Piece& piece, const Piece& next) {
+  const auto* extent = std::get_if<FileExtent>(piece.origin);
+  const auto* next_extent = std::get_if<FileExtent>(next.origin);
+  return extent != nullptr && next_extent != nullptr && extent->file == next_extent->file &&
+         piece.window == next.window && piece.to + piece.bytes == next.to &&
+         FileOffset(piece) + piece.bytes == FileOffset(next);
+}
+
+}  // namespace
+
+Source::Source(const Manifest& manifest, const Layout& layout, Link& link, Readers& readers,
+               PinningBudget& pinning, bool can_poison)
+    : manifest_(manifest),
+      layout_(layout),
+      link_(link),
+      readers_(readers),
+      overlays_(layout.segments().size()),
+      written_(manifest.tensors().size()),
+      windows_(manifest, link, pinning) {
+  for (const Tensor& tensor : manifest.tensors()) {
+    // Memory that is not pinned already is staged. It could be a private file mapping, and the
+    // driver can hang when it registers one.
+    const auto* memory = std::get_if<CallerMemory>(&tensor.origin);
+    in_pinned_memory_.push_back(memory != nullptr && tensor.bytes > 0 &&
+                                link.device().IsPinned(memory->data, tensor.bytes));
+    if (tensor.tail_padding > 0 && !zeros_) MakeConstant(zeros_, link, 0);
+  }
+  if (can_poison) MakeConstant(poison_, link, kPoison);
+}
+
+const std::string& Source::Label(PageId page) const {
+  return manifest_.weights()[manifest_.tensors()[layout_.MainTensor(page)].weight].name;
+}
+
+TransferPtr Source::Upload(PageId page, Address base, FenceSet after, Urgency urgency) {
+  std::vector<Copy> copies;
+  std::vector<Piece> pieces;
+  for (const Segment& segment : layout_.Segments(page)) {
+    const Address to = base + segment.vbar_offset;
+    if (segment.is_padding) {
+      AddConstant(copies, *zeros_, to, segment.bytes);
+    } else if (const auto& overlay = overlays_[layout_.Index(segment)]) {
+      copies.push_back({to, overlay->data(), segment.bytes});
+    } else if (in_pinned_memory_[segment.tensor]) {
+      const auto& memory = std::get<CallerMemory>(manifest_.tensors()[segment.tensor].origin);
+      copies.push_back(
+          {to, const_cast<std::byte*>(memory.data) + segment.tensor_offset, segment.bytes});
+    } else {
+      AddPiece(pieces, segment, to);
+    }
+  }
+  std::erase_if(pieces, [&](const Piece& piece) {
+    if (piece.window == nullptr || piece.window->state != Window::State::kRegistered) return false;
+    copies.push_back({piece.to, piece.window->At(FileOffset(piece)), piece.bytes});
+    return true;
+  });
+
+  std::vector<std::vector<Piece>> jobs = SplitAmongReaders(pieces);
+  auto transfer =
+      std::make_shared<Transfer>(link_, urgency, std::move(after), Label(page), jobs.size() + 1);
+  for (std::vector<Piece>& job : jobs) {
+    readers_.Post({transfer, std::move(job), &windows_, &staged_bytes_});
+  }
+  if (!copies.empty()) transfer->Submit(copies);
+  transfer->FinishPart();
+  return transfer;
+}
+
+void Source::AddConstant(std::vector<Copy>& copies, const PinnedBuffer& constant, Address to,
+                         Bytes bytes) const {
+  for (Bytes done = 0; done < bytes; done += kConstantBytes) {
+    copies.push_back({to + done, constant.data(), std::min(kConstantBytes, bytes - done)});
+  }
+}
+
+void Source::AddPiece(std::vector<Piece>& pieces, const Segment& segment, Address to) const {
+  const Piece piece{to, segment.bytes, &manifest_.tensors()[segment.tensor].origin,
+                    segment.tensor_offset, windows_.Of(segment.tensor)};
+  if (!pieces.empty() && Continues(pieces.back(), piece)) {
+    pieces.back().bytes += piece.bytes;
+  } else {
+    pieces.push_back(piece);
+  }
+}
+
+std::vector<std::vector<Piece>> Source::SplitAmongReaders(std::span<const Piece> pieces) const {
+  std::vector<std::vector<Piece>> jobs;
+  Bytes room = 0;
+  for (Piece rest : pieces) {
+    // A window that is on its way will most likely take the piece in one copy.
+    const bool whole = rest.window != nullptr && rest.window->state != Window::State::kRefused;
+    while (rest.bytes > 0) {
+      if (room == 0) {
+        jobs.emplace_back();
+        room = Readers::kChunk;
+      }
+      Piece& part = jobs.back().emplace_back(rest);
+      if (!whole) room -= part.bytes = std::min(part.bytes, room);
+      rest.to += part.bytes;
+      rest.offset += part.bytes;
+      rest.bytes -= part.bytes;
+    }
+  }
+  return jobs;
+}
+
+Lane::Queued Source::Poison(PageId page, Address base, const FenceSet& after) {
+  std::vector<Copy> copies;
+  AddConstant(copies, *poison_, base + page * layout_.page_bytes(), layout_.page_bytes());
+  return link_.Upload(Urgency::kDemand, after, copies, Label(page));
+}
+
+Lane::Queued Source::WriteBack(std::span<const Overlay> overlays, Address base,
+                               const FenceSet& after) {
+  if (overlays.empty()) return {};
+  std::vector<Copy> copies;
+  for (const auto& [segment, buffer] : overlays) {
+    copies.push_back({base + segment->vbar_offset, buffer->data(), segment->bytes});
+  }
+  const Tensor& first = manifest_.tensors()[overlays.front().segment->tensor];
+  Lane::Queued queued = link_.Download(after, copies, manifest_.weights()[first.weight].name);
+  if (queued.error) return queued;
+  for (const auto& [segment, buffer] : overlays) {
+    std::shared_ptr<PinnedBuffer>& overlay = overlays_[layout_.Index(*segment)];
+    if (overlay != nullptr) continue;
+    overlay = buffer;
+    overlay_bytes_ += segment->bytes;
+    written_[segment->tensor] = true;
+  }
+  return queued;
+}
+
+bool Source::MayReadInPlace(TensorId id) const {
+  const Tensor& tensor = manifest_.tensors()[id];
+  const Window* window = windows_.Of(id);
+  return window != nullptr && window->state != Window::State::kRefused && !written_[id] &&
+         tensor.tail_padding == 0 &&
+         std::get<FileExtent>(tensor.origin).offset %
+                 (tensor.alignment != 0 ? tensor.alignment : kInPlaceAlignment) ==
+             0;
+}
+
+std::optional<Address> Source::AddressInPlace(TensorId tensor) {
+  Window& window = *windows_.Of(tensor);
+  if (!windows_.Await(window)) return {};
+  return window.address + std::get<FileExtent>(manifest_.tensors()[tensor].origin).offset -
+         window.offset;
+}
+
+Overlay Source::ReserveOverlay(const Segment& segment) {
+  const std::shared_ptr<PinnedBuffer>& existing = overlays_[layout_.Index(segment)];
+  return {&segment, existing ? existing : std::make_shared<PinnedBuffer>(link_, segment.bytes)};
+}
+
+void Source::Read(const Segment& segment, std::span<std::byte> out) const {
+  if (segment.is_padding) {
+    std::ranges::fill(out, std::byte{0});
+  } else if (const auto& overlay = overlays_[layout_.Index(segment)]) {
+    std::memcpy(out.data(), overlay->data(), out.size());
+  } else {
+    ReadOrigin(manifest_.tensors()[segment.tensor].origin, segment.tensor_offset, out);
+  }
+}
+
+}  // namespace libpager

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "libpager/plan/layout.h"
+#include "libpager/source/readers.h"
+
+namespace libpager {
+
+// Host memory that a write lease has set aside for one segment, to hold what it writes.
+struct Overlay {
+  const Segment* segment;
+  std::shared_ptr<PinnedBuffer> buffer;
+};
+
+// Where one model's pages come from: registered files, staged reads, pinned memory and overlays.
+class Source {
+ public:
+  Source(const Manifest& manifest, const Layout& layout, Link& link, Readers& readers,
+         PinningBudget& pinning, bool can_poison);
+
+  FileWindows& windows() { return windows_; }
+  Bytes staged_bytes() const { return staged_bytes_; }
+  Bytes overlay_bytes() const { return overlay_bytes_; }
+  const std::string& Label(PageId page) const;
+
+  // The calls that change or read overlays of any weight: the caller holds the pager's lock.
+
+  // Starts to fill `page`, in the vbar at `base`, behind `after`. Errors come with the transfer.
+  TransferPtr Upload(PageId page, Address base, FenceSet after, Urgency urgency);
+  Lane::Queued Poison(PageId page, Address base, const FenceSet& after);
+  // Queues the copies into `overlays`, and on success makes them the source of their segments.
+  Lane::Queued WriteBack(std::span<const Overlay> overlays, Address base, const FenceSet& after);
+  // Whether the device will probably be able to read the tensor where it is, over the link.
+  bool MayReadInPlace(TensorId tensor) const;
+
+  // The calls for a weight that the caller has a lease on. They may be slow, so it holds no lock.
+
+  std::optional<Address> AddressInPlace(TensorId tensor);
+  Overlay ReserveOverlay(const Segment& segment);
+  void Read(const Segment& segment, std::span<std::byte> out) const;
+
+ private:
+  void AddConstant(std::vector<Copy>& copies, const PinnedBuffer& constant, Address to,
+                   Bytes bytes) const;
+  void AddPiece(std::vector<Piece>& pieces, const Segment& segment, Address to) const;
+  std::vector<std::vector<Piece>> SplitAmongReaders(std::span<const Piece> pieces) const;
+
+  const Manifest& manifest_;
+  const Layout& layout_;
+  Link& link_;
+  Readers& readers_;
+  std::vector<bool> in_pinned_memory_;  // Of each tensor.
+  std::optional<PinnedBuffer> zeros_;
+  std::optional<PinnedBuffer> poison_;
+  std::vector<std::shared_ptr<PinnedBuffer>> overlays_;  // Of each segment.
+  std::vector<bool> written_;                            // Of each tensor.
+  Bytes overlay_bytes_ = 0;
+  std::atomic<Bytes> staged_bytes_ = 0;
+  FileWindows windows_;
+};
+
+}  // namespace libpager

@@ -1,0 +1,41 @@
+#include "libpager/source/transfer.h"
+
+namespace libpager {
+
+Lane::Queued Transfer::Submit(std::span<const Copy> copies) {
+  Lane::Queued queued = link_.Upload(urgency_, after_, copies, label_);
+  const Lock lock(mutex_);
+  fences_.Add(queued.fence);
+  if (error_ == nullptr) error_ = queued.error;
+  return queued;
+}
+
+void Transfer::FinishPart(const std::exception_ptr& error) {
+  const Lock lock(mutex_);
+  if (error_ == nullptr) error_ = error;
+  if (parts_.fetch_sub(1, std::memory_order_release) == 1) finished_.notify_all();
+}
+
+void Transfer::WaitUntilQueued() {
+  while (!queued()) {
+    {
+      const Lock lock(mutex_);
+      if (finished_.wait_for(mutex_, std::chrono::milliseconds(5), [this] { return queued(); })) {
+        return;
+      }
+    }
+    link_.ThrowIfStalled();
+  }
+}
+
+FenceSet Transfer::fences() const {
+  const Lock lock(mutex_);
+  return fences_;
+}
+
+std::exception_ptr Transfer::error() const {
+  const Lock lock(mutex_);
+  return error_;
+}
+
+}  // namespace libpager

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <condition_variable>
+
+#include "libpager/source/link.h"
+
+namespace libpager {
+
+// The filling of one page, in parts that several threads may queue. Thread-safe.
+class Transfer {
+ public:
+  Transfer(Link& link, Urgency urgency, FenceSet after, const std::string& label, size_t parts)
+      : link_(link), urgency_(urgency), after_(std::move(after)), label_(label), parts_(parts) {}
+
+  Urgency urgency() const { return urgency_; }
+  const FenceSet& after() const { return after_; }
+  const std::string& label() const { return label_; }
+
+  // Queues copies behind after(). If that fails, so does the transfer.
+  Lane::Queued Submit(std::span<const Copy> copies);
+  void FinishPart(const std::exception_ptr& error = nullptr);
+
+  // Whether every part has been queued, or has failed. What follows is final only then.
+  bool queued() const { return parts_.load(std::memory_order_acquire) == 0; }
+  void WaitUntilQueued();
+  FenceSet fences() const;
+  std::exception_ptr error() const;
+
+ private:
+  Link& link_;
+  const Urgency urgency_;
+  const FenceSet after_;
+  const std::string label_;
+
+  mutable Mutex mutex_;
+  std::condition_variable_any finished_;
+  std::atomic<size_t> parts_;
+  FenceSet fences_ ABSL_GUARDED_BY(mutex_);
+  std::exception_ptr error_ ABSL_GUARDED_BY(mutex_);
+};
+
+using TransferPtr = std::shared_ptr<Transfer>;
+
+}  // namespace libpager
