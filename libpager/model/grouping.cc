@@ -1,7 +1,6 @@
 #include "libpager/model/grouping.h"
 
 #include <tuple>
-#include <unordered_map>
 
 #include "libpager/model/names.h"
 
@@ -69,32 +68,32 @@ void PutDataFirst(Group& group) {
 std::vector<Group> GroupByModule(std::vector<Tensor> tensors) {
   std::vector<Group> groups;
   groups.reserve(tensors.size());
-  std::unordered_map<std::string_view, size_t> group_named;  // Keys point into `tensors`.
-  group_named.reserve(tensors.size());
-  const auto find_or_add = [&](std::string_view module) {
-    const auto [entry, is_new] = group_named.try_emplace(module, groups.size());
-    if (is_new) groups.push_back({.name = std::string(module)});
-    return entry->second;
+  NameIndex index;
+  index.Reserve(tensors.size());
+  const auto join = [&](std::string_view module, Tensor& tensor) {
+    const size_t position = index.Find(module, groups).value_or(groups.size());
+    if (position == groups.size()) {
+      groups.push_back({.name = std::string(module)});
+      index.Add(module, position);
+    }
+    groups[position].tensors.push_back(std::move(tensor));
   };
 
-  std::vector<size_t> group_of(tensors.size());
-  std::vector<size_t> undecided;
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    const std::string_view module = ModuleOf(tensors[i].name);
-    if (module.size() == tensors[i].name.size() && !PossibleOwner(module).empty()) {
-      undecided.push_back(i);
+  std::vector<Tensor*> undecided;
+  for (Tensor& tensor : tensors) {
+    const std::string_view module = ModuleOf(tensor.name);
+    if (module.size() == tensor.name.size() && !PossibleOwner(module).empty()) {
+      undecided.push_back(&tensor);
     } else {
-      group_of[i] = find_or_add(module);
+      join(module, tensor);
     }
   }
-  for (const size_t i : undecided) {
-    const std::string_view owner = PossibleOwner(tensors[i].name);
-    group_of[i] =
-        find_or_add(group_named.contains(owner) ? owner : std::string_view(tensors[i].name));
+  // Shorter names first, so that an owner is in place whatever the order in the file.
+  std::ranges::sort(undecided, {}, [](const Tensor* tensor) { return tensor->name.size(); });
+  for (Tensor* tensor : undecided) {
+    const std::string_view owner = PossibleOwner(tensor->name);
+    join(index.Find(owner, groups) ? owner : std::string_view(tensor->name), *tensor);
   }
-
-  for (size_t i = 0; i < tensors.size(); ++i)
-    groups[group_of[i]].tensors.push_back(std::move(tensors[i]));
   for (Group& group : groups) PutDataFirst(group);
   return groups;
 }

@@ -37,25 +37,28 @@ void CheckSound(const Tensor& tensor, Bytes bytes_so_far) {
 TensorId Manifest::Add(Tensor tensor, const std::string& weight_name, WeightKind kind) {
   CheckSound(tensor, bytes_);
   const auto id = static_cast<TensorId>(tensors_.size());
-  if (!tensor_ids_.try_emplace(tensor.name, id).second) {
+  if (Find(tensor.name)) {
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "tensor '{}' is declared twice", Printable(tensor.name));
   }
-  const auto [entry, is_new] = weight_ids_.try_emplace(weight_name, weights_.size());
-  if (is_new) weights_.push_back({.name = weight_name, .kind = kind});
-  Weight& weight = weights_[entry->second];
+  tensor.weight = weight_ids_.Find(weight_name, weights_).value_or(weights_.size());
+  if (tensor.weight == weights_.size()) {
+    weights_.push_back({.name = weight_name, .kind = kind});
+    weight_ids_.Add(weights_.back().name, tensor.weight);
+  }
+  Weight& weight = weights_[tensor.weight];
   weight.tensors.push_back(id);
   weight.bytes += tensor.bytes;
   bytes_ += tensor.bytes;
-  tensor.weight = entry->second;
   tensors_.push_back(std::move(tensor));
+  tensor_ids_.Add(tensors_.back().name, id);
   return id;
 }
 
 void Manifest::Reserve(size_t tensors, size_t weights) {
   tensors_.reserve(tensors_.size() + tensors);
-  tensor_ids_.reserve(tensors_.size() + tensors);
+  tensor_ids_.Reserve(tensors_.size() + tensors);
   weights_.reserve(weights_.size() + weights);
-  weight_ids_.reserve(weights_.size() + weights);
+  weight_ids_.Reserve(weights_.size() + weights);
 }
 
 void Manifest::SetOrder(std::vector<WeightId> order) {
@@ -69,8 +72,7 @@ void Manifest::SetOrder(std::vector<WeightId> order) {
 }
 
 std::optional<TensorId> Manifest::Find(const std::string& name) const {
-  const auto found = tensor_ids_.find(name);
-  return found == tensor_ids_.end() ? std::nullopt : std::optional(found->second);
+  return tensor_ids_.Find(name, tensors_);
 }
 
 std::vector<WeightId> Manifest::Order() const {

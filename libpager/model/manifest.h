@@ -5,11 +5,11 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <variant>
 #include <vector>
 
 #include "libpager/base/units.h"
+#include "libpager/model/name_index.h"
 #include "libpager/os/file.h"
 #include "pager/pager.h"
 
@@ -83,8 +83,8 @@ class Manifest {
   std::vector<Weight> weights_;
   std::vector<WeightId> order_;
   std::vector<std::string> warnings_;
-  std::unordered_map<std::string, TensorId> tensor_ids_;
-  std::unordered_map<std::string, WeightId> weight_ids_;
+  NameIndex tensor_ids_;
+  NameIndex weight_ids_;
   Bytes bytes_ = 0;
 };
 

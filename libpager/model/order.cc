@@ -42,11 +42,9 @@ void AppendPiece(uint8_t stage, std::string_view segment, std::string& key) {
   key += '\0';
 }
 
-std::string SortKey(std::string_view name, const NameSet& block_holders) {
+void AppendSortKey(std::string_view name, const NameSet& block_holders, std::string& key) {
   constexpr uint8_t kNumbered = 0;
   const size_t block_length = BlockOf(name).size();
-  std::string key;
-  key.reserve(2 * name.size());
   for (std::string_view rest = name; !rest.empty();) {
     const std::string_view segment = TakeSegment(rest);
     const std::string_view path = name.substr(0, segment.data() + segment.size() - name.data());
@@ -64,17 +62,22 @@ std::string SortKey(std::string_view name, const NameSet& block_holders) {
       AppendPiece(StageInModel(segment, block_holders.contains(path)), segment, key);
     }
   }
-  return key;
 }
 
 }  // namespace
 
 void SortByUse(std::vector<Group>& groups) {
   const NameSet block_holders = FindBlockHolders(groups);
-  std::vector<std::pair<std::string, size_t>> keys;
-  keys.reserve(groups.size());
-  for (size_t i = 0; i < groups.size(); ++i)
-    keys.emplace_back(SortKey(groups[i].name, block_holders), i);
+  std::string buffer;  // All the keys, side by side, which sorts faster than scattered strings.
+  std::vector<size_t> starts = {0};
+  for (const Group& group : groups) {
+    AppendSortKey(group.name, block_holders, buffer);
+    starts.push_back(buffer.size());
+  }
+  std::vector<std::pair<std::string_view, size_t>> keys(groups.size());
+  for (size_t i = 0; i < groups.size(); ++i) {
+    keys[i] = {std::string_view(buffer).substr(starts[i], starts[i + 1] - starts[i]), i};
+  }
   std::ranges::sort(keys);
   std::vector<Group> sorted;
   sorted.reserve(groups.size());

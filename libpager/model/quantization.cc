@@ -70,8 +70,8 @@ std::string QuantizationDetector::SchemeOf(const Group& group) const {
     if (Has(group, {".weight_packed", "weight_scale"})) return ScaledScheme(group);
   }
   // A plain cast. The empty tensor that marks a ComfyUI file as scaled is not one.
-  const bool is_cast =
-      IsOneOf(dtype.substr(0, 2), {"F8", "F6", "F4"}) && !group.name.ends_with("scaled_fp8");
+  const bool is_cast = IsOneOf(std::string_view(dtype).substr(0, 2), {"F8", "F6", "F4"}) &&
+                       !group.name.ends_with("scaled_fp8");
   return is_cast ? "fp" + dtype.substr(1, 1) : "";
 }
 

@@ -1,7 +1,6 @@
 #include "libpager/model/shard_index.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "libpager/base/error.h"
 #include "libpager/model/file_name.h"
@@ -19,30 +18,33 @@ ShardIndex::ShardIndex(std::string path) : path_(std::move(path)) {
     if (keys[0] == "metadata" && keys[1] == "total_size" && value.type == JsonValue::kInteger) {
       total_size_ = value.integer;
     }
-    if (keys[0] != "weight_map") return;
-    if (shard_of_tensor_.size() == kMaxTensors || shards_.size() == kMaxTensors) {
-      Fail(PAGER_ERROR_BAD_FILE, "{} lists more than the limit of {} tensors", subject,
-           kMaxTensors);
-    }
-    if (value.text.empty() || std::max(keys[1].size(), value.text.size()) > kMaxNameBytes) {
-      Fail(PAGER_ERROR_BAD_FILE, "{} has a weight_map entry that is not a tensor and a file name",
-           subject);
-    }
-    auto shard = shards_.find(value.text);
-    if (shard == shards_.end()) {
-      if (!StaysInside(value.text)) {
-        Fail(PAGER_ERROR_BAD_FILE, "{} names the shard '{}', which is outside its folder", subject,
-             Printable(value.text));
-      }
-      shard = shards_.emplace(value.text).first;
-    }
-    shard_of_tensor_[keys[1]] = &*shard;
+    if (keys[0] == "weight_map") AddEntry(keys[1], value.text);
   };
   VisitJson(ReadJsonText(file, kMaxHeaderBytes), subject, visit);
   if (shards_.empty()) {
     Fail(PAGER_ERROR_BAD_FILE, "{} is JSON, but not a model or its index: it has no weight_map",
          subject);
   }
+}
+
+void ShardIndex::AddEntry(const std::string& tensor, std::string_view shard) {
+  if (entries_.size() == kMaxTensors) {
+    Fail(PAGER_ERROR_BAD_FILE, "{} lists more than the limit of {} tensors", Printable(path_),
+         kMaxTensors);
+  }
+  if (shard.empty() || std::max(tensor.size(), shard.size()) > kMaxNameBytes) {
+    Fail(PAGER_ERROR_BAD_FILE, "{} has a weight_map entry that is not a tensor and a file name",
+         Printable(path_));
+  }
+  if (!StaysInside(shard)) {
+    Fail(PAGER_ERROR_BAD_FILE, "{} names the shard '{}', which is outside its folder",
+         Printable(path_), Printable(shard));
+  }
+  if (entry_index_.Find(tensor, entries_)) return;
+  auto known = shards_.find(shard);
+  if (known == shards_.end()) known = shards_.emplace(shard).first;
+  entry_index_.Add(tensor, entries_.size());
+  entries_.push_back({tensor, &*known});
 }
 
 bool ShardIndex::HasEveryShard() const {
@@ -59,46 +61,48 @@ Checkpoint ShardIndex::ReadShards() const {
   if (!missing.empty()) FailMissingShard(missing.front(), missing.size(), shards_.size());
 
   Checkpoint whole;
-  std::unordered_set<std::string_view> in_place;  // The tensors that are where the index says.
-  std::vector<size_t> strays;                     // Those that it puts in another shard.
+  std::vector<const std::string*> found_in;
   for (const std::string& shard : shards_) {
-    size_t next = whole.tensors.size();
     whole.Append(ReadPart(JoinPath(FolderOf(path_), shard), FileFormat::kSafetensors));
-    for (; next < whole.tensors.size(); ++next) {
-      const auto entry = shard_of_tensor_.find(whole.tensors[next].name);
-      if (entry == shard_of_tensor_.end()) continue;
-      if (entry->second == &shard) {
-        in_place.insert(entry->first);
-      } else {
-        strays.push_back(next);
-      }
-    }
+    found_in.resize(whole.tensors.size(), &shard);
   }
-
-  // Where two shards have a tensor, the index chooses.
-  std::vector<bool> superseded(whole.tensors.size());
-  for (const size_t stray : strays)
-    superseded[stray] = in_place.contains(whole.tensors[stray].name);
-  std::vector<Tensor> kept;
-  kept.reserve(whole.tensors.size());
+  const size_t misplaced = Reconcile(whole, found_in);
   Bytes bytes = 0;
-  for (size_t i = 0; i < whole.tensors.size(); ++i) {
-    if (superseded[i]) continue;
-    bytes += whole.tensors[i].bytes;
-    kept.push_back(std::move(whole.tensors[i]));
-  }
-  whole.tensors = std::move(kept);
-
-  if (in_place.size() != shard_of_tensor_.size()) {
+  for (const Tensor& tensor : whole.tensors) bytes += tensor.bytes;
+  if (misplaced > 0) {
     whole.warnings.push_back(
         Format("{} is stale: {} of its tensors are not in the shard that it names",
-               Printable(path_), shard_of_tensor_.size() - in_place.size()));
+               Printable(path_), misplaced));
   } else if (total_size_ && static_cast<Bytes>(*total_size_) != bytes) {
     whole.warnings.push_back(
         Format("{} has a stale total_size: it says {} bytes, and the tensors have {}",
                Printable(path_), *total_size_, bytes));
   }
   return whole;
+}
+
+// Where two shards have a tensor, keeps the one that the index names. Returns the number of entries
+// whose tensor is not in their shard.
+size_t ShardIndex::Reconcile(Checkpoint& whole,
+                             const std::vector<const std::string*>& found_in) const {
+  std::vector<const File*> holder(entries_.size());  // Of each entry that is right.
+  bool has_strays = false;
+  for (size_t i = 0; i < whole.tensors.size(); ++i) {
+    const std::optional<uint32_t> entry = entry_index_.Find(whole.tensors[i].name, entries_);
+    if (!entry) continue;
+    if (entries_[*entry].shard == found_in[i]) {
+      holder[*entry] = &FileOf(whole.tensors[i]);
+    } else {
+      has_strays = true;
+    }
+  }
+  if (has_strays) {
+    std::erase_if(whole.tensors, [&](const Tensor& tensor) {
+      const std::optional<uint32_t> entry = entry_index_.Find(tensor.name, entries_);
+      return entry && holder[*entry] != nullptr && holder[*entry] != &FileOf(tensor);
+    });
+  }
+  return std::ranges::count(holder, nullptr);
 }
 
 Checkpoint ReadPart(const std::string& path, FileFormat format) {

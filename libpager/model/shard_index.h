@@ -3,7 +3,7 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <unordered_map>
+#include <vector>
 
 #include "libpager/model/checkpoint.h"
 
@@ -25,9 +25,18 @@ class ShardIndex {
   Checkpoint ReadShards() const;
 
  private:
+  struct Entry {
+    std::string name;
+    const std::string* shard;  // Into shards_.
+  };
+
+  void AddEntry(const std::string& tensor, std::string_view shard);
+  size_t Reconcile(Checkpoint& whole, const std::vector<const std::string*>& found_in) const;
+
   std::string path_;
   std::set<std::string, std::less<>> shards_;
-  std::unordered_map<std::string, const std::string*> shard_of_tensor_;  // Into shards_.
+  std::vector<Entry> entries_;
+  NameIndex entry_index_;
   std::optional<int64_t> total_size_;
 };
 
