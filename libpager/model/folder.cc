@@ -40,17 +40,21 @@ std::string ListNames(const std::vector<FileName>& files) {
   return files.size() > kMostNamed ? list + ", ..." : list;
 }
 
+int RankOfVariant(const std::string& variant, const std::string& wanted) {
+  if (variant == wanted) return 0;
+  if (variant.empty()) return 1;
+  return IsOneOf(variant, {"bf16", "fp16"}) ? 2 : 3;
+}
+
 // Keeps one file of each model and variant, from which its other parts are found: the index, or
 // else a whole file, or else the first part. Sorts the preferred variant of each model first.
 void KeepEntryFiles(std::vector<FileName>& files, const std::string& variant) {
-  const auto preference = [&](const FileName& file) {
-    return std::tuple<bool, const std::string&, bool, bool, bool, bool, const std::string&, bool,
-                      uint32_t>(file.format == FileFormat::kGguf, file.stem,
-                                file.variant != variant, !file.variant.empty(),
-                                file.variant != "bf16", file.variant != "fp16", file.variant,
-                                file.format != FileFormat::kJson, file.part_count);
-  };
-  std::ranges::stable_sort(files, {}, preference);
+  std::ranges::sort(files, {}, [&](const FileName& file) {
+    return std::tuple(file.format == FileFormat::kGguf, std::string_view(file.stem),
+                      RankOfVariant(file.variant, variant), std::string_view(file.variant),
+                      file.format != FileFormat::kJson, file.part_count,
+                      std::string_view(file.name));
+  });
   const auto repeats = std::ranges::unique(files, [](const FileName& a, const FileName& b) {
     return a.stem == b.stem && a.variant == b.variant &&
            (a.format == FileFormat::kGguf) == (b.format == FileFormat::kGguf);

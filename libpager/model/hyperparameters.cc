@@ -137,8 +137,8 @@ Hyperparameters FromConfig(const Settings& config) {
       .active_experts =
           text.Count({"num_experts_per_tok", "experts_per_token", "num_experts_per_token",
                       "top_k_experts", "moe_k", "moe.num_experts_per_tok"}),
-      .is_headless =
-          !class_name.empty() && !ContainsAny(class_name, {"LM", "Generation", "PreTraining"}),
+      .is_headless = !class_name.empty() && !class_name.ends_with("LM") &&
+                     !ContainsAny(class_name, {"LMHead", "Generation", "PreTraining"}),
   };
   if (declared.architecture.empty()) declared.architecture = config.String("_class_name");
   for (const Scope& scope : {root, text}) {

@@ -47,8 +47,8 @@ std::vector<std::string> MostBytesFirst(const std::map<std::string, Bytes>& byte
   std::vector<std::string> schemes;
   schemes.reserve(bytes_by_scheme.size());
   for (const auto& [scheme, bytes] : bytes_by_scheme) schemes.push_back(scheme);
-  std::ranges::stable_sort(schemes, std::greater(),
-                           [&](const std::string& scheme) { return bytes_by_scheme.at(scheme); });
+  std::ranges::sort(schemes, std::greater(),
+                    [&](const std::string& scheme) { return bytes_by_scheme.at(scheme); });
   return schemes;
 }
 
@@ -97,11 +97,7 @@ void AddComponent(const std::string& name, const std::string& path, Checkpoint c
   std::vector<Group> groups = GroupByModule(std::move(checkpoint.tensors));
   SortByUse(groups);
   const Embedding embedding = ExamineEmbedding(groups, declared, checkpoint.metadata);
-  // The step's start reads a few rows of a tied table, and its end reads them all.
-  if (embedding.is_tied == true) {
-    std::ranges::stable_partition(groups,
-                                  [](const Group& group) { return !IsTokenEmbedding(group); });
-  }
+  if (embedding.is_tied == true) MoveEmbeddingLast(groups);
 
   Component& component = model.components.emplace_back(Component{
       .name = name,

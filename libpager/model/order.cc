@@ -2,6 +2,7 @@
 // of bytes, one piece a segment, that sorts siblings by stage and then by name.
 #include "libpager/model/order.h"
 
+#include <iterator>
 #include <unordered_set>
 
 #include "libpager/model/names.h"
@@ -83,6 +84,13 @@ void SortByUse(std::vector<Group>& groups) {
   sorted.reserve(groups.size());
   for (const auto& [key, index] : keys) sorted.push_back(std::move(groups[index]));
   groups = std::move(sorted);
+}
+
+void MoveEmbeddingLast(std::vector<Group>& groups) {
+  std::vector<Group> tables;
+  std::ranges::copy_if(groups, std::back_inserter(tables), IsTokenEmbedding);
+  std::erase_if(groups, IsTokenEmbedding);
+  std::ranges::move(tables, std::back_inserter(groups));
 }
 
 }  // namespace libpager

@@ -82,13 +82,18 @@ Checkpoint ReadShards(const std::string& path, const FileName& name) {
 // Saving a model again in other shards, or in one file, can leave the old index behind.
 Checkpoint ReadIndex(const std::string& path, const std::optional<FileName>& name) {
   const ShardIndex index(path);
-  if (index.HasEveryShard() || !name || name->format != FileFormat::kJson)
-    return index.ReadShards();
+  if (!name || name->format != FileFormat::kJson) return index.ReadShards();
   const std::vector<FileName> relatives = ListRelatives(path, *name);
   const auto is_listed = [&](const FileName& file) { return index.shards().contains(file.name); };
-  const auto successor = std::ranges::find(relatives, FileFormat::kSafetensors, &FileName::format);
-  if (successor == relatives.end() || std::ranges::any_of(relatives, is_listed)) {
-    return index.ReadShards();  // Reports the missing shard.
+  const auto successor = std::ranges::find_if(relatives, [&](const FileName& file) {
+    return file.format == FileFormat::kSafetensors && !is_listed(file);
+  });
+  if (successor == relatives.end()) return index.ReadShards();
+  if (index.HasEveryShard() || std::ranges::any_of(relatives, is_listed)) {
+    Checkpoint whole = index.ReadShards();
+    whole.warnings.push_back(Format("{} does not list {}, which is not counted", Printable(path),
+                                    Printable(successor->name)));
+    return whole;
   }
   const std::string successor_path = JoinPath(FolderOf(path), successor->name);
   Checkpoint whole = successor->part_count == 0

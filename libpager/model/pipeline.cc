@@ -61,7 +61,9 @@ std::optional<Pipeline> FindPipeline(const std::string& path) {
          "{} holds no model: none of the components that it names has weights",
          Printable(*index_path));
   }
-  std::ranges::stable_sort(pipeline.stages, {}, TurnOf);
+  std::ranges::sort(pipeline.stages, {}, [](const Pipeline::Stage& stage) {
+    return std::pair(TurnOf(stage), std::string_view(stage.name));
+  });
   return pipeline;
 }
 

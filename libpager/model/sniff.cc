@@ -72,7 +72,9 @@ FileFormat Sniff(const File& file) {
   // Before the impostors: a header of 640 bytes starts just as a pickle does.
   if (LooksLikeSafetensors(sample)) return FileFormat::kSafetensors;
   RefuseImpostor(file, sample);
-  if (AsPlainText(sample).starts_with('{')) return FileFormat::kJson;
+  // The JSON parser can say where a damaged index goes wrong.
+  if (AsPlainText(sample).starts_with('{') || file.path().ends_with(".json"))
+    return FileFormat::kJson;
   if (sample.size() < 8) {
     Fail(PAGER_ERROR_BAD_FILE, "{} is truncated: it has {} bytes, and any header needs at least 8",
          Printable(file.path()), sample.size());

@@ -108,6 +108,9 @@ TEST_F(FolderTest, ReadsPastAStaleIndex) {
   Put("model.safetensors", both_);
   EXPECT_EQ(TensorsAt(), both_);
   EXPECT_TRUE(WarnsOnce(OpenModel(folder_.path()), {"stale"}));
+  PutShards();
+  EXPECT_TRUE(WarnsOnce(OpenModel(folder_.path()), {"does not list model.safetensors"}));
+  EXPECT_TRUE(IsRefused(folder_.Write(kIndex, "// A comment\n{}"), {kIndex, "not valid JSON"}));
 }
 
 TEST_F(FolderTest, BelievesHeadersOverTheIndexExceptToChooseACopy) {
