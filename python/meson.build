@@ -1,0 +1,71 @@
+python = import('python').find_installation()
+
+# nanobind is compiled into the extension, from the sources in its Python package.
+nanobind_root = run_command(
+  python,
+  '-c', 'import nanobind; print(nanobind.__path__[0])',
+  check: true,
+).stdout().strip()
+nanobind_args = [
+  '-isystem' + nanobind_root / 'include',
+  '-isystem' + nanobind_root / 'ext/robin_map/include',
+  '-DNB_COMPACT_ASSERTIONS',
+]
+nanobind = static_library(
+  'nanobind',
+  nanobind_root / 'src/nb_combined.cpp',
+  cpp_args: nanobind_args + ['-fno-strict-aliasing', '-ffunction-sections', '-fdata-sections'],
+  dependencies: python.dependency(),
+  gnu_symbol_visibility: 'hidden',
+  override_options: ['warning_level=0'],
+)
+
+exports = meson.current_source_dir() / 'src/exports.map'
+python.extension_module(
+  '_core',
+  files(
+    'src/dlpack.cc',
+    'src/fast_path.cc',
+    'src/leases.cc',
+    'src/model.cc',
+    'src/module.cc',
+    'src/operand.cc',
+    'src/pager.cc',
+    'src/status.cc',
+  ),
+  cpp_args: nanobind_args,
+  dependencies: [pager_static_dep, python.dependency()],
+  include_directories: [root_include, public_include],
+  link_with: nanobind,
+  link_args: ['-Wl,--gc-sections', '-Wl,--version-script=' + exports],
+  link_depends: exports,
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+  install_tag: 'python-runtime',
+  subdir: 'libpager',
+)
+
+python.install_sources(
+  'libpager/__init__.py',
+  'libpager/_core.pyi',
+  'libpager/_errors.py',
+  'libpager/_model.py',
+  'libpager/_pager.py',
+  'libpager/py.typed',
+  pure: false,
+  subdir: 'libpager',
+)
+python.install_sources(
+  'libpager/torch/__init__.py',
+  'libpager/torch/_checkpoint.py',
+  'libpager/torch/_device.py',
+  'libpager/torch/_dispatch.py',
+  'libpager/torch/_fast_path.py',
+  'libpager/torch/_layout.py',
+  'libpager/torch/_order.py',
+  'libpager/torch/_paging.py',
+  'libpager/torch/_tensor.py',
+  'libpager/torch/_transformers.py',
+  pure: false,
+  subdir: 'libpager/torch',
+)

@@ -1,0 +1,58 @@
+"""One device and one budget."""
+
+import operator
+from typing import Any
+
+from libpager import _core
+from libpager._errors import InvalidArgumentError
+
+
+def parse_size(size: int | str, whole: int = 0) -> int:
+    """Reads bytes or a size such as "8GiB". A percentage is of `whole`, and needs one."""
+    if isinstance(size, str):
+        return _core.parse_size(size, whole)
+    is_integer = hasattr(size, "__index__") and not isinstance(size, bool)
+    if not is_integer or not 0 <= size < 2**63:
+        raise InvalidArgumentError(
+            f'{size!r} is not a size: give a whole number of bytes, or a string such as "8GiB"'
+        )
+    return operator.index(size)
+
+
+class Pager:
+    """A hard budget of memory on one device, for the models that are loaded into it.
+
+    `budget` is bytes or a size such as "8GiB". `device` is "auto" (a GPU if there is one), "cpu"
+    or "host", "cuda" or "cuda:N". `pinning_budget` limits how much of the models' files is locked
+    in RAM for direct copies: None chooses from the RAM available, and 0 stages every read.
+
+    Its memory is freed when it and its models are no longer referenced.
+    """
+
+    def __init__(
+        self, budget: int | str, device: str = "auto", pinning_budget: int | str | None = None
+    ) -> None:
+        pinning = 0 if pinning_budget is None else parse_size(pinning_budget) or _core.NO_PINNING
+        name = str(device)  # A torch.device prints as its name.
+        self._handle = _core.Pager("host" if name == "cpu" else name, parse_size(budget), pinning)
+
+    @property
+    def budget(self) -> int:
+        """In bytes. It can be set at any time, also while models run."""
+        return int(self.stats()["budget_bytes"])
+
+    @budget.setter
+    def budget(self, budget: int | str) -> None:
+        self._handle.set_budget(parse_size(budget))
+
+    @property
+    def device(self) -> str:
+        """Either "host" or "cuda:N"."""
+        return self._handle.device
+
+    def stats(self) -> dict[str, Any]:
+        """`device` and the fields of pager_stats, for all of its models together."""
+        return self._handle.stats()
+
+    def __repr__(self) -> str:
+        return f"libpager.Pager({self.budget}, device={self.device!r})"

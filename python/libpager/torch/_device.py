@@ -1,0 +1,60 @@
+"""Between PyTorch's devices and streams and the pager's."""
+
+import functools
+import logging
+from collections.abc import Callable
+
+import torch
+
+from libpager._errors import InvalidArgumentError, NoDeviceError
+from libpager._pager import Pager
+
+
+def choose_device(device: str | torch.device | None, shared: Pager | None) -> torch.device:
+    """The CPU, or a CUDA device with its index."""
+    automatic = device is None or device == "auto"
+    if shared is not None:
+        owned = _resolve(_parse(shared.device))
+        asked = owned if device is None or automatic else _parse(device)
+        if asked.type != owned.type or asked.index not in (None, owned.index or 0):
+            raise InvalidArgumentError(f"device is {device}, but the Pager is on {shared.device}")
+        return owned
+    if device is not None and not automatic:
+        return _resolve(_parse(device))
+    if _gpu_count() > 0:
+        return _resolve(torch.device("cuda"))
+    logging.getLogger("libpager").warning("libpager: no GPU found, so paging on the host device")
+    return torch.device("cpu")
+
+
+def stream_getter(device: torch.device) -> Callable[[], int] | None:
+    """A function that gives the calling thread's CUstream. The host device has none."""
+    if device.type == "cpu":
+        return None
+    return functools.partial(torch._C._cuda_getCurrentRawStream, device.index)
+
+
+def _gpu_count() -> int:
+    # A ROCm build calls its devices "cuda" too.
+    return torch.cuda.device_count() if torch.version.cuda and torch.cuda.is_available() else 0
+
+
+def _parse(device: str | torch.device) -> torch.device:
+    try:
+        return torch.device("cpu" if device == "host" else device)
+    except (RuntimeError, TypeError):
+        raise InvalidArgumentError(
+            f'{device!r} is not a device: give "cpu", "cuda" or "cuda:N"'
+        ) from None
+
+
+def _resolve(device: torch.device) -> torch.device:
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if device.type != "cuda":
+        raise NoDeviceError(f'cannot page on {device}: give "cpu", "cuda" or "cuda:N"')
+    count = _gpu_count()
+    if (device.index or 0) >= count:
+        raise NoDeviceError(f"there is no device {device}: PyTorch sees {count} CUDA devices")
+    torch.cuda.init()
+    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())

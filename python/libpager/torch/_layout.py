@@ -1,0 +1,57 @@
+"""How a paged tensor views the bytes that the pager holds for it."""
+
+from typing import NamedTuple
+
+import torch
+from torch.utils.dlpack import from_dlpack
+
+from libpager import _core
+from libpager._errors import UnsupportedError
+
+
+class Layout(NamedTuple):
+    device: torch.device
+    lead: int
+    """Bytes of the pager's tensor that come before the storage."""
+    storage_bytes: int
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    storage_offset: int
+
+    def at(self, address: int, requires_grad: bool) -> torch.Tensor:
+        """A real tensor over a lease's address. The extension keeps it for later leases."""
+        capsule = _core.bytes_capsule(address + self.lead, self.storage_bytes, self.device.index)
+        # It must not depend on the modes that are on now. And it must be known as a view, or
+        # autocast would keep a converted copy of every weight, outside the budget.
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch._C._DisableFuncTorch(),
+            torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False),
+        ):
+            elements = self._elements(from_dlpack(capsule)).detach()
+            # Even with autograd off, this decides which kernel matmul takes, and so the bits.
+            elements.requires_grad = requires_grad
+            return elements.as_strided(self.shape, self.strides, self.storage_offset)
+
+    def on_meta(self) -> torch.Tensor:
+        """A tensor with no data, on which to work out views."""
+        storage = torch.empty(self.storage_bytes, dtype=torch.uint8, device="meta")
+        return self._elements(storage).as_strided(self.shape, self.strides, self.storage_offset)
+
+    def like(self, view: torch.Tensor) -> "Layout":
+        """The layout of a view of a tensor that `at` or `on_meta` made."""
+        if view.is_conj() or view.is_neg():
+            raise UnsupportedError("a paged tensor has no conjugate view: clone() it first")
+        return self._replace(
+            dtype=view.dtype,
+            shape=tuple(view.shape),
+            strides=view.stride(),
+            storage_offset=int(view.storage_offset()),
+        )
+
+    def _elements(self, storage: torch.Tensor) -> torch.Tensor:
+        if spare := self.storage_bytes % self.dtype.itemsize:
+            storage = storage[:-spare]
+        return storage.view(self.dtype)

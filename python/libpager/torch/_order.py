@@ -1,0 +1,64 @@
+"""A module's parameters, grouped into weights, in a guess at their order of use."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from torch import nn
+
+# Blocks often declare their norms last, though they use them before attention and the MLP.
+_OPENING_NORM = re.compile(r"input_layernorm|layernorm_before|attention_norm|(layer_)?norm1")
+_MIDDLE_NORM = re.compile(
+    r"(post_attention|pre_feedforward)_layernorm|layernorm_after|ffn_norm|(layer_)?norm2"
+)
+_MLP = re.compile(r"mlp|feed_forward|block_sparse_moe|intermediate")
+
+
+@dataclass
+class Use:
+    """One parameter, however many modules hold it."""
+
+    parameter: nn.Parameter
+    name: str
+    weight: str
+    holders: list[tuple[nn.Module, str]] = field(default_factory=list)
+
+    @property
+    def only_looked_up(self) -> bool:
+        return all(isinstance(module, nn.Embedding) for module, _ in self.holders)
+
+
+def parameters_in_order(root: nn.Module) -> list[Use]:
+    uses: dict[int, Use] = {}
+    for prefix, module in _modules_in_order(root, ""):
+        for attribute, parameter in module._parameters.items():
+            if parameter is None:
+                continue
+            name = prefix + attribute
+            use = Use(parameter, name, prefix + "weight" if attribute == "bias" else name)
+            earlier = uses.get(id(parameter))
+            if earlier and earlier.only_looked_up and not isinstance(module, nn.Embedding):
+                # A tied table belongs where all of it is read: at the output head.
+                use.holders = uses.pop(id(parameter)).holders
+            uses.setdefault(id(parameter), use).holders.append((module, attribute))
+    return list(uses.values())
+
+
+def _modules_in_order(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:
+    yield prefix, module
+    for name in _children_in_order(list(module._modules)):
+        if (child := module._modules[name]) is not None:
+            yield from _modules_in_order(child, f"{prefix}{name}.")
+
+
+def _children_in_order(names: list[str]) -> list[str]:
+    mlp = next((index for index, name in enumerate(names) if _MLP.fullmatch(name)), None)
+    if mlp is None:
+        return names
+
+    def place(name: str) -> float:
+        if _OPENING_NORM.fullmatch(name):
+            return -1
+        return mlp - 0.5 if _MIDDLE_NORM.fullmatch(name) else names.index(name)
+
+    return sorted(names, key=place)

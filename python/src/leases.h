@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory_resource>
+#include <vector>
+
+#include "python/src/operand.h"
+
+namespace libpager::python {
+
+// The leases of one operation: one for each vbar that it reads. Needs the GIL.
+class Leases {
+ public:
+  Leases() { reads_.reserve(kUsualReads); }
+  Leases(const Leases&) = delete;
+  Leases& operator=(const Leases&) = delete;
+  ~Leases();
+
+  // Adds an operand, which must outlive this object. Reads are numbered from 0.
+  void Add(Operand& operand) { reads_.push_back({.operand = &operand}); }
+
+  // Pins every operand, on the current stream. If other threads' operations fill the budget, waits
+  // for them. `flags` are PAGER_PIN_*.
+  void Pin(uint32_t flags);
+
+  nb::object Resolve(size_t read, bool requires_grad) const {
+    return reads_[read].operand->Resolve(reads_[read].lease, requires_grad);
+  }
+
+  // The destructor unpins too, for exceptions, but cannot report a failure.
+  void Unpin() { Check(End()); }
+
+  size_t size() const { return reads_.size(); }
+
+ private:
+  static constexpr size_t kUsualReads = 4;
+
+  struct Read {
+    Operand* operand;
+    pager_lease* lease = nullptr;
+    bool owns_lease = false;
+  };
+
+  pager_status PinEachVbar(uint32_t flags);
+  pager_status End() noexcept;
+
+  // An ordinary operation allocates nothing.
+  std::array<std::byte, 256> buffer_;
+  std::pmr::monotonic_buffer_resource arena_{buffer_.data(), buffer_.size()};
+  std::pmr::vector<Read> reads_{&arena_};
+  bool active_ = false;
+  bool pinned_ = false;
+};
+
+}  // namespace libpager::python

@@ -1,0 +1,70 @@
+#include "python/src/model.h"
+
+#include <cstring>
+#include <span>
+
+namespace libpager::python {
+
+Model::Model() {
+  pager_model* model = nullptr;
+  Check(pager_model_create(&model));
+  model_.reset(model);
+}
+
+Model::Model(const nb::bytes& path) {
+  const char* text = path.c_str();
+  if (std::strlen(text) != path.size()) {
+    Raise(PAGER_ERROR_INVALID_ARGUMENT, "the path has a null byte in it");
+  }
+  pager_model* model = nullptr;
+  Check(WithoutGil([&] { return pager_model_open(text, &model); }));
+  model_.reset(model);
+}
+
+std::pair<uint32_t, uint32_t> Model::AddTensor(const std::string& name, const std::string& weight,
+                                               const std::string& dtype,
+                                               const std::vector<int64_t>& shape, uint64_t bytes,
+                                               const std::optional<nb::bytes>& path,
+                                               uint64_t offset, bool table) {
+  const pager_tensor tensor{
+      .struct_size = sizeof(pager_tensor),
+      .name = name.c_str(),
+      .weight_name = weight.c_str(),
+      .dtype = dtype.c_str(),
+      .shape = shape.data(),
+      .rank = static_cast<uint32_t>(shape.size()),
+      .flags = table ? PAGER_TENSOR_TABLE : 0,
+      .bytes = bytes,
+      .path = path ? path->c_str() : nullptr,
+      .offset = path ? offset : 0,
+      .memory = path ? nullptr : reinterpret_cast<const void*>(offset),
+  };
+  std::pair<uint32_t, uint32_t> numbers;
+  Check(pager_model_add_tensor(model_.get(), &tensor, &numbers.first, &numbers.second));
+  return numbers;
+}
+
+nb::list Model::Tensors() const {
+  nb::list tensors;
+  const uint32_t count = Info().tensor_count;
+  for (uint32_t index = 0; index < count; ++index) {
+    pager_tensor tensor{.struct_size = sizeof(pager_tensor)};
+    Check(pager_model_get_tensor(get(), index, &tensor));
+    nb::list shape;
+    for (const int64_t size : std::span(tensor.shape, tensor.rank)) shape.append(size);
+    const char* weight = tensor.weight_name != nullptr ? tensor.weight_name : tensor.name;
+    const nb::object path =
+        Own(PyUnicode_DecodeFSDefault(tensor.path != nullptr ? tensor.path : ""));
+    tensors.append(nb::make_tuple(tensor.name, tensor.dtype, nb::tuple(shape), tensor.bytes, weight,
+                                  path, tensor.offset));
+  }
+  return tensors;
+}
+
+pager_model_info Model::Info() const {
+  pager_model_info info{.struct_size = sizeof(pager_model_info)};
+  Check(pager_model_get_info(get(), &info));
+  return info;
+}
+
+}  // namespace libpager::python

@@ -1,0 +1,31 @@
+#include "python/src/operand.h"
+
+#include <utility>
+
+namespace libpager::python {
+
+Operand::Operand(nb::handle_t<Vbar> vbar, uint32_t tensor, uint32_t weight, nb::object layout)
+    : vbar_object_(nb::borrow(vbar)),
+      vbar_(nb::cast<Vbar*>(vbar)),
+      tensor_(tensor),
+      weight_(weight),
+      layout_(std::move(layout)) {}
+
+Operand Operand::WithLayout(nb::object layout) const {
+  return {nb::handle_t<Vbar>(vbar_object_), tensor_, weight_, std::move(layout)};
+}
+
+nb::object Operand::Resolve(const pager_lease* lease, bool requires_grad) {
+  void* address = nullptr;
+  Check(pager_lease_address(lease, tensor_, &address));
+  for (const Resolved& known : resolved_) {
+    if (known.address == address && known.requires_grad == requires_grad) return known.tensor;
+  }
+  nb::object tensor = layout_.attr("at")(reinterpret_cast<uintptr_t>(address), requires_grad);
+  // Freeing a tensor can let another thread run, so the oldest goes after the cache is whole again.
+  Resolved entry{address, requires_grad, tensor};
+  for (Resolved& slot : resolved_) std::swap(slot, entry);
+  return tensor;
+}
+
+}  // namespace libpager::python

@@ -1,0 +1,91 @@
+#include "python/src/pager.h"
+
+#include <utility>
+
+namespace libpager::python {
+namespace {
+
+nb::dict ToDict(const char* device, const pager_stats& stats) {
+  nb::dict fields;
+  fields["device"] = device;
+  fields["model_bytes"] = stats.model_bytes;
+  fields["budget_bytes"] = stats.budget_bytes;
+  fields["minimum_budget_bytes"] = stats.minimum_budget_bytes;
+  fields["device_bytes"] = stats.device_bytes;
+  fields["peak_device_bytes"] = stats.peak_device_bytes;
+  fields["loaded_bytes"] = stats.loaded_bytes;
+  fields["resident_bytes"] = stats.resident_bytes;
+  fields["ring_bytes"] = stats.ring_bytes;
+  fields["streamed_bytes_per_step"] = stats.streamed_bytes_per_step;
+  fields["pinned_host_bytes"] = stats.pinned_host_bytes;
+  fields["overlay_bytes"] = stats.overlay_bytes;
+  fields["uploaded_bytes"] = stats.uploaded_bytes;
+  fields["staged_bytes"] = stats.staged_bytes;
+  fields["demand_fills"] = stats.demand_fills;
+  fields["mapping_calls"] = stats.mapping_calls;
+  fields["host_waits"] = stats.host_waits;
+  fields["leases"] = stats.leases;
+  fields["stalled_seconds"] = stats.stalled_seconds;
+  return fields;
+}
+
+}  // namespace
+
+Pager::Pager(const std::string& device, uint64_t budget, uint64_t pinning_budget) {
+  const pager_options options{
+      .struct_size = sizeof(pager_options),
+      .device = device.c_str(),
+      .budget = budget,
+      .pinning_budget = pinning_budget,
+  };
+  Check(WithoutGil([&] { return pager_create(&options, &pager_); }));
+}
+
+Pager::~Pager() {
+  // Every vbar holds a reference to its pager, so none is open.
+  WithoutGil([&] { return pager_destroy(pager_); });
+}
+
+void Pager::SetBudget(uint64_t budget) {
+  Check(WithoutGil([&] { return pager_set_budget(pager_, budget); }));
+}
+
+nb::dict Pager::Stats() const {
+  pager_stats stats{.struct_size = sizeof(pager_stats)};
+  Check(pager_get_stats(pager_, &stats));
+  return ToDict(Device(), stats);
+}
+
+Vbar::Vbar(nb::handle_t<Pager> pager, const Model& model, nb::object sources,
+           nb::object current_stream)
+    : pager_(nb::borrow(pager)),
+      sources_(std::move(sources)),
+      current_stream_(std::move(current_stream)) {
+  pager_t* owner = nb::cast<Pager&>(pager_).get();
+  Check(WithoutGil([&] { return pager_vbar_open(owner, model.get(), &vbar_); }));
+}
+
+Vbar::~Vbar() {
+  if (WithoutGil([&] { return pager_vbar_close(vbar_); }) == PAGER_OK) return;
+  // It is still open, so the pager's threads may still read its sources. Leak them.
+  sources_.release();
+  pager_.release();
+}
+
+void* Vbar::CurrentStream() const {
+  if (current_stream_.is_none()) return nullptr;
+  const nb::object stream = Own(PyObject_CallNoArgs(current_stream_.ptr()));
+  return reinterpret_cast<void*>(nb::cast<uintptr_t>(stream));
+}
+
+void Vbar::SetPriority(int32_t priority) {
+  Check(WithoutGil([&] { return pager_vbar_set_priority(vbar_, priority); }));
+}
+
+nb::dict Vbar::Stats() const {
+  pager_stats stats{.struct_size = sizeof(pager_stats)};
+  Check(pager_vbar_get_stats(vbar_, &stats));
+  return ToDict(nb::cast<Pager&>(pager_).Device(), stats);
+}
+
+}  // namespace libpager::python

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "python/src/model.h"
+#include "python/src/status.h"
+
+namespace libpager::python {
+
+// A pager_t. It keeps the default logger: a Python one would need the GIL under the pager's lock.
+class Pager {
+ public:
+  Pager(const std::string& device, uint64_t budget, uint64_t pinning_budget);
+  Pager(const Pager&) = delete;
+  Pager& operator=(const Pager&) = delete;
+  ~Pager();
+
+  const char* Device() const { return pager_device(pager_); }
+  void SetBudget(uint64_t budget);
+  nb::dict Stats() const;
+  pager_t* get() const { return pager_; }
+
+ private:
+  pager_t* pager_ = nullptr;
+};
+
+// A pager_vbar. There is no close(): it lives as long as anything that could pin it.
+class Vbar {
+ public:
+  // `sources` owns the memory that the model's tensors come from. `current_stream` is a function
+  // that returns the calling thread's stream as an integer, or None on the host device.
+  Vbar(nb::handle_t<Pager> pager, const Model& model, nb::object sources,
+       nb::object current_stream);
+  Vbar(const Vbar&) = delete;
+  Vbar& operator=(const Vbar&) = delete;
+  ~Vbar();
+
+  void* CurrentStream() const;
+  void SetPriority(int32_t priority);
+  nb::dict Stats() const;
+  nb::object pager() const { return pager_; }
+  pager_vbar* get() const { return vbar_; }
+
+ private:
+  nb::object pager_;
+  nb::object sources_;
+  nb::object current_stream_;
+  pager_vbar* vbar_ = nullptr;
+};
+
+}  // namespace libpager::python
