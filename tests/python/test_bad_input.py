@@ -1,0 +1,120 @@
+"""Bad input gets an exception that names the cause."""
+
+import json
+import os
+import re
+import shutil
+
+import pytest
+import torch
+
+import libpager
+import libpager.torch
+from tiny_models import load_paged, logits, same_bits
+
+
+@pytest.fixture
+def folder(saved, tmp_path):
+    """A copy of the Llama, to damage."""
+    return shutil.copytree(saved("llama"), tmp_path / "llama")
+
+
+def test_missing_folder(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        load_paged(tmp_path / "absent", "cpu")
+
+
+def test_a_file_in_place_of_the_folder(folder):
+    with pytest.raises(ValueError, match="give the folder"):
+        load_paged(folder / "model.safetensors", "cpu")
+
+
+def test_truncated_file(folder):
+    os.truncate(folder / "model.safetensors", 2**20)
+    with pytest.raises(libpager.BadFileError, match=r"model\.safetensors"):
+        load_paged(folder, "cpu")
+
+
+def test_foreign_file(folder):
+    (folder / "model.safetensors").write_text("<html>Not found</html>")
+    with pytest.raises(libpager.BadFileError, match=r"model\.safetensors"):
+        load_paged(folder, "cpu")
+
+
+def test_a_file_that_changes_while_open(folder, device):
+    paged = load_paged(folder, device)
+    logits(paged)
+    with open(folder / "model.safetensors", "ab") as file:
+        file.write(b"more")
+    with pytest.raises(libpager.BadFileError, match="changed"):
+        for _ in range(2):
+            logits(paged)
+
+
+def test_checkpoint_that_is_not_safetensors(folder):
+    (folder / "model.safetensors").unlink()
+    torch.save({}, folder / "pytorch_model.bin")
+    with pytest.raises(OSError, match=r"model\.safetensors"):
+        load_paged(folder, "cpu")
+
+
+def test_quantized_checkpoint(folder):
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"] = {"quant_method": "gptq", "bits": 4}
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(libpager.UnsupportedError, match="quantized"):
+        load_paged(folder, "cpu")
+
+
+def test_a_budget_too_small_names_one_that_works(saved, plain, device):
+    with pytest.raises(libpager.BudgetTooSmallError) as refusal:
+        load_paged(saved("llama"), device, budget="1%")
+    smallest = libpager.torch.stats(load_paged(saved("llama"), device))["minimum_budget_bytes"]
+    assert re.search(rf"\b({smallest}|{smallest >> 20}(\.0+)? ?MiB)", str(refusal.value))
+    assert same_bits(logits(load_paged(saved("llama"), device, smallest)), logits(plain))
+
+
+@pytest.mark.parametrize("budget", ["lots", "", "-5%", -1, 0.25, True, None, 2**64])
+def test_a_budget_that_is_not_a_size(saved, budget):
+    with pytest.raises(libpager.InvalidArgumentError):
+        load_paged(saved("llama"), "cpu", budget)
+
+
+@pytest.mark.parametrize(
+    ("name", "error"),
+    [("cuda:99", libpager.NoDeviceError), ("meta", libpager.NoDeviceError), ("gpu", ValueError)],
+)
+def test_a_device_that_is_not_there(saved, name, error):
+    with pytest.raises(error, match=name):
+        load_paged(saved("llama"), name)
+
+
+def test_a_device_that_is_not_the_pagers(saved):
+    with pytest.raises(ValueError, match="the Pager is on host"):
+        load_paged(saved("llama"), "cuda", libpager.Pager("64MiB", "cpu"))
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"device_map": "auto"},
+        {"device_map": 0},
+        {"quantization_config": {"load_in_8bit": True}},
+        {"gguf_file": "model.gguf"},
+        {"use_safetensors": False},
+        {"priority": "high"},
+    ],
+)
+def test_options_that_contradict_paging(saved, option):
+    with pytest.raises(libpager.InvalidArgumentError, match=next(iter(option))):
+        load_paged(saved("llama"), "cpu", **option)
+
+
+def test_something_that_is_not_a_model_class(saved):
+    with pytest.raises(ValueError, match="not a transformers model class"):
+        libpager.torch.from_pretrained(torch.nn.Linear, saved("llama"), budget="50%")
+
+
+def test_stats_of_a_model_that_is_not_paged():
+    with pytest.raises(ValueError, match="not paged"):
+        libpager.torch.stats(torch.nn.Linear(2, 2))

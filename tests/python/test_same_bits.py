@@ -1,0 +1,76 @@
+"""A paged model computes the plain model's bits, in every mode."""
+
+import contextlib
+
+import pytest
+import torch
+
+import libpager.torch
+from tiny_models import generate, load_paged, load_plain, logits, same_bits, tokens
+
+MODES = {
+    "no_grad": torch.no_grad,
+    "inference_mode": torch.inference_mode,
+    "grad": contextlib.nullcontext,
+}
+
+
+@pytest.mark.parametrize("name", ["llama", "tied-llama", "bf16-qwen", "gpt2"])
+def test_forward_and_generate(saved, device, name):
+    plain, paged = load_plain(saved(name), device), load_paged(saved(name), device)
+    for mode_name, mode in MODES.items():
+        for length, batch in [(1, 1), (7, 2)]:
+            ids = tokens(plain, length, batch)
+            with mode():
+                # Keeping one position makes the head's input strided, where matmul has a choice.
+                expected = plain(ids, logits_to_keep=1).logits
+                assert same_bits(paged(ids, logits_to_keep=1).logits, expected), mode_name
+    ids = tokens(plain)
+    assert same_bits(generate(paged, input_ids=ids), generate(plain, input_ids=ids))
+
+    stats = libpager.torch.stats(paged)
+    assert stats["model_bytes"] == sum(parameter.nbytes for parameter in plain.parameters())
+    assert 0 < stats["peak_device_bytes"] <= stats["budget_bytes"] < stats["model_bytes"] / 2
+    assert stats["uploaded_bytes"] > 2 * stats["model_bytes"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_autocast(plain, paged, device, mode):
+    with MODES[mode](), torch.autocast(device, torch.bfloat16):
+        assert same_bits(paged(tokens(plain)).logits, plain(tokens(plain)).logits)
+
+
+def test_autocast_keeps_no_copy_of_a_weight(paged, device):
+    weight, ones = paged.lm_head.weight, torch.ones(1, 256, device=device)
+    with torch.no_grad(), torch.autocast(device, torch.bfloat16):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            for _ in range(2):
+                torch.nn.functional.linear(ones.bfloat16(), weight)
+        casts = sum(event.name == "aten::_to_copy" for event in profile.events())
+    assert casts == 4  # The input and the weight, both times.
+
+
+def test_backward(saved, paged, device):
+    plain = load_plain(saved("llama"), device, attn_implementation="eager")
+    paged.set_attn_implementation("eager")  # Fused attention's backward is not deterministic.
+    for model in (plain, paged):
+        model(tokens(model)).logits.square().sum().backward()
+    for (name, ours), theirs in zip(paged.named_parameters(), plain.parameters(), strict=True):
+        assert same_bits(ours.grad, theirs.grad), name
+
+
+def test_backward_to_the_input_of_a_frozen_model(saved, paged, device):
+    def gradient(model):
+        model.requires_grad_(False).set_attn_implementation("eager")
+        embeddings = model.get_input_embeddings()(tokens(model)).requires_grad_()
+        model(inputs_embeds=embeddings).logits.square().sum().backward()
+        return embeddings.grad
+
+    plain = load_plain(saved("llama"), device)
+    assert same_bits(gradient(paged), gradient(plain))
+    assert same_bits(logits(paged), logits(plain))
+
+
+def test_generate_with_a_static_cache(plain, paged):
+    options = {"input_ids": tokens(plain), "cache_implementation": "static"}
+    assert same_bits(generate(paged, **options), generate(plain, **options, disable_compile=True))

@@ -1,0 +1,83 @@
+"""Small random models, each several times the smallest budget, and ways to run them."""
+
+import torch
+import transformers
+from transformers import AutoModelForCausalLM
+
+import libpager.torch
+
+VOCABULARY = 512
+BUDGET = "40%"
+
+_DECODER = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 256,
+    "intermediate_size": 1024,
+    "num_hidden_layers": 8,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
+_CONFIGS = {
+    "llama": lambda: transformers.LlamaConfig(**_DECODER),
+    "tied-llama": lambda: transformers.LlamaConfig(**_DECODER, tie_word_embeddings=True),
+    "bf16-qwen": lambda: transformers.Qwen2Config(
+        **{**_DECODER, "num_hidden_layers": 16}, dtype="bfloat16"
+    ),
+    "gpt2": lambda: transformers.GPT2Config(
+        vocab_size=VOCABULARY, n_embd=256, n_layer=10, n_head=4, bos_token_id=1, eos_token_id=2
+    ),
+    "mixtral": lambda: transformers.MixtralConfig(
+        **{**_DECODER, "intermediate_size": 256}, num_local_experts=4
+    ),
+}
+
+
+def build(name):
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(_CONFIGS[name]())
+    # Norms start as ones and biases as zeros, which would hide reading one for another.
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.dim() == 1:
+                parameter.add_(torch.randn_like(parameter), alpha=0.1)
+    return model
+
+
+def load_plain(folder, device, **kwargs):
+    return AutoModelForCausalLM.from_pretrained(folder, **kwargs).to(device)
+
+
+def load_paged(folder, device, budget=BUDGET, **kwargs):
+    return libpager.torch.from_pretrained(
+        AutoModelForCausalLM, folder, budget=budget, device=device, **kwargs
+    )
+
+
+def tokens(model, length=5, batch=1):
+    return torch.arange(3, 3 + batch * length, device=model.device).view(batch, length)
+
+
+@torch.no_grad()
+def logits(model, length=5):
+    return model(tokens(model, length)).logits
+
+
+def same_bits(left, right):
+    def bits(tensor):
+        return tensor.detach().clone().reshape(-1).view(torch.uint8)
+
+    alike = left.shape == right.shape and left.dtype == right.dtype
+    return alike and torch.equal(bits(left), bits(right))
+
+
+def generate(model, new_tokens=6, **inputs):
+    """The logits of every step of greedy decoding."""
+    output = model.generate(
+        **inputs,
+        min_new_tokens=new_tokens,
+        max_new_tokens=new_tokens,
+        do_sample=False,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    return torch.stack(output.logits)
