@@ -119,8 +119,12 @@ def test_native_code_gets_no_address(paged):
     weight = paged.lm_head.weight.detach()
     assert not hasattr(weight, "__cuda_array_interface__")
     for export in (torch.utils.dlpack.to_dlpack, torch.Tensor.data_ptr):
-        with pytest.raises(RuntimeError, match=r"data pointer|paged"):
+        with pytest.raises(RuntimeError, match="no address"):
             export(weight)
+    borrower = torch.zeros_like(weight)
+    borrower.data = weight  # PyTorch gives a subclass no say in this.
+    with pytest.raises(RuntimeError, match="no address"):
+        borrower.sum()
 
 
 def test_a_parent_reads_a_childs_weight(plain, paged, device):

@@ -1,5 +1,6 @@
 """Moves a module's parameters into a vbar."""
 
+import math
 import os
 import warnings
 from typing import Any, NamedTuple
@@ -133,10 +134,10 @@ def _copy_buffers(root: nn.Module, device: torch.device) -> None:
 def _warn_of_copies(copied: list[_Declared]) -> None:
     if not copied:
         return
-    mebibytes = sum(entry.layout.storage_bytes for entry in copied) / 2**20
+    mebibytes = math.ceil(sum(entry.layout.storage_bytes for entry in copied) / 2**20)
     warnings.warn(
-        f"{len(copied)} parameters, such as {copied[0].use.name}, were converted or initialized "
-        f"on loading, so they take {mebibytes:.1f} MiB of private RAM and are paged from there. "
+        f"Parameters that were converted or initialized on loading ({len(copied)}, such as "
+        f"{copied[0].use.name}) take {mebibytes} MiB of private RAM, and are paged from there. "
         "To page them from files, load a checkpoint that has them in this dtype and layout.",
         stacklevel=4,
     )

@@ -12,6 +12,7 @@ from libpager.torch._fast_path import make_torch_function
 from libpager.torch._layout import Layout
 
 _Result = TypeVar("_Result")
+_storage_address = torch._C._storage_address  # type: ignore[attr-defined]
 
 _NO_ADDRESS = (
     "a paged tensor has no address or storage of its own: use a clone() of it, "
@@ -46,7 +47,7 @@ class PagedTensor(torch.Tensor):
                 requires_grad=requires_grad,
             )
         # For native code that bypasses dispatch, and would otherwise read a null pointer.
-        torch._C._set_throw_on_mutable_data_ptr(tensor)
+        torch._C._set_storage_data_ptr_access_error_msg(_storage_address(tensor), _NO_ADDRESS)
         tensor._operand = operand
         return tensor
 
