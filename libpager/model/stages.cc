@@ -18,12 +18,11 @@ constexpr std::string_view kBlockStages[] = {
     "txt_attn",
     "txt_mlp",
     "modulation adaln_proj adaLN_modulation scale_shift_table",
-    "input_layernorm ln_1 ln1 ln_attn norm norm1 norm_1 norm1_context attn_norm attention_norm "
-    "attention_norm1 "
-    "self_attn_layer_norm layer_norm layer_norm1 layernorm_before attn_ln",
+    ("input_layernorm ln_1 ln1 ln_attn norm norm1 norm_1 norm1_context attn_norm attention_norm "
+     "attention_norm1 self_attn_layer_norm layer_norm layer_norm1 layernorm_before attn_ln"),
     "proj_in proj_mlp conv1",
-    "<attention> self_attn self_attention attn attn1 attention SelfAttention EncDecAttention self "
-    "linear_attn mixer transformer_blocks",
+    ("<attention> self_attn self_attention attn attn1 attention SelfAttention EncDecAttention self "
+     "linear_attn mixer transformer_blocks"),
     "qkv qkv_proj attn_qkv c_attn query_key_value Wqkv in_proj to_qkv linear1",
     "q q_proj to_q wq query attn_q q_a_proj attn_q_a",
     "q_a_layernorm attn_q_a_norm",
@@ -40,8 +39,8 @@ constexpr std::string_view kBlockStages[] = {
     "<other> sinks attn_sinks relative_attention_bias time_emb_proj",
     "o o_proj out out_proj to_out proj attn_output attn_out attn_o dense",
     "to_add_out",
-    "post_attention_layernorm post_attention_norm attention_norm2 ln_2 ln2 norm2 norm_2 "
-    "layer_norm2 layernorm_after",
+    ("post_attention_layernorm post_attention_norm attention_norm2 ln_2 ln2 norm2 norm_2 "
+     "layer_norm2 layernorm_after"),
     "encoder_attn_layer_norm cross_attn_ln cross_attn_norm ln_cross_attn",
     "encoder_attn cross_attn crossattention attn2 conv2",
     "cross_attn_q",
@@ -73,8 +72,8 @@ constexpr std::string_view kModelStages[] = {
     "conditioner cond_stage_model text_encoders",
     "vision_tower vision_model vision_encoder visual audio_tower v",
     "multi_modal_projector mm_projector connector mm",
-    "shared embed_tokens token_embd tok_embeddings wte word_embeddings token_embedding embed_in "
-    "img_in x_embedder patch_embed conv_in",
+    ("shared embed_tokens token_embd tok_embeddings wte word_embeddings token_embedding embed_in "
+     "img_in x_embedder patch_embed conv_in"),
     "txt_in context_embedder",
     "time_in",
     "guidance_in",
