@@ -167,7 +167,7 @@ PyObject* TorchFunction(PyObject* capsule, PyObject* const* given, Py_ssize_t co
 nb::object MakeTorchFunction(nb::handle torch, nb::dict consumers) {
   static PyMethodDef definition{
       .ml_name = "__torch_function__",
-      .ml_meth = reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(TorchFunction)),
+      .ml_meth = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(TorchFunction)),
       .ml_flags = METH_FASTCALL,
   };
   const nb::capsule path(new FastPath(torch, std::move(consumers)),

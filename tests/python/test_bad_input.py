@@ -118,3 +118,10 @@ def test_something_that_is_not_a_model_class(saved):
 def test_stats_of_a_model_that_is_not_paged():
     with pytest.raises(ValueError, match="not paged"):
         libpager.torch.stats(torch.nn.Linear(2, 2))
+
+
+def test_a_missing_shard(plain, tmp_path):
+    plain.save_pretrained(tmp_path, max_shard_size="20MB")
+    next(tmp_path.glob("model-00002-*")).unlink()
+    with pytest.raises(OSError, match="model-00002"):
+        load_paged(tmp_path, "cpu")
