@@ -25,7 +25,13 @@ dl_dep = cpp.find_library('dl', required: false)
 subdir('libpager')
 if get_option('python')
   subdir('python')
+  subdir_done()
 endif
+subdir('tools/pagerctl')
+if get_option('examples')
+  subdir('examples')
+endif
+subdir('bench')
 if get_option('tests').allowed()
   subdir('tests')
 endif

@@ -11,3 +11,4 @@ test_env = {'PAGER_TEST_SHARED': meson.project_source_root() / '..' / 'shared'}
 
 subdir('model')
 subdir('sim')
+subdir('paging')

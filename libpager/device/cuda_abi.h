@@ -50,7 +50,7 @@ struct AllocationProperties {
   void* win32_metadata;
   uint64_t flags;
 };
-struct Access {
+struct AccessDescription {
   Location location;
   int flags;
 };
@@ -77,7 +77,7 @@ struct Access {
   X(cuMemCreate, 10020, (MemoryHandle*, size_t, const AllocationProperties*, unsigned long long))  \
   X(cuMemRelease, 10020, (MemoryHandle))                                                           \
   X(cuMemMap, 10020, (Pointer, size_t, size_t, MemoryHandle, unsigned long long))                  \
-  X(cuMemSetAccess, 10020, (Pointer, size_t, const Access*, size_t))                               \
+  X(cuMemSetAccess, 10020, (Pointer, size_t, const AccessDescription*, size_t))                    \
   X(cuMemUnmap, 10020, (Pointer, size_t))                                                          \
   X(cuMemHostAlloc, 2020, (void**, size_t, unsigned))                                              \
   X(cuMemFreeHost, 2000, (void*))                                                                  \

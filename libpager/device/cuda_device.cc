@@ -90,7 +90,7 @@ class CudaDevice final : public Device {
 
   void Map(Address address, Memory memory, Bytes bytes) override {
     PAGER_CALL(cuMemMap, address, bytes, 0, static_cast<MemoryHandle>(memory), 0);
-    const Access access{properties_.location, kAccessReadWrite};
+    const AccessDescription access{properties_.location, kAccessReadWrite};
     try {
       Outcome outcome = PAGER_TRY(cuMemSetAccess, address, bytes, &access, 1);
       for (int retry = 0; outcome.result == kNotReady && retry < kNotReadyRetries; ++retry) {
@@ -157,8 +157,8 @@ class CudaDevice final : public Device {
   std::optional<uint64_t> StreamId(Stream stream) override {
     if (driver_.cuStreamGetId == nullptr) return {};
     unsigned long long id = 0;
-    PAGER_CALL(cuStreamGetId, Handle(stream), &id);
-    return id;
+    return PAGER_TRY(cuStreamGetId, Handle(stream), &id).result == kSuccess ? std::optional(id)
+                                                                            : std::nullopt;
   }
 
   void CheckCallerStream(Stream stream) override {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <future>
+#include <map>
 
 #include "libpager/base/error.h"
 #include "libpager/os/host_memory.h"
@@ -14,6 +15,41 @@ using HostEvent = std::shared_future<void>;  // Of its latest record. Empty mean
 
 HostEvent& Resolve(Event event) { return *reinterpret_cast<HostEvent*>(event); }
 std::byte* Resolve(Address address) { return reinterpret_cast<std::byte*>(address); }
+
+// As on a GPU, a stream belongs to the process, and every pager can use it.
+class Streams {
+ public:
+  static Streams& Get() {
+    static auto* const streams = new Streams;  // Never destroyed: work may be in flight at exit.
+    return *streams;
+  }
+
+  Stream Create() {
+    const Lock lock(mutex_);
+    const Stream stream{++created_};
+    threads_[stream] = std::make_shared<Background>();
+    return stream;
+  }
+
+  std::shared_ptr<Background> Remove(Stream stream) {
+    const Lock lock(mutex_);
+    return std::move(threads_.extract(stream).mapped());
+  }
+
+  Background& Find(Stream stream) {
+    const Lock lock(mutex_);
+    const auto found = threads_.find(stream);
+    if (found == threads_.end()) {
+      Fail(PAGER_ERROR_INVALID_ARGUMENT, "on the host device, the stream must be NULL");
+    }
+    return *found->second;
+  }
+
+ private:
+  Mutex mutex_;
+  uintptr_t created_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<Stream, std::shared_ptr<Background>> threads_ ABSL_GUARDED_BY(mutex_);
+};
 
 }  // namespace
 
@@ -72,36 +108,19 @@ void HostDevice::Register(std::byte* /*read_only_mapping*/, Bytes /*bytes*/) {
   Fail(PAGER_ERROR_UNSUPPORTED, "the host device does not read through file mappings");
 }
 
-Stream HostDevice::CreateStream() {
-  const Lock lock(mutex_);
-  const Stream stream{++streams_created_};
-  streams_[stream] = std::make_shared<Background>();
-  return stream;
-}
+Stream HostDevice::CreateStream() { return Streams::Get().Create(); }
 
 void HostDevice::DestroyStream(Stream stream) noexcept {
-  const Lock lock(mutex_);
-  undertaker_.Post([finishing = std::move(streams_.extract(stream).mapped())] {});
-}
-
-Background& HostDevice::Find(Stream stream) {
-  const auto found = streams_.find(stream);
-  if (found == streams_.end()) {
-    Fail(PAGER_ERROR_INVALID_ARGUMENT, "on the host device, the stream must be NULL");
-  }
-  return *found->second;
+  undertaker_.Post([finishing = Streams::Get().Remove(stream)] {});
 }
 
 void HostDevice::CheckCallerStream(Stream stream) {
-  if (stream == Stream::kNull) return;
-  const Lock lock(mutex_);
-  Find(stream);
+  if (stream != Stream::kNull) Streams::Get().Find(stream);
 }
 
 void HostDevice::Enqueue(Stream stream, std::function<void()> work) {
   if (stream == Stream::kNull) return work();
-  const Lock lock(mutex_);
-  Find(stream).Post(std::move(work));
+  Streams::Get().Find(stream).Post(std::move(work));
 }
 
 Event HostDevice::CreateEvent() { return Event{reinterpret_cast<uintptr_t>(new HostEvent)}; }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 
 #include "libpager/base/background.h"
 #include "libpager/device/device.h"
@@ -15,7 +14,7 @@ class HostDevice final : public Device {
   explicit HostDevice(std::string description);
 
   // Runs `work` in its turn on the stream.
-  void Enqueue(Stream stream, std::function<void()> work);
+  static void Enqueue(Stream stream, std::function<void()> work);
 
   DeviceMemory ReadMemory() override;
   Address Reserve(Bytes bytes) override;
@@ -48,15 +47,9 @@ class HostDevice final : public Device {
   void LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) override;
 
  private:
-  Background& Find(Stream stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-
   AliasableMemory memory_;
   std::atomic<Bytes> next_offset_ = 0;  // Offsets are never reused; the gaps cost nothing.
-
-  Mutex mutex_;
-  uintptr_t streams_created_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::map<Stream, std::shared_ptr<Background>> streams_ ABSL_GUARDED_BY(mutex_);
-  Background undertaker_;  // Waits for destroyed streams to finish their work.
+  Background undertaker_;               // Waits for destroyed streams to finish their work.
 };
 
 // The checksum of bytes in host memory that lie `first_word` words into what is being summed.

@@ -10,7 +10,8 @@ class Vbar;
 
 enum class Access { kRead, kRows, kWrite };
 
-// The record of one pin. Only its Vbar changes it.
+// One pin, filled in by its Vbar. It unpins when it is destroyed; if that fails, its memory stays
+// pinned for good.
 struct Lease {
   struct Span {
     TensorId tensor;
@@ -19,7 +20,15 @@ struct Lease {
     Address address;  // Of the tensor's first byte.
   };
 
+  Lease() = default;
+  ~Lease();
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+
   Address AddressOf(TensorId tensor) const;
+
+  // Does nothing if it is not held. It has ended if `vbar` is null, whether or not this throws.
+  void Unpin(std::optional<Event> after = {});
 
   Vbar* vbar = nullptr;
   std::optional<Stream> stream;

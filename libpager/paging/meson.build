@@ -1,1 +1,1 @@
-layer_sources = files('checking.cc', 'frame_pool.cc', 'invariants.cc', 'page.cc', 'page_table.cc', 'pager.cc', 'pin.cc', 'tenancy.cc', 'tenant.cc', 'unpin.cc', 'vbar.cc', 'victim.cc')
+layer_sources = files('checking.cc', 'frame_pool.cc', 'invariants.cc', 'lease.cc', 'page.cc', 'page_table.cc', 'pager.cc', 'pin.cc', 'tenancy.cc', 'tenant.cc', 'unpin.cc', 'vbar.cc', 'victim.cc')

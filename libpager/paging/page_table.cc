@@ -8,7 +8,7 @@ namespace {
 
 // Mapping takes the caller's thread about 0.1 ms a page. In a first step, doing all of it at once
 // would hold back the first kernels.
-constexpr int kMappingsPerPrefetch = 4;
+constexpr int kMappingsPerPrefetch = 8;
 
 }  // namespace
 

@@ -97,6 +97,7 @@ void Vbar::Admit(Lease& lease) {
   const bool in_cycle = lease.whole_weights && !could_be_in_place;
   pager_.tenancy_.BeforePin(tenant_, could_be_in_place ? 0 : lease.weights.size());
   if (tenant_.follower.Review()) tenant_.Replan();
+  if (lease.whole_weights) Prefetch();
   lease.in_place = could_be_in_place && ShouldReadInPlace(lease);
   if (lease.in_place) lease.pages.clear();
 
@@ -162,7 +163,6 @@ Obstacle Vbar::Bring(const Lease& lease, Pending& pending) {
       if (lease.access == Access::kWrite || pager_.options_.check) pending.fences.Add(page.reads);
     }
   }
-  Prefetch();
   return {};
 }
 

@@ -11,7 +11,9 @@ void Vbar::Unpin(Lease& lease, std::optional<Event> after) try {
   const Lock lock(pager_.mutex_);
   GuardPages(lease, RecordEnd(lease, after));
   Release(lease);
-  Prefetch();
+  // Usually the next pin queues the fills that this frees. If the caller waits for the whole device
+  // in between, they then run beside its next kernel instead of lengthening that wait.
+  if (lease.first_ticket && (tenant_.leases > 0 || tenant_.follower.between_steps())) Prefetch();
 } catch (...) {
   if (lease.vbar != nullptr && pager_.device().lost()) {
     const Lock lock(pager_.mutex_);

@@ -144,12 +144,4 @@ std::string_view Vbar::NameOf(const Lease& lease) const {
   return lease.weights.empty() ? std::string_view() : manifest_->weights()[lease.weights[0]].name;
 }
 
-Address Lease::AddressOf(TensorId tensor) const {
-  const auto span = std::ranges::lower_bound(spans, tensor, {}, &Span::tensor);
-  if (span == spans.end() || span->tensor != tensor) {
-    Fail(PAGER_ERROR_INVALID_ARGUMENT, "tensor {} is not pinned by this lease", tensor);
-  }
-  return span->address;
-}
-
 }  // namespace libpager

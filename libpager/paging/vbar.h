@@ -32,10 +32,9 @@ class Vbar {
   void Pin(std::span<const pager_range> ranges, std::optional<Stream> stream, Access access,
            Lease& lease);
 
-  // The lease has ended if and only if its `vbar` is null afterwards, whether or not this throws.
-  void Unpin(Lease& lease, std::optional<Event> after = {});
-
  private:
+  friend struct Lease;
+
   class Reservation {
    public:
     Reservation(Device& device, Bytes bytes)
@@ -75,6 +74,7 @@ class Vbar {
   void RollBack(Lease& lease, const Pending& pending) noexcept;
 
   // unpin.cc
+  void Unpin(Lease& lease, std::optional<Event> after);
   FencePtr RecordEnd(const Lease& lease, std::optional<Event> after)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   void GuardPages(const Lease& lease, const FencePtr& end)

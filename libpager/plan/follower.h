@@ -19,6 +19,8 @@ class Follower {
   // The next use expected, counted over all steps: cycle()[position() % cycle().size()].
   int64_t position() const { return position_; }
 
+  bool between_steps() const { return index_ == 0; }
+
   // The number of pins that make a step, as far as is known.
   size_t step_length() const { return cycle_.empty() ? manifest_.weights().size() : cycle_.size(); }
 

@@ -31,9 +31,10 @@ FileWindows::FileWindows(const Manifest& manifest, Link& link, PinningBudget& bu
       refused += window->bytes;
     }
   }
-  if (refused == 0) return;
-  link.log().Info(Format("{} of the model is read in stages: the pinning budget is {} ({})",
-                         FormatSize(refused), FormatSize(budget.limit()), budget.reason()));
+  link.log().Info(Format(
+      "{} of the model's files is locked in RAM and copied from there, and {} is read in stages; "
+      "the pinning budget is {} ({}; PAGER_PINNING_BUDGET overrides it)",
+      FormatSize(pinned_bytes_), FormatSize(refused), FormatSize(budget.limit()), budget.reason()));
 }
 
 void FileWindows::Cut(const Manifest& manifest) {

@@ -9,7 +9,7 @@
 #include "libpager/model/open.h"
 #include "tests/model/gguf_writer.h"
 #include "tests/model/safetensors_writer.h"
-#include "tests/model/temp_folder.h"
+#include "tests/support/temp_folder.h"
 
 // What the tests of the readers share.
 namespace libpager::test {

@@ -5,7 +5,7 @@
 #include "libpager/base/error.h"
 #include "libpager/model/open.h"
 #include "tests/model/safetensors_writer.h"
-#include "tests/model/temp_folder.h"
+#include "tests/support/temp_folder.h"
 
 namespace libpager::test {
 namespace {

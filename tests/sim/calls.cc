@@ -76,7 +76,10 @@ Result CallLog::Enter(Call call) {
 }
 
 void CallLog::Inject(const Fault& fault) {
-  fault_ = {.countdown = fault.nth, .for_good = fault.for_good, .error = fault.error};
+  fault_ = {.countdown = fault.nth,
+            .for_good = fault.for_good,
+            .error = fault.error,
+            .sticky = fault.sticky};
   if (!fault.name.empty()) fault_.only = CallNamed(fault.name);
 }
 

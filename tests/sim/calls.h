@@ -26,6 +26,7 @@ class CallLog {
   // Counts a call, and returns the error that it must fail with, if any.
   Result Enter(Call call);
 
+  bool fault_is_sticky() const { return fault_.sticky; }
   void Inject(const Fault& fault);
   void ClearFault() { fault_ = {}; }
   std::optional<Call> fired() const { return fault_.fired; }
@@ -39,6 +40,7 @@ class CallLog {
     uint64_t countdown = 0;
     bool for_good = false;
     Result error = kSuccess;
+    bool sticky = false;
     std::optional<Call> fired;
   };
 

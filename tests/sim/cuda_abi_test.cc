@@ -82,8 +82,8 @@ CHECK_FIELD(AllocationProperties, handle_types, CUmemAllocationProp, requestedHa
 CHECK_FIELD(AllocationProperties, location, CUmemAllocationProp, location)
 CHECK_FIELD(AllocationProperties, win32_metadata, CUmemAllocationProp, win32HandleMetaData)
 CHECK_FIELD(AllocationProperties, flags, CUmemAllocationProp, allocFlags)
-CHECK_FIELD(Access, location, CUmemAccessDesc, location)
-CHECK_FIELD(Access, flags, CUmemAccessDesc, flags)
+CHECK_FIELD(AccessDescription, location, CUmemAccessDesc, location)
+CHECK_FIELD(AccessDescription, flags, CUmemAccessDesc, flags)
 
 // These two are casts, which no constant expression may hold.
 TEST(CudaAbiTest, MatchesTheToolkit) {

@@ -126,7 +126,7 @@ Result cuMemMap(Pointer address, size_t size, size_t offset, MemoryHandle handle
   });
 }
 
-Result cuMemSetAccess(Pointer address, size_t size, const Access* rights, size_t count) {
+Result cuMemSetAccess(Pointer address, size_t size, const AccessDescription* rights, size_t count) {
   return Serve(Call::cuMemSetAccess, [&](Driver& driver) {
     const AddressSpace::Run run = driver.addresses.Exactly(address, size);
     if (run.empty() || rights == nullptr || count == 0) return kInvalidValue;

@@ -18,7 +18,7 @@ using Bytes = std::vector<unsigned char>;
 inline constexpr size_t kPage = 4096;
 inline constexpr size_t kHostBytes = 8 * kPage;
 inline constexpr AllocationProperties kOnDevice0{kAllocationPinned, 0, {kLocationDevice, 0}};
-inline constexpr Access kReadWrite{{kLocationDevice, 0}, kAccessReadWrite};
+inline constexpr AccessDescription kReadWrite{{kLocationDevice, 0}, kAccessReadWrite};
 
 // A context with two streams, a kernel, pinned memory, and a reservation of four pages: `page` and
 // `alias` show one frame, `neighbour` follows `page` and shows another, and `hole` is unmapped.

@@ -115,6 +115,7 @@ struct Fault {
   bool for_good = false;  // The function that failed keeps failing.
   // By default, out of memory from calls that allocate, and kUnknown from the rest.
   cuda::Result error = cuda::kSuccess;
+  bool sticky = false;  // Instead, InjectStickyError() just before that call.
 };
 
 // Replaces any earlier fault. The failed call has no effect, even if it is a free.

@@ -21,7 +21,10 @@ Driver::Driver(const Config& settings, std::mutex& mutex, const Driver* previous
 
 Result Driver::Admit(Call call) {
   serving_ = call;
-  if (const Result injected = calls.Enter(call)) return injected;
+  if (const Result injected = calls.Enter(call)) {
+    if (!calls.fault_is_sticky()) return injected;
+    Lose(kIllegalAddress);
+  }
   if (call == Call::cuGetErrorName) return kSuccess;
   if (forked || (!initialized && call != Call::cuInit)) return kNotInitialized;
   if (thread().in_host_function) return kNotPermitted;

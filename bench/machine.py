@@ -1,0 +1,87 @@
+"""Baselines and meters for models.py. None of them goes through libpager."""
+
+import mmap
+import os
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+MIB = 1 << 20
+REGISTER_READ_ONLY = 8
+
+
+def timed(work: Callable[[], object]) -> float:
+    """Waits for the current stream alone, as a program that reads its output does."""
+    start = time.perf_counter()
+    work()
+    torch.cuda.current_stream().synchronize()
+    return time.perf_counter() - start
+
+
+def median_time(work: Callable[[], object], runs: int) -> float:
+    return statistics.median(timed(work) for _ in range(runs))
+
+
+class Link:
+    """The faster of a copy from pinned memory and one from a registered mapping of `file`."""
+
+    def __init__(self, file: Path) -> None:
+        size = min(512 * MIB, file.stat().st_size // mmap.PAGESIZE * mmap.PAGESIZE)
+        with file.open("rb") as opened, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That the buffer is not writable.
+            mapping = mmap.mmap(opened.fileno(), size, prot=mmap.PROT_READ)
+            mapped = torch.frombuffer(mapping, dtype=torch.uint8)
+        cudart = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+        torch.cuda.check_error(cudart.cudaHostRegister(mapped.data_ptr(), size, REGISTER_READ_ONLY))
+        self._sources = [mapped, torch.ones(size, dtype=torch.uint8).pin_memory()]
+        self._target = torch.empty(size, dtype=torch.uint8, device="cuda")
+
+    def rate(self) -> float:
+        torch.cuda.synchronize()  # Prefetches would share the link.
+        return max(self._rate_from(source) for source in self._sources)
+
+    def _rate_from(self, source: torch.Tensor) -> float:
+        return source.numel() / median_time(
+            lambda: self._target.copy_(source, non_blocking=True), runs=5
+        )
+
+
+def threaded_read_rate(files: list[Path]) -> float:
+    """Of plain reads from the page cache into pinned memory, one thread a core."""
+    threads = len(os.sched_getaffinity(0))
+    chunk = 8 * MIB
+    buffers = torch.empty(threads, chunk, dtype=torch.uint8).pin_memory().numpy()
+
+    def read_share(thread: int) -> int:
+        total = 0
+        for file in files:
+            with file.open("rb") as opened:
+                for offset in range(thread * chunk, file.stat().st_size, threads * chunk):
+                    total += os.preadv(opened.fileno(), [buffers[thread].data], offset)
+        return total
+
+    with ThreadPoolExecutor(threads) as pool:
+        start = time.perf_counter()
+        return sum(pool.map(read_share, range(threads))) / (time.perf_counter() - start)
+
+
+def load_file_seconds(files: list[Path]) -> float:
+    return timed(lambda: [safetensors.torch.load_file(file, device="cuda") for file in files])
+
+
+def device_bytes_outside_torch() -> int:
+    """By the driver's own count."""
+    free, total = torch.cuda.mem_get_info()
+    return total - free - torch.cuda.memory_reserved()
+
+
+def private_host_bytes() -> int:
+    """Anonymous and shared memory, pinned buffers included. The page cache is not private."""
+    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return sum(int(fields[name].split()[0]) * 1024 for name in ("RssAnon", "RssShmem"))

@@ -1,0 +1,8 @@
+benchmark_dep = dependency('benchmark', required: get_option('benchmarks'))
+if benchmark_dep.found()
+  benchmark(
+    'c-abi',
+    executable('abi_bench', 'abi_bench.cc', dependencies: [commands_dep, benchmark_dep]),
+    timeout: 600,
+  )
+endif

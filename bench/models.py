@@ -1,0 +1,237 @@
+"""Measures libpager on a Llama of the shape of Llama-3.1-8B, against baselines from the same run.
+
+    python bench/models.py FOLDER
+
+It needs a GPU with 48 GB, and writes two models with random weights, 32 GB in all, to FOLDER.
+The exit status is 1 if any output differs or any target is missed.
+"""
+
+import argparse
+import gc
+import statistics
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import libpager
+import libpager.torch
+import machine
+import torch
+from machine import MIB, median_time, timed
+from transformers import AutoModelForCausalLM, LlamaConfig
+from transformers.utils import logging
+
+SHAPE: dict[str, Any] = {
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 131072,
+    "tie_word_embeddings": False,
+}
+TOKENS = (1, 1024, 4096, 8192)
+PERCENTS = (25, 50, 75)
+WARM_UP_STEPS = 3  # The order of use is learned from two.
+TIMED_STEPS = 5
+
+
+class Reference:
+    """A model, plainly on the GPU and saved in `folder`, with its outputs and step times."""
+
+    def __init__(self, folder: Path, seed: int) -> None:
+        torch.manual_seed(seed)
+        with torch.device("cuda"):
+            self.model = AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
+                LlamaConfig(**SHAPE), dtype=torch.bfloat16
+            ).eval()
+        # Building on the GPU rounds this table differently from loading, which computes it on the
+        # CPU.
+        rotary = type(self.model.model.rotary_emb)(self.model.config)
+        self.model.model.rotary_emb = rotary.cuda()
+        if not (folder / "config.json").exists():
+            self.model.save_pretrained(folder, max_shard_size="5GB")
+        self.folder = folder
+        self.files = sorted(folder.glob("*.safetensors"))
+        self.bytes = sum(parameter.nbytes for parameter in self.model.parameters())
+        self.inputs = {n: torch.randint(SHAPE["vocab_size"], (1, n), device="cuda") for n in TOKENS}
+        self.logits = {n: self.forward(self.model, n) for n in TOKENS}
+        self.seconds = {n: median_time(self.stepper(self.model, n), TIMED_STEPS) for n in TOKENS}
+
+    def forward(self, model: Any, tokens: int) -> torch.Tensor:
+        logits: torch.Tensor = model(self.inputs[tokens], use_cache=False).logits
+        return logits
+
+    def stepper(self, model: Any, tokens: int) -> Callable[[], None]:
+        def step() -> None:
+            self.latest = self.forward(model, tokens)
+
+        return step
+
+    def latest_is_equal(self) -> bool:
+        expected = self.logits[self.latest.shape[1]]
+        return torch.equal(self.latest.view(torch.int16), expected.view(torch.int16))
+
+    def bytes_read(self, tokens: int) -> int:
+        table = self.model.get_input_embeddings().weight
+        return int(self.bytes - table.nbytes + tokens * table[0].nbytes)
+
+    def paged(self, budget: "str | libpager.Pager") -> Any:
+        return libpager.torch.from_pretrained(
+            AutoModelForCausalLM, self.folder, budget=budget, device="cuda"
+        )
+
+
+class Benchmark:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.reference = Reference(folder / "first", seed=1)
+        self.link = machine.Link(self.reference.files[0])
+        self.failures = 0
+
+    def report(self, name: str, value: float, target: str, limit: float, detail: str = "") -> None:
+        met = value <= limit if target == "at most" else value >= limit
+        self.failures += not met
+        verdict = "" if met else "MISSED"
+        print(f"{name:<44}{value:8.3f}  {target} {limit:<6.4g}{verdict:<7}{detail}", flush=True)
+
+    def steps(self, model: Any, tokens: int, reference: Reference, count: int) -> list[float]:
+        """Back to back, so that the link gets no idle time for free."""
+        step = reference.stepper(model, tokens)
+        times = [timed(step) for _ in range(count)]
+        if not reference.latest_is_equal():
+            self.failures += 1
+            print(f"DIFFERENT BITS at {tokens} tokens", flush=True)
+        return times
+
+    def steady(self) -> None:
+        reference = self.reference
+        for percent in PERCENTS:
+            settle()
+            device_before = machine.device_bytes_outside_torch()
+            host_before = machine.private_host_bytes()
+            model = reference.paged(f"{percent}%")
+            budget = int(libpager.torch.stats(model)["budget_bytes"])
+            peak = calls = 0
+            for tokens in TOKENS:
+                for _ in range(WARM_UP_STEPS):
+                    self.steps(model, tokens, reference, 1)
+                    peak = max(peak, machine.device_bytes_outside_torch() - device_before)
+                rate = self.link.rate()
+                before = libpager.torch.stats(model)
+                step = statistics.median(self.steps(model, tokens, reference, 1 + TIMED_STEPS)[1:])
+                after = libpager.torch.stats(model)
+                rate = (rate + self.link.rate()) / 2
+                calls += sum(int(after[n]) - int(before[n]) for n in ("mapping_calls", "host_waits"))
+                compute = reference.seconds[tokens]
+                floor = max(compute, (reference.bytes_read(tokens) - budget) / rate)
+                detail = (
+                    f"{step * 1e3:.1f} ms; floor {floor * 1e3:.1f}, compute {compute * 1e3:.1f}, "
+                    f"link {rate / 1e9:.1f} GB/s, ring {int(after['ring_bytes']) // MIB} MiB"
+                )
+                name = f"step / floor, {percent}%, {tokens} tokens"
+                self.report(name, step / floor, "at most", 1.10, detail)
+            counted = int(after["peak_device_bytes"])
+            detail = f"{peak} of {budget} bytes; libpager counts {counted}"
+            self.report(f"device memory / budget, {percent}%", peak / budget, "at most", 1, detail)
+            self.report(f"mapping calls and waits, {percent}%", calls, "at most", 0)
+            added = machine.private_host_bytes() - host_before
+            self.report(f"private host MiB added, {percent}%", added / MIB, "at most", 512)
+            del model
+
+    def staged(self) -> None:
+        reference = self.reference
+        plain = statistics.median(machine.threaded_read_rate(reference.files) for _ in range(3))
+        for percent in PERCENTS:
+            settle()
+            host_before = machine.private_host_bytes()
+            budget = reference.bytes * percent // 100
+            model = reference.paged(libpager.Pager(budget, device="cuda", pinning_budget=0))
+            self.steps(model, 1, reference, WARM_UP_STEPS)
+            step = statistics.median(self.steps(model, 1, reference, TIMED_STEPS))
+            rate = int(libpager.torch.stats(model)["streamed_bytes_per_step"]) / step
+            detail = f"{step * 1e3:.1f} ms; plain threaded reads give {plain / 1e9:.1f} GB/s"
+            limit = min(25, plain / 1e9)
+            self.report(f"staged GB/s, {percent}%", rate / 1e9, "at least", limit, detail)
+            added = machine.private_host_bytes() - host_before
+            self.report(f"private host MiB added, staged, {percent}%", added / MIB, "at most", 512)
+            del model
+
+    def resident(self) -> None:
+        reference = self.reference
+        model = reference.paged("110%")
+        for tokens, limit, runs in ((1, 1.10, 60), (4096, 1.02, 10)):
+            self.steps(model, tokens, reference, WARM_UP_STEPS)
+            pairs = [
+                [self.steps(one, tokens, reference, 1)[0] for one in (model, reference.model)]
+                for _ in range(runs)
+            ]
+            paged, plain = (statistics.median(times) for times in zip(*pairs, strict=True))
+            detail = f"{paged * 1e3:.2f} ms against {plain * 1e3:.2f}"
+            self.report(f"resident / plain, {tokens} tokens", paged / plain, "at most", limit, detail)
+
+    def switch(self) -> None:
+        references = [self.reference, Reference(self.folder / "second", seed=2)]
+        for percent in PERCENTS:
+            settle()
+            pager = libpager.Pager(self.reference.bytes * percent // 100, device="cuda")
+            pairs = [(reference.paged(pager), reference) for reference in references]
+            for model, reference in pairs:
+                self.steps(model, 1, reference, WARM_UP_STEPS + 1)
+            for tokens in (1, 8192):
+                ratios = []
+                for model, reference in pairs * 2:
+                    rate = self.link.rate()
+                    loaded = int(libpager.torch.stats(model)["loaded_bytes"])
+                    missing = reference.bytes_read(tokens) - loaded
+                    first = self.steps(model, tokens, reference, 4)[0]
+                    ratios.append(first / max(reference.seconds[tokens], missing / rate))
+                detail = "each switch: " + " ".join(f"{ratio:.2f}" for ratio in ratios)
+                name = f"step after switch / floor, {percent}%, {tokens} tokens"
+                self.report(name, statistics.median(ratios), "at most", 1.15, detail)
+            del pairs, model, pager
+
+    def opening(self) -> None:
+        reference = self.reference
+        baseline = statistics.median(machine.load_file_seconds(reference.files) for _ in range(3))
+        for percent in PERCENTS:
+            runs = [self.open_and_step(percent) for _ in range(3)]
+            opened, total = sorted(runs, key=lambda run: run[1])[1]
+            detail = f"{total:.3f} s ({opened:.3f} to open) against {baseline:.3f}"
+            name = f"open and first step / load_file rate, {percent}%"
+            self.report(name, baseline / total, "at least", 4, detail)
+
+    def open_and_step(self, percent: int) -> tuple[float, float]:
+        gc.collect()
+        models = []
+        opened = timed(lambda: models.append(self.reference.paged(f"{percent}%")))
+        return opened, opened + self.steps(models.pop(), 1, self.reference, 1)[0]
+
+
+def settle() -> None:
+    gc.collect()
+    torch.cuda.synchronize()
+
+
+def main() -> int:
+    parts = ["steady", "staged", "resident", "opening", "switch"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    arguments = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("PyTorch finds no GPU")
+    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
+    with torch.no_grad():
+        benchmark = Benchmark(arguments.folder)
+        for part in arguments.only:
+            getattr(benchmark, part)()
+    print(f"{benchmark.failures} targets missed or outputs different")
+    return 1 if benchmark.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

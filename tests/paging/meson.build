@@ -1,0 +1,48 @@
+# One contract, linked once against the simulated GPU and once against nothing, to find a real card.
+contract = static_library(
+  'contract',
+  '../support/rig.cc',
+  'budget_test.cc',
+  'debugging_test.cc',
+  'reading_test.cc',
+  'sources_test.cc',
+  dependencies: test_deps + [commands_dep],
+  override_options: test_options,
+)
+
+test(
+  'paging',
+  executable(
+    'paging_test',
+    '../support/sim_backend.cc',
+    'abi_test.cc',
+    'driver_test.cc',
+    'faults_test.cc',
+    'host_memory_test.cc',
+    'ledger_test.cc',
+    'ordering_test.cc',
+    'process_test.cc',
+    'stalls_test.cc',
+    link_args: '-Wl,--wrap=pread64',
+    link_whole: contract,
+    dependencies: test_deps + [commands_dep, sim_dep],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+  suite: 'paging',
+  timeout: 600,
+)
+
+test(
+  'card',
+  executable(
+    'card_test',
+    '../support/card_backend.cc',
+    link_whole: contract,
+    dependencies: test_deps + [commands_dep],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+  suite: 'card',
+  timeout: 600,
+)

@@ -1,0 +1,160 @@
+// Races whose order the test controls, under the simulated GPU's judge.
+#include <future>
+
+#include "tests/sim/sim.h"
+#include "tests/support/rig.h"
+
+namespace libpager::test {
+namespace {
+
+// Runs `call`, which must come to wait for held work, and lets that work go only then.
+void ExpectToWaitFor(std::shared_ptr<void> held, const std::function<void()>& call,
+                     const std::function<void()>& meanwhile = {}) {
+  const uint64_t polls = sim::BlockedPolls();
+  std::atomic<bool> returned = false;
+  auto thread = std::async(std::launch::async, [&] {
+    call();
+    returned = true;
+  });
+  // More polls than a call makes that merely looks.
+  while (!returned && sim::BlockedPolls() < polls + 50) std::this_thread::yield();
+  EXPECT_FALSE(returned);
+  if (meanwhile) meanwhile();
+  held.reset();
+  thread.get();
+}
+
+uint64_t MappingCalls() {
+  uint64_t calls = 0;
+  for (const char* name :
+       {"cuMemCreate", "cuMemMap", "cuMemSetAccess", "cuMemUnmap", "cuMemRelease"}) {
+    calls += sim::Calls(name);
+  }
+  return calls;
+}
+
+TEST_F(Simulated, WholeStepsAreQueuedWithNoWaitAndNoMappingCall) {
+  const TestModel model = Layers(24, 3);
+  pager::Pager pager(Options(model.bytes / 2));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  Steps(vbar, model, stream, 2);
+  const uint64_t calls = MappingCalls();
+  {
+    const auto held = Hold(stream);
+    Steps(vbar, model, stream, 3);
+  }
+  EXPECT_EQ(MappingCalls(), calls);
+  vbar.Close();
+  EXPECT_EQ(sim::DeviceWideWaits(), 0U);
+}
+
+TEST_F(Simulated, PrefetchStaysAheadOfAHostThatWaitsAfterEveryWeight) {
+  const TestModel model = Layers(40, 2);
+  pager::Pager pager(Options(model.bytes / 2));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  Steps(vbar, model, stream, 2);
+  const uint64_t demands = pager.Stats().demand_fills;
+  for (uint32_t use = 0; use < 2 * model.size(); ++use) {
+    Use(vbar, model, use % model.size(), stream);
+    Finish(stream);
+  }
+  EXPECT_EQ(pager.Stats().demand_fills, demands);
+}
+
+TEST_F(Simulated, UnmappingWaitsForTheKernelAndHoldsNoLock) {
+  const TestModel model = Layers(4, 1);
+  pager::Pager pager(Options(model.bytes));
+  pager::Vbar vbar(pager, model.model);
+  pager::Vbar other(pager, model.model);
+  void* slow = NewStream();
+  void* fast = NewStream();
+  const std::array<std::function<void()>, 3> unmappers{
+      [&] { pager.SetBudget(page()); }, [&] { vbar.Unload(); }, [&] { vbar.Close(); }};
+  for (const auto& unmap : unmappers) {
+    pager.SetBudget(2 * model.bytes);
+    Steps(other, model, fast);
+    const pager::Lease kept = other.Pin(0, fast);
+    auto held = Hold(slow);
+    Steps(vbar, model, slow);
+    ExpectToWaitFor(std::move(held), unmap, [&] { Use(other, model, 0, fast); });
+  }
+}
+
+TEST_F(Simulated, APageMovesToAnotherFrameOnlyAfterItsOwnKernel) {
+  const TestModel model = Layers(3, 1);
+  pager::Pager pager(Options(2 * page()));
+  pager::Vbar vbar(pager, model.model);
+  void* slow = NewStream();
+  void* fast = NewStream();
+  const auto pin = [&](uint64_t id, void* stream) {
+    return vbar.PinRanges(std::array{pager_range{id, 0, page()}}, stream);
+  };
+  pager::Lease one = pin(1, fast);
+  auto held = Hold(slow);
+  pager::Lease zero = pin(0, slow);
+  Read(slow, zero.Address(0), model.contents[0]);
+  zero.Unpin();
+  const pager::Lease two = pin(2, slow);  // Takes the frame that page 0 is mapped to.
+  one.Unpin();
+  ExpectToWaitFor(std::move(held), [&] { zero = pin(0, fast); });
+  Read(fast, zero.Address(0), model.contents[0]);
+}
+
+TEST_F(Simulated, ClosingWaitsForAKernelThatReadsInPlace) {
+  const TestModel model({4 * page(), 4 * page()}, [](uint32_t, pager_tensor& tensor, auto&) {
+    tensor.flags = PAGER_TENSOR_TABLE;
+  });
+  pager::Pager pager(Options(4 * page()));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  auto held = Hold(stream);
+  pager::Lease rows = vbar.Pin(0, stream, PAGER_PIN_ROWS);
+  Read(stream, rows.Address(0), model.contents[0]);
+  rows.Unpin();
+  EXPECT_EQ(pager.Stats().uploaded_bytes, 0U);
+  ExpectToWaitFor(std::move(held), [&] { vbar.Close(); });
+}
+
+TEST_F(Simulated, AStagingBufferIsNotReusedBeforeItsCopyHasRun) {
+  const TestModel model = Layers(2, 60);  // More pages than there are staging buffers.
+  pager_options options = Options(60 * page());
+  options.pinning_budget = PAGER_NO_PINNING;
+  pager::Pager pager(options);
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  sim::StallCopies();
+  ExpectToWaitFor({nullptr, [](void*) { sim::ReleaseCopies(); }},
+                  [&] { Use(vbar, model, 0, stream); });
+}
+
+TEST_F(Simulated, ADemandDoesNotQueueBehindPrefetchesThatASlowKernelHoldsUp) {
+  for (const uint64_t pinning : {kGiB, PAGER_NO_PINNING}) {
+    const TestModel ring = Layers(2, 60);
+    const TestModel small = Layers(2, 1);
+    pager_options options = Options(61 * page());
+    options.pinning_budget = pinning;
+    pager::Pager pager(options);
+    pager::Vbar cycling(pager, ring.model);
+    pager::Vbar urgent(pager, small.model);
+    void* slow = NewStream();
+    void* fast = NewStream();
+    pager::Lease own_frame = urgent.PinRanges(std::array{pager_range{0, 0, 1}}, fast);
+    Use(cycling, ring, 0, slow);
+    pager::Lease last = cycling.Pin(1, slow);
+    CheckReads();
+    Finish(slow);
+    const auto held = Hold(slow);
+    const Bytes uploaded = pager.Stats().uploaded_bytes;
+    last.Unpin();
+    EXPECT_EQ(pager.Stats().uploaded_bytes - uploaded, 60 * page());  // All behind `slow`.
+    own_frame.Unpin();
+    const pager::Lease lease = urgent.PinRanges(std::array{pager_range{1, 0, page()}}, fast);
+    Read(fast, lease.Address(1), small.contents[1]);
+    CheckReads();
+  }
+}
+
+}  // namespace
+}  // namespace libpager::test

@@ -1,0 +1,201 @@
+#include "tests/support/rig.h"
+
+#include <cstring>
+#include <future>
+
+#include "libpager/base/error.h"
+#include "libpager/device/host_device.h"
+#include "tools/pagerctl/stress_model.h"
+
+namespace libpager::test {
+namespace {
+
+constexpr size_t kReadSlots = 1024;
+
+Stream StreamOf(void* handle) { return Stream{reinterpret_cast<uintptr_t>(handle)}; }
+
+std::vector<std::pair<std::string, bool>> DevicesAndSources() {
+  std::vector<std::pair<std::string, bool>> cases;
+  for (const std::string& device : DevicesUnderTest()) {
+    if (device != "host") cases.emplace_back(device, false);
+    cases.emplace_back(device, true);
+  }
+  return cases;
+}
+
+}  // namespace
+
+INSTANTIATE_TEST_SUITE_P(On, Contract, ::testing::ValuesIn(DevicesAndSources()),
+                         [](const auto& test) {
+                           return test.param.first + (test.param.second ? "_staged" : "_direct");
+                         });
+
+TestModel::TestModel(const std::vector<Bytes>& sizes, const Adjust& adjust) {
+  static std::atomic<uint64_t> models;
+  Random random(++models);
+  std::string file(8, 'h');  // As after a header.
+  for (const Bytes size : sizes) {
+    std::string& content = contents.emplace_back(size, '\0');
+    FillRandom(random, std::as_writable_bytes(std::span(content)));
+    file += content;
+  }
+  path = folder.Write("model.bin", file);
+  for (uint32_t id = 0; id < size(); bytes += sizes[id++]) {
+    const std::string name = Format("w{}", id);
+    pager_tensor tensor{
+        .name = name.c_str(), .bytes = sizes[id], .path = path.c_str(), .offset = 8 + bytes};
+    if (adjust) adjust(id, tensor, contents[id]);
+    model.Add(tensor);
+  }
+}
+
+ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) {
+  setenv(name, value.c_str(), 1);
+}
+
+ScopedVariable::~ScopedVariable() { unsetenv(name_); }
+
+void Rig::Start(const std::string& device, bool staged) {
+  if (const std::string absence = PrepareGpu(); !absence.empty()) GTEST_SKIP() << absence;
+  staged_ = staged;
+  Open(device);
+}
+
+void Rig::Open(const std::string& device) {
+  device_ = OpenDevice(device, nullptr, log_);
+  consumer_.emplace(link_.emplace(*device_, log_, libpager::Options{}), kReadSlots);
+  // Loading the kernel waits for the device, which must not happen while a test holds it.
+  Read(NewStream(), nullptr, "");
+  CheckReads();
+}
+
+void Rig::Stop() {
+  reads_.clear();
+  buffers_.clear();
+  streams_.clear();
+  consumer_.reset();
+  link_.reset();
+  device_.reset();
+}
+
+void Rig::TearDown() {
+  if (device_ != nullptr) CheckReads();
+  Stop();
+  JudgeGpu();
+}
+
+pager_options Rig::Options(Bytes budget) {
+  return {.struct_size = sizeof(pager_options),
+          .device = device_->info().name.c_str(),
+          .budget = budget,
+          .pinning_budget = staged_ ? PAGER_NO_PINNING : kGiB,
+          .log =
+              [](void* user, pager_log_level level, const char* message) {
+                Rig& rig = *static_cast<Rig*>(user);
+                const std::lock_guard lock(rig.log_mutex_);
+                rig.logged_.emplace_back(level, message);
+              },
+          .log_user = this};
+}
+
+std::vector<std::string> Rig::Logged(pager_log_level lowest) {
+  const std::lock_guard lock(log_mutex_);
+  std::vector<std::string> messages;
+  for (const auto& [level, message] : std::exchange(logged_, {})) {
+    if (level >= lowest) messages.push_back(message);
+  }
+  return messages;
+}
+
+TestModel Rig::Layers(uint32_t count, Bytes pages_each) const {
+  return TestModel(std::vector(count, pages_each * page()));
+}
+
+void* Rig::NewStream() {
+  const std::lock_guard lock(mutex_);
+  return reinterpret_cast<void*>(streams_.emplace_back(*device_).get());
+}
+
+void Rig::DestroyStream(void* stream) {
+  const std::lock_guard lock(mutex_);
+  streams_.remove_if([&](const OwnedStream& owned) { return owned.get() == StreamOf(stream); });
+}
+
+std::shared_ptr<void> Rig::Hold(void* stream) {
+  if (!on_host()) return HoldGpuStream(StreamOf(stream));
+  auto opened = std::make_shared<std::promise<void>>();
+  HostDevice::Enqueue(StreamOf(stream), [future = opened->get_future().share()] { future.wait(); });
+  return opened;
+}
+
+void Rig::Finish(void* stream) { link_->Wait(*link_->events().Record(StreamOf(stream))); }
+
+void Rig::Read(void* stream, const void* address, std::string_view expected, Seconds delay) {
+  ExpectChecksum(stream, reinterpret_cast<Address>(address), expected.size(),
+                 Checksum(reinterpret_cast<const std::byte*>(expected.data()), expected.size()),
+                 delay);
+}
+
+void Rig::ExpectChecksum(void* stream, Address address, Bytes bytes, ChecksumWord expected,
+                         Seconds delay) {
+  const std::lock_guard lock(mutex_);
+  if (reads_.size() == kReadSlots) CheckReadsLocked();
+  consumer_->Read(StreamOf(stream), reads_.size(), address, bytes, {.delay = delay});
+  reads_.push_back({link_->events().Record(StreamOf(stream)), expected});
+}
+
+void Rig::CheckReads() {
+  const std::lock_guard lock(mutex_);
+  CheckReadsLocked();
+}
+
+void Rig::CheckReadsLocked() {
+  const std::vector<PendingRead> reads = std::exchange(reads_, {});
+  size_t wrong = 0;
+  for (size_t slot = 0; slot < reads.size(); ++slot) {
+    link_->Wait(*reads[slot].done);
+    wrong += consumer_->Result(slot) != reads[slot].expected ? 1 : 0;
+  }
+  EXPECT_EQ(wrong, 0U) << "of " << reads.size() << " reads saw wrong bytes";
+}
+
+void Rig::Write(void* stream, void* address, std::string_view content) {
+  const std::lock_guard lock(mutex_);
+  std::byte* pinned = buffers_.emplace_back(*link_, content.size()).data();
+  std::memcpy(pinned, content.data(), content.size());
+  device_->Upload(StreamOf(stream), reinterpret_cast<Address>(address), pinned, content.size());
+}
+
+std::string Rig::CopyBack(void* stream, const void* address, Bytes bytes) {
+  if (bytes == 0) return {};
+  const PinnedBuffer pinned(*link_, bytes);
+  device_->Download(StreamOf(stream), pinned.data(), reinterpret_cast<Address>(address), bytes);
+  Finish(stream);
+  return {reinterpret_cast<const char*>(pinned.data()), bytes};
+}
+
+void Rig::Use(pager::Vbar& vbar, const TestModel& model, uint32_t weight, void* stream,
+              Seconds delay) {
+  pager::Lease lease = vbar.Pin(weight, stream);
+  Read(stream, lease.Address(weight), model.contents[weight], delay);
+  lease.Unpin();
+}
+
+void Rig::Steps(pager::Vbar& vbar, const TestModel& model, void* stream, int count, Seconds delay) {
+  for (uint32_t use = 0; use < count * model.size(); ++use) {
+    Use(vbar, model, use % model.size(), stream, delay);
+  }
+}
+
+std::pair<pager_status, std::string> Outcome(const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const pager::Error& error) {
+    return {error.status(), error.what()};
+  } catch (const Error& error) {
+    return {error.status(), error.what()};
+  }
+  return {PAGER_OK, ""};
+}
+
+}  // namespace libpager::test

@@ -1,0 +1,127 @@
+#include "tools/pagerctl/baseline.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <cstring>
+
+#include "libpager/base/error.h"
+#include "libpager/source/readers.h"
+#include "tools/pagerctl/parallel.h"
+
+namespace libpager {
+namespace {
+
+constexpr Bytes kSampleBytes = 512 * kMiB;
+constexpr int kRuns = 5;
+
+template <typename Work>
+double MedianRate(Bytes bytes, Work work) {
+  std::vector<Seconds> times;
+  for (int run = 0; run < kRuns; ++run) {
+    const auto start = Clock::now();
+    work();
+    times.emplace_back(Clock::now() - start);
+  }
+  return static_cast<double>(bytes) / Median(times).count();
+}
+
+double CopyRate(Link& link, const std::byte* from, Bytes bytes, const Scratch& scratch) {
+  const OwnedStream stream(link.device());
+  return MedianRate(bytes, [&] {
+    for (Bytes done = 0; done < bytes; done += scratch.bytes()) {
+      link.device().Upload(stream.get(), scratch.address(), from + done,
+                           std::min(scratch.bytes(), bytes - done));
+    }
+    Finish(link, stream.get());
+  });
+}
+
+double RegisteredRate(Link& link, const Manifest& manifest, const Scratch& scratch) {
+  const Tensor& largest = *std::ranges::max_element(manifest.tensors(), {}, &Tensor::bytes);
+  const auto* extent = std::get_if<FileExtent>(&largest.origin);
+  if (extent == nullptr || !link.device().info().registers_files) return 0;
+  const Bytes bytes = std::min(extent->file->size(), kSampleBytes);
+  const FileMapping mapping(*extent->file, 0, RoundUp(bytes, SystemPageBytes()));
+  try {
+    link.device().Register(mapping.data(), RoundUp(bytes, SystemPageBytes()));
+  } catch (const Error&) {
+    return 0;  // Then it is no way onto the device.
+  }
+  const absl::Cleanup unregister = [&] { link.device().Unregister(mapping.data()); };
+  return CopyRate(link, mapping.data(), bytes, scratch);
+}
+
+double ReadRate(const Manifest& manifest, const Scratch& scratch) {
+  struct Chunk {
+    const Tensor* tensor;
+    Bytes offset, bytes, to;
+  };
+  // One pass fills the scratch memory at most once, so that no two threads write the same bytes.
+  std::vector<Chunk> chunks;
+  Bytes total = 0;
+  for (const Tensor& tensor : manifest.tensors()) {
+    for (Bytes done = 0; done < tensor.bytes && total < scratch.bytes();) {
+      const Bytes bytes = std::min({Readers::kChunk, tensor.bytes - done, scratch.bytes() - total});
+      chunks.push_back({&tensor, done, bytes, total});
+      done += bytes;
+      total += bytes;
+    }
+  }
+  return MedianRate(total, [&] {
+    ParallelFor(chunks.size(), [&](size_t i) {
+      const auto& [tensor, offset, bytes, to] = chunks[i];
+      ReadOrigin(tensor->origin, offset,
+                 {reinterpret_cast<std::byte*>(scratch.address() + to), bytes});
+    });
+  });
+}
+
+}  // namespace
+
+Scratch::Scratch(Device& device, Bytes bytes)
+    : device_(device),
+      bytes_(RoundUp(std::max<Bytes>(bytes, 1), device.info().granularity)),
+      address_(device.Reserve(bytes_)) {
+  absl::Cleanup unreserve = [&] { device.Unreserve(address_, bytes_); };
+  memory_ = device.Create(bytes_);
+  try {
+    device.Map(address_, memory_, bytes_);
+  } catch (const Error&) {
+    device.Release(memory_, bytes_);
+    throw;
+  }
+  std::move(unreserve).Cancel();
+}
+
+Scratch::~Scratch() {
+  try {
+    device_.Unmap(address_, bytes_);
+    device_.Release(memory_, bytes_);
+    device_.Unreserve(address_, bytes_);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the tool's exit frees it.
+  }
+}
+
+void Finish(Link& link, Stream stream) {
+  const FencePtr end = link.events().Record(stream);
+  // The host device needs the core for its own work.
+  const auto spin_until = Clock::now() + Seconds(link.device().info().is_host ? 0 : 1);
+  while (!end->Done() && Clock::now() < spin_until) std::this_thread::yield();
+  link.Wait(*end);
+}
+
+double MeasureLinkRate(Link& link, const Manifest& manifest, const Scratch& scratch) {
+  if (link.device().info().is_host) return ReadRate(manifest, scratch);
+  const Bytes bytes = std::clamp(manifest.bytes(), kMiB, kSampleBytes / 4);
+  const PinnedBuffer pinned(link, bytes);
+  std::memset(pinned.data(), 1, bytes);
+  return std::max(CopyRate(link, pinned.data(), bytes, scratch),
+                  RegisteredRate(link, manifest, scratch));
+}
+
+Seconds Median(std::vector<Seconds> times) {
+  std::ranges::sort(times);
+  return (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+}
+
+}  // namespace libpager

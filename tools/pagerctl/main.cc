@@ -1,0 +1,150 @@
+// pagerctl's command line. Exit status: 0 done, 1 a check failed or the model does not fit, 2 bad
+// usage or input.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <random>
+
+#include "libpager/base/error.h"
+#include "tools/pagerctl/report.h"
+
+namespace libpager {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadInput = 2;
+
+int ExitStatusFor(pager_status status) {
+  switch (status) {
+    case PAGER_ERROR_INVALID_ARGUMENT:
+    case PAGER_ERROR_NOT_FOUND:
+    case PAGER_ERROR_BAD_FILE:
+    case PAGER_ERROR_FILE_CHANGED:
+    case PAGER_ERROR_IO:
+    case PAGER_ERROR_NO_DEVICE:
+    case PAGER_ERROR_UNSUPPORTED:
+      return kBadInput;
+    default:
+      return kFailed;
+  }
+}
+
+int Complain(const char* message, int exit_status) {
+  std::fputs(Format("pagerctl: {}\n", Printable(message)).c_str(), stderr);
+  return exit_status;
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", pager_version());
+    app_.require_subcommand(0, 1);
+    AddRun();
+    AddStress();
+  }
+
+  int Execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() == 0) return app_.exit(error);
+      return Complain(Format("{} (see --help)", error.what()).c_str(), kBadInput);
+    }
+    if (!app_.get_subcommands().empty()) return passed_ ? 0 : kFailed;
+    std::fputs(app_.help().c_str(), stderr);
+    return kBadInput;
+  }
+
+ private:
+  CLI::App* AddCommand(const char* name, const char* purpose, const char* example) {
+    CLI::App* command = app_.add_subcommand(name, purpose);
+    command->footer(Format("Example:\n  {}", example));
+    command->add_flag("--json", json_, "Print the result as JSON");
+    return command;
+  }
+
+  static void AddDevice(CLI::App* command, std::string& device) {
+    command->add_option("--device", device, "auto, host or cuda:N")->capture_default_str();
+  }
+
+  template <typename Number>
+  static void AddCount(CLI::App* command, const char* name, Number& count, Number most,
+                       const char* meaning) {
+    command->add_option(name, count, meaning)
+        ->check(CLI::Range(Number{1}, most))
+        ->capture_default_str();
+  }
+
+  static void AddCompute(CLI::App* command, Seconds& compute) {
+    command->add_option_function<std::string>(
+        "--compute", [&compute](const std::string& text) { compute = ParseDuration(text); },
+        "The device time of one step, such as 100ms");
+  }
+
+  void AddRun() {
+    CLI::App* command = AddCommand(
+        "run", "Page a model under a consumer that reads every byte, and check what it read",
+        "pagerctl run model.safetensors --budget 25% --compute 100ms");
+    command->add_option("MODEL", run_.model, "A safetensors or GGUF file, or a folder")->required();
+    command->add_option("--budget", run_.budget, "Device memory for weights: 8GiB, 512m or 50%")
+        ->required();
+    AddDevice(command, run_.device);
+    AddCount(command, "--steps", run_.steps, 1'000'000, "How many steps to run");
+    AddCompute(command, run_.compute);
+    command->callback([this] {
+      const RunResult result = Run(run_);
+      Report(result, json_);
+      passed_ = result.mismatches == 0;
+    });
+  }
+
+  void AddStress() {
+    CLI::App* command =
+        AddCommand("stress", "Try to make the pager give wrong bytes on this machine",
+                   "pagerctl stress --seconds 180 --threads 8 --streams 8 --models 4");
+    AddDevice(command, stress_.device);
+    auto* seconds = command->add_option("--seconds", stress_.seconds, "How long to run")
+                        ->check(CLI::Range(0.001, 1e8))
+                        ->capture_default_str();
+    command
+        ->add_option("--operations", stress_.operations, "Stop after this many, not by the clock")
+        ->check(CLI::PositiveNumber)
+        ->excludes(seconds);
+    stress_.seed = std::random_device()();
+    command
+        ->add_option("--seed", stress_.seed, "Of the models and the operations (default: random)")
+        ->check(CLI::NonNegativeNumber);
+    AddCount(command, "--threads", stress_.threads, 256U, "Threads that pin");
+    AddCount(command, "--streams", stress_.streams, 256U, "Streams that they share");
+    AddCount(command, "--models", stress_.models, 64U, "Models that share the budget");
+    command->add_option("--budget", stress_.budget, "The most device memory to use");
+    command
+        ->add_option_function<std::string>(
+            "--misuse", [this](const std::string&) { stress_.early_unpin = true; },
+            "Unpin before the consumer is queued, to show that the check can fail")
+        ->check(CLI::IsMember({"early-unpin"}));
+    command->callback([this] {
+      const StressResult result = Stress(stress_);
+      Report(stress_, result, json_);
+      passed_ = result.passed();
+    });
+  }
+
+  CLI::App app_{"Runs models whose weights do not fit in GPU memory.", "pagerctl"};
+  bool json_ = false;
+  bool passed_ = true;
+  RunOptions run_;
+  StressOptions stress_;
+};
+
+}  // namespace
+}  // namespace libpager
+
+int main(int argc, char** argv) {
+  try {
+    return libpager::CommandLine().Execute(argc, argv);
+  } catch (const libpager::Error& error) {
+    return libpager::Complain(error.what(), libpager::ExitStatusFor(error.status()));
+  } catch (const std::exception& error) {
+    return libpager::Complain(error.what(), libpager::kFailed);
+  }
+}

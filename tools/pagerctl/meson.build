@@ -1,0 +1,25 @@
+# The commands without their command line, which tests and benchmarks also drive.
+commands_dep = declare_dependency(
+  link_with: static_library(
+    'pagerctl-commands',
+    'baseline.cc',
+    'consumer.cc',
+    'run.cc',
+    'stress.cc',
+    'stress_access.cc',
+    'stress_model.cc',
+    'stress_worker.cc',
+    dependencies: pager_static_dep,
+  ),
+  dependencies: pager_static_dep,
+)
+
+pagerctl = executable(
+  'pagerctl',
+  'main.cc',
+  'report.cc',
+  dependencies: [commands_dep, dependency('CLI11')],
+  # Parsing and printing take no time, and their templates take long to optimize.
+  override_options: ['optimization=0'],
+  install: true,
+)

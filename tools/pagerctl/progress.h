@@ -1,0 +1,26 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <string>
+
+namespace libpager {
+
+// One line on stderr that is rewritten as work goes on, if that is a terminal.
+class Progress {
+ public:
+  Progress() = default;
+  ~Progress() { Show(""); }
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+
+  void Show(const std::string& line) const {
+    if (on_terminal_) std::fputs(("\r\033[K" + line).c_str(), stderr);
+  }
+
+ private:
+  const bool on_terminal_ = isatty(STDERR_FILENO) != 0;
+};
+
+}  // namespace libpager

@@ -1,0 +1,106 @@
+#include "tools/pagerctl/report.h"
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "libpager/base/format.h"
+
+namespace libpager {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+void Print(const Json& object) {
+  std::puts(object.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace).c_str());
+}
+
+void PrintRow(const char* name, const std::string& value) {
+  std::puts(Format("{:<10}{}", name, value).c_str());
+}
+
+std::string Verdict(uint64_t reads, uint64_t mismatches, const std::string& first) {
+  if (mismatches == 0) return Format("right in all {} reads", reads);
+  return Format("WRONG in {} of {} reads, first in '{}'", mismatches, reads, Printable(first));
+}
+
+std::string RepeatCommand(const StressOptions& options, const StressResult& result) {
+  return Format(
+      "pagerctl stress --device {} --seed {} {} --threads {} --streams {} --models {} --budget "
+      "'{}'{}",
+      result.device, options.seed,
+      options.operations != 0 ? Format("--operations {}", options.operations)
+                              : Format("--seconds {}", options.seconds),
+      options.threads, options.streams, options.models,
+      options.budget.empty() ? std::to_string(result.budget) : options.budget,
+      options.early_unpin ? " --misuse early-unpin" : "");
+}
+
+}  // namespace
+
+void Report(const RunResult& result, bool as_json) {
+  const pager_stats& stats = result.stats;
+  if (as_json) {
+    return Print({{"device", result.device},
+                  {"device_description", result.device_description},
+                  {"model_bytes", stats.model_bytes},
+                  {"budget_bytes", stats.budget_bytes},
+                  {"peak_device_bytes", stats.peak_device_bytes},
+                  {"page_bytes", result.page_bytes},
+                  {"resident_bytes", stats.resident_bytes},
+                  {"ring_bytes", stats.ring_bytes},
+                  {"streamed_bytes_per_step", result.streamed_bytes_per_step},
+                  {"link_bytes_per_second", result.link_rate},
+                  {"first_step_seconds", result.first_step.count()},
+                  {"step_seconds", result.step.count()},
+                  {"compute_seconds", result.unpaged_step.count()},
+                  {"floor_seconds", result.floor.count()},
+                  {"mapping_calls_per_step", result.steady_mapping_calls},
+                  {"host_waits_per_step", result.steady_host_waits},
+                  {"mismatches", result.mismatches}});
+  }
+  PrintRow("device", Format("{} ({})", result.device, result.device_description));
+  PrintRow("model", FormatSize(stats.model_bytes));
+  PrintRow("budget", Format("{}, of which {} was used: {} resident, {} ring",
+                            FormatSize(stats.budget_bytes), FormatSize(stats.peak_device_bytes),
+                            FormatSize(stats.resident_bytes), FormatSize(stats.ring_bytes)));
+  PrintRow("streamed", Format("{} a step, over a link of {:.1f} GB/s",
+                              FormatSize(result.streamed_bytes_per_step), result.link_rate / 1e9));
+  PrintRow("step", Format("{}, {:.2f} times the floor of {} (first step: {})",
+                          FormatDuration(result.step), result.step / result.floor,
+                          FormatDuration(result.floor), FormatDuration(result.first_step)));
+  PrintRow("bytes", Verdict(result.reads, result.mismatches, result.first_mismatch));
+}
+
+void Report(const StressOptions& options, const StressResult& result, bool as_json) {
+  if (as_json) {
+    Print({{"device", result.device},
+           {"device_description", result.device_description},
+           {"seed", options.seed},
+           {"budget_bytes", result.budget},
+           {"seconds", result.time.count()},
+           {"operations", result.operations},
+           {"reads", result.reads},
+           {"uploaded_bytes", result.uploaded_bytes},
+           {"mismatches", result.mismatches},
+           {"budget_violations", result.budget_violations},
+           {"leaked_bytes", result.leaked_bytes},
+           {"error", result.error.empty() ? Json() : Json(result.error)},
+           {"repeat", RepeatCommand(options, result)}});
+  } else {
+    PrintRow("device", Format("{} ({})", result.device, result.device_description));
+    PrintRow("ran",
+             Format("{} operations ({} found the budget busy) in {}, with seed {}",
+                    result.operations, result.busy, FormatDuration(result.time), options.seed));
+    PrintRow("budget", Format("{}, exceeded {} times; {} uploaded, {} leaked",
+                              FormatSize(result.budget), result.budget_violations,
+                              FormatSize(result.uploaded_bytes), FormatSize(result.leaked_bytes)));
+    PrintRow("bytes", Verdict(result.reads, result.mismatches, result.first_mismatch));
+    PrintRow("result", result.passed() ? "passed" : "FAILED");
+  }
+  if (result.passed()) return;
+  std::fflush(stdout);
+  if (!result.error.empty()) std::fputs(Format("pagerctl: {}\n", result.error).c_str(), stderr);
+  std::fputs(Format("To repeat it: {}\n", RepeatCommand(options, result)).c_str(), stderr);
+}
+
+}  // namespace libpager

@@ -1,0 +1,126 @@
+#include <absl/cleanup/cleanup.h>
+
+#include "libpager/device/host_device.h"
+#include "tools/pagerctl/stress_worker.h"
+
+namespace libpager {
+
+WeightId StressWorker::AnyWeight(const StressModel& model) {
+  return static_cast<WeightId>(Below(random_, model.manifest().weights().size()));
+}
+
+template <typename Item>
+bool StressWorker::TryPin(StressModel& model, std::span<const Item> items,
+                          std::optional<Stream> stream, Access access, Lease& lease) {
+  ++world_.operations;
+  try {
+    model.vbar().Pin(items, stream, access, lease);
+    return true;
+  } catch (const Error& error) {
+    if (error.status() != PAGER_ERROR_BUSY && error.status() != PAGER_ERROR_BUDGET_TOO_SMALL) throw;
+    ++world_.busy;
+    return false;
+  }
+}
+
+void StressWorker::ReadWeights(StressModel& model, const Lease& lease) {
+  bool slowly = slow_ && OneIn(random_, 2);
+  for (const WeightId weight : lease.weights) {
+    for (const Slice& slice : model.Slices(weight)) {
+      Read(model, slice, lease.AddressOf(slice.range.tensor), std::exchange(slowly, false));
+    }
+  }
+}
+
+void StressWorker::Cycle(StressModel& model) {
+  const auto weights = static_cast<WeightId>(model.manifest().weights().size());
+  const bool backwards = OneIn(random_, 4);
+  const bool overlapping = OneIn(random_, 4);
+  std::array<std::optional<Lease>, 2> leases;
+  for (uint64_t use = 0, uses = weights * (2 + Below(random_, 5)); use < uses && !world_.Done();
+       ++use) {
+    const WeightId weight = backwards ? weights - 1 - use % weights : use % weights;
+    Lease& lease = leases[use % 2].emplace();
+    if (TryPin<WeightId>(model, {&weight, 1}, stream_, Access::kRead, lease)) {
+      ReadWeights(model, lease);
+    }
+    if (std::optional<Lease>& done = leases[(use + (overlapping ? 1 : 0)) % 2]) done->Unpin();
+  }
+}
+
+void StressWorker::RandomSets(StressModel& model) {
+  for (int round = 0; round < 8; ++round) {
+    std::vector<WeightId> weights(1 + Below(random_, 3));
+    for (WeightId& weight : weights) weight = AnyWeight(model);
+    Lease lease;
+    if (!TryPin<WeightId>(model, weights, stream_,
+                          OneIn(random_, 4) ? Access::kRows : Access::kRead, lease)) {
+      continue;
+    }
+    ReadWeights(model, lease);
+    lease.Unpin();
+  }
+}
+
+// A router favours some experts, and each is a range of a larger tensor.
+void StressWorker::Experts(StressModel& model) {
+  for (int token = 0; token < 8; ++token) {
+    std::vector<const Slice*> routed;
+    std::vector<pager_range> ranges;
+    for (int expert = 0; expert < 2; ++expert) {
+      const auto& slices =
+          model.Slices(std::min({AnyWeight(model), AnyWeight(model), AnyWeight(model)}));
+      routed.push_back(&slices[Below(random_, slices.size())]);
+      ranges.push_back(routed.back()->range);
+    }
+    Lease lease;
+    if (!TryPin<pager_range>(model, ranges, stream_, Access::kRead, lease)) continue;
+    for (const Slice* slice : routed) {
+      Read(model, *slice, lease.AddressOf(slice->range.tensor), slow_);
+    }
+    lease.Unpin();
+  }
+}
+
+void StressWorker::Write(StressModel& model) {
+  const WeightId weight = AnyWeight(model);
+  Slice& slice = model.Slices(weight)[Below(random_, model.Slices(weight).size())];
+  const auto& [tensor, offset, bytes] = slice.range;
+  const std::byte* noise = world_.noise->data() + Below(random_, world_.noise_bytes - bytes + 1);
+  Lease lease;
+  if (OneIn(random_, 2)
+          ? !TryPin<WeightId>(model, {&weight, 1}, stream_, Access::kWrite, lease)
+          : !TryPin<pager_range>(model, {&slice.range, 1}, stream_, Access::kWrite, lease)) {
+    return;
+  }
+  Read(model, slice, lease.AddressOf(tensor), slow_);
+  world_.pager.device().Upload(stream_, lease.AddressOf(tensor) + offset, noise, bytes);
+  slice.expected = Checksum(noise, bytes);
+  lease.Unpin();
+}
+
+void StressWorker::WithoutStream(StressModel& model) {
+  const WeightId weight = AnyWeight(model);
+  Lease lease;
+  if (!TryPin<WeightId>(model, {&weight, 1}, std::nullopt, Access::kRead, lease)) return;
+  ReadWeights(model, lease);
+  Device& device = world_.pager.device();
+  const Event event = device.CreateEvent();
+  const absl::Cleanup destroy = [&] { device.DestroyEvent(event); };
+  device.Record(event, stream_);
+  lease.Unpin(event);
+}
+
+// The fault that other pagers have: the weight is let go while its kernel is yet to be queued.
+void StressWorker::UnpinEarly(StressModel& model) {
+  for (const WeightId weight : model.manifest().Order()) {
+    Lease lease;
+    if (!TryPin<WeightId>(model, {&weight, 1}, stream_, Access::kRead, lease)) continue;
+    lease.Unpin();
+    for (const Slice& slice : model.Slices(weight)) {
+      Read(model, slice, lease.AddressOf(slice.range.tensor), /*slowly=*/true);
+    }
+  }
+}
+
+}  // namespace libpager

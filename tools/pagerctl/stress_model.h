@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <random>
+#include <shared_mutex>
+
+#include "libpager/paging/vbar.h"
+
+namespace libpager {
+
+using Random = std::mt19937_64;
+
+// The standard distributions differ between libraries, and a seed should not.
+inline uint64_t Below(Random& random, uint64_t limit) { return random() % limit; }
+inline bool OneIn(Random& random, uint64_t odds) { return Below(random, odds) == 0; }
+
+void FillRandom(Random& random, std::span<std::byte> bytes);
+
+// A generated model, and a ledger of what each part of it should read as. Its tensors have odd
+// sizes and come from a file, from memory and from a callback.
+class StressModel {
+ public:
+  // The unit that is read, written and checked.
+  struct Slice {
+    pager_range range;
+    ChecksumWord original;
+    ChecksumWord expected;  // Changed only under a write lease.
+  };
+
+  StressModel(unsigned number, Bytes bytes, Bytes largest_weight, uint64_t seed);
+
+  const Manifest& manifest() const { return *manifest_; }
+  std::vector<Slice>& Slices(WeightId weight) { return slices_[weight]; }
+  Vbar& vbar() { return *vbar_; }
+
+  // These need `use` held exclusively. Closing forgets what was written.
+  void Open(Pager& pager);
+  void Close();
+
+  std::shared_mutex use;
+  std::atomic<unsigned> wanted_alone = 0;  // Keeps sharers away, who would starve the wait.
+
+ private:
+  void Add(Tensor tensor, const std::string& weight, std::span<const std::byte> bytes,
+           Random& random);
+
+  std::vector<std::vector<std::byte>> in_memory_;
+  std::shared_ptr<Manifest> manifest_ = std::make_shared<Manifest>();
+  std::vector<std::vector<Slice>> slices_;
+  Vbar::Ptr vbar_;
+};
+
+}  // namespace libpager

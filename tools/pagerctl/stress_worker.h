@@ -1,0 +1,95 @@
+#pragma once
+
+#include <deque>
+
+#include "tools/pagerctl/consumer.h"
+#include "tools/pagerctl/stress.h"
+#include "tools/pagerctl/stress_model.h"
+
+namespace libpager {
+
+// What the threads of a stress run share.
+struct StressWorld {
+  struct SharedStream {
+    std::shared_mutex use;
+    std::optional<OwnedStream> stream;
+  };
+
+  StressWorld(const StressOptions& options, Pager& pager) : options(options), pager(pager) {}
+
+  bool Done() const;
+  void NoteMismatch(const std::string& weight);
+  void NoteError(const std::string& what);
+
+  const StressOptions& options;
+  Pager& pager;
+  Bytes full_budget = 0;
+  Bytes least_budget = 0;
+  Clock::time_point deadline;
+  std::optional<PinnedBuffer> noise;  // What write leases write.
+  Bytes noise_bytes = 0;
+  std::deque<SharedStream> streams;
+  std::vector<std::unique_ptr<StressModel>> models;
+
+  // Held to change the budget, and to compare the pager's memory with `ceiling`: the highest budget
+  // since a moment at which there was no lease.
+  std::mutex budget_mutex;
+  Bytes ceiling = 0;
+
+  std::atomic<uint64_t> operations = 0;
+  std::atomic<uint64_t> reads = 0;
+  std::atomic<uint64_t> busy = 0;
+  std::atomic<uint64_t> mismatches = 0;
+  std::atomic<uint64_t> budget_violations = 0;
+  std::atomic<bool> failed = false;
+  std::mutex report_mutex;
+  std::string first_mismatch;
+  std::string error;
+};
+
+// One thread of a stress run.
+class StressWorker {
+ public:
+  StressWorker(StressWorld& world, unsigned number);
+  void Run();
+
+ private:
+  using Slice = StressModel::Slice;
+  struct Check {
+    FencePtr done;
+    ChecksumWord expected;
+    const std::string* weight;
+  };
+
+  // stress_access.cc: ways to use a model.
+  void Cycle(StressModel& model);
+  void RandomSets(StressModel& model);
+  void Experts(StressModel& model);
+  void Write(StressModel& model);
+  void WithoutStream(StressModel& model);
+  void UnpinEarly(StressModel& model);
+  template <typename Item>
+  bool TryPin(StressModel& model, std::span<const Item> items, std::optional<Stream> stream,
+              Access access, Lease& lease);
+  void ReadWeights(StressModel& model, const Lease& lease);
+  WeightId AnyWeight(const StressModel& model);
+
+  // stress_worker.cc: the loop, the checks, and changes to the world.
+  void Act();
+  void Use(StressModel& model, bool alone);
+  void ChangeBudget(bool with_no_lease);
+  void ReplaceStream();
+  void Audit();
+  void Read(StressModel& model, const Slice& slice, Address tensor_address, bool slowly);
+  void FinishOldestCheck();
+
+  StressWorld& world_;
+  Random random_;
+  Consumer consumer_;
+  Stream stream_{};
+  bool slow_ = false;
+  std::deque<Check> checks_;
+  uint64_t finished_checks_ = 0;
+};
+
+}  // namespace libpager
