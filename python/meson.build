@@ -57,6 +57,7 @@ python.install_sources(
 )
 python.install_sources(
   'libpager/torch/__init__.py',
+  'libpager/torch/_budget.py',
   'libpager/torch/_checkpoint.py',
   'libpager/torch/_device.py',
   'libpager/torch/_dispatch.py',

@@ -17,6 +17,8 @@ class ContextReference {
 
   int device() const { return device_; }
 
+  void Enter() const { driver_.cuCtxPushCurrent(context_); }
+
   // Runs `call` with the context current, and leaves the thread's own as it was. If switching is
   // what fails, `name` becomes the name of that call.
   template <typename Call>

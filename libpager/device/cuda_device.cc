@@ -52,6 +52,7 @@ class CudaDevice final : public Device {
 
   // Our calls must not count as breaking a capture that another thread has begun.
   void AdoptThread() noexcept override {
+    context_.Enter();  // For good, which saves switching around every call.
     int mode = kCaptureModeRelaxed;
     PAGER_GIVE_BACK(cuThreadExchangeStreamCaptureMode, &mode);
   }

@@ -41,7 +41,8 @@ File::Stamp File::ReadStamp() const {
     Fail(PAGER_ERROR_BAD_FILE, "{} is not a regular file", Printable(path_));
   }
   return {static_cast<Bytes>(status.st_size),
-          status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+          status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec, status.st_dev,
+          status.st_ino};
 }
 
 void File::Read(Bytes offset, std::span<std::byte> out) const {

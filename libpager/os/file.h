@@ -27,10 +27,16 @@ class File {
   // replacing or deleting the file is no change: we still hold the old one.
   void CheckUnchanged() const;
 
+  // Whether both opened the same file, with no change in between.
+  bool HasContentsOf(const File& other) const { return opened_ == other.opened_; }
+
  private:
   struct Stamp {
     Bytes size;
     int64_t modified_ns;
+    uint64_t volume;
+    uint64_t inode;
+    bool operator==(const Stamp&) const = default;
   };
   Stamp ReadStamp() const;
 

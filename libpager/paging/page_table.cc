@@ -107,6 +107,7 @@ Obstacle PageTable::Fill(Page& page, Frame& frame, Urgency urgency) {
   if (page.frame != &frame) {
     if (Obstacle unfinished = page.Unfinished()) return unfinished;
     pool_.Map(page, frame);
+    registrar_.NoteMapping();
   }
   if (previous != nullptr && previous != &page) {
     page.reads.Add(previous->reads);

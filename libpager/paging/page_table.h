@@ -8,8 +8,8 @@ namespace libpager {
 // needed, the obstacle is returned. The pager's lock guards it.
 class PageTable {
  public:
-  PageTable(Link& link, Bytes budget)
-      : link_(link), pool_(link.device(), link.trace()), budget_(budget) {}
+  PageTable(Link& link, Registrar& registrar, Bytes budget)
+      : link_(link), registrar_(registrar), pool_(link.device(), link.trace()), budget_(budget) {}
 
   FramePool& pool() { return pool_; }
   Bytes budget() const { return budget_; }
@@ -50,6 +50,7 @@ class PageTable {
   Obstacle Fill(Page& page, Frame& frame, Urgency urgency);
 
   Link& link_;
+  Registrar& registrar_;
   FramePool pool_;
   Bytes budget_;
   Bytes bookkeeping_bytes_ = 0;

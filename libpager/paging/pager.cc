@@ -2,16 +2,36 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include <set>
+
+#include "libpager/plan/bookkeeping.h"
+
 namespace libpager {
+namespace {
+
+Bytes PinnedHostBytes(std::span<Tenant* const> tenants) {
+  std::set<const Window*> counted;
+  Bytes bytes = 0;
+  for (const Tenant* tenant : tenants) {
+    for (const std::shared_ptr<Window>& window : tenant->source.windows().all()) {
+      if (window->state != Window::State::kRefused && counted.insert(window.get()).second) {
+        bytes += window->bytes;
+      }
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
 
 Pager::Pager(const Options& options)
     : options_(WithEnvironment(options)),
       log_(options_.log),
       device_(OpenDevice(options_.device, options_.context, log_)),
-      pinning_(options_.pinning_budget, ReadHostMemory()),
       link_(*device_, log_, options_),
-      readers_(link_),
-      table_(link_, options_.budget),
+      registrar_(link_, options_.pinning_budget),
+      readers_(link_, registrar_),
+      table_(link_, registrar_, options_.budget),
       fitter_([this] { device_->AdoptThread(); }) {
   if (options_.check) check_buffer_.emplace(link_, kCheckBytes);
 }
@@ -43,8 +63,15 @@ void Pager::SetBudget(Bytes budget) try {
   Rethrow();
 }
 
-void Pager::SetBookkeeping(Bytes bytes) {
-  table_.SetBookkeeping(bytes);
+Bytes Pager::BookkeepingOf(std::span<Tenant* const> tenants) const {
+  if (device_->info().is_host) return 0;
+  Bytes vbar_bytes = 0;
+  for (const Tenant* tenant : tenants) vbar_bytes += tenant->manifest.bytes();
+  return BookkeepingBytes(vbar_bytes, PinnedHostBytes(tenants), device_->info().granularity);
+}
+
+void Pager::UpdateBookkeeping() {
+  table_.SetBookkeeping(BookkeepingOf(tenancy_.tenants()));
   tenancy_.SetBudget(table_.frame_budget());
 }
 
@@ -101,11 +128,12 @@ void Pager::Shut() {
     }
     return table_.pool().Reap();
   });
+  registrar_.AwaitIdle();
 }
 
 pager_stats Pager::Stats() { return StatsOf(nullptr); }
 
-pager_stats Pager::StatsOf(const Tenant* only) {
+pager_stats Pager::StatsOf(Tenant* const only) {
   pager_stats stats{.struct_size = sizeof stats};
   try {
     stats.stalled_seconds = link_.LongestStall().time.count();
@@ -115,10 +143,15 @@ pager_stats Pager::StatsOf(const Tenant* only) {
   const Lock lock(mutex_);
   stats.budget_bytes = table_.budget();
   stats.minimum_budget_bytes = tenancy_.MinimumBudget() + table_.bookkeeping_bytes();
-  for (const Tenant* tenant : tenancy_.tenants()) {
-    if (only == nullptr || tenant == only) tenant->AddTo(stats);
+  const auto tenants = only != nullptr ? std::span(&only, 1) : std::span(tenancy_.tenants());
+  for (const Tenant* tenant : tenants) tenant->AddTo(stats);
+  stats.pinned_host_bytes = PinnedHostBytes(tenants);
+  if (only != nullptr) {
+    const Bytes bookkeeping = std::min(BookkeepingOf(tenants), table_.bookkeeping_bytes());
+    stats.device_bytes += bookkeeping;
+    stats.peak_device_bytes += bookkeeping;
+    return stats;
   }
-  if (only != nullptr) return stats;
   counters_.AddTo(stats);
   stats.mapping_calls += table_.pool().releases();
   stats.device_bytes = table_.device_bytes();

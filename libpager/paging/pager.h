@@ -48,10 +48,11 @@ class Pager {
   // The same for giving things back, which goes on if the device is lost meanwhile.
   void OvercomeEvenIfLost(const std::function<Obstacle()>& attempt, Tenant* waiter = nullptr);
 
-  void SetBookkeeping(Bytes bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Bytes BookkeepingOf(std::span<Tenant* const> tenants) const;
+  void UpdateBookkeeping() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Obstacle FitBudget() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FitBudgetInBackground() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  pager_stats StatsOf(const Tenant* only);
+  pager_stats StatsOf(Tenant* only);
 
   // Rethrows the exception in flight. The first to find the device lost adds what was pinned.
   [[noreturn]] void Rethrow();
@@ -59,8 +60,8 @@ class Pager {
   const Options options_;
   Log log_;
   const std::unique_ptr<Device> device_;
-  PinningBudget pinning_;
   Link link_;
+  Registrar registrar_;
   Readers readers_;
 
   static constexpr Bytes kCheckBytes = 4 * kMiB;

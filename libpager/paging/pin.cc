@@ -16,8 +16,8 @@ void Vbar::Pin(std::span<const WeightId> weights, std::optional<Stream> stream, 
     }
     lease.weights.push_back(weight);
     lease.pages.push_back(layout_.Pages(weight));
-    for (const TensorId tensor : manifest_->weights()[weight].tensors) {
-      lease.spans.push_back({tensor, 0, manifest_->tensors()[tensor].bytes});
+    for (const auto& [tensor, vbar_offset, bytes] : layout_.Placements(weight)) {
+      lease.spans.push_back({tensor, 0, bytes, reservation_.base() + vbar_offset});
     }
   }
   Acquire(lease);
@@ -41,7 +41,8 @@ void Vbar::Pin(std::span<const pager_range> ranges, std::optional<Stream> stream
     const Bytes padding = offset + bytes == tensor.bytes ? tensor.tail_padding : 0;
     lease.weights.push_back(tensor.weight);
     lease.pages.push_back(layout_.Pages(layout_.Offset(id) + offset, bytes + padding));
-    lease.spans.push_back({static_cast<TensorId>(id), offset, bytes});
+    lease.spans.push_back(
+        {static_cast<TensorId>(id), offset, bytes, reservation_.base() + layout_.Offset(id)});
   }
   Acquire(lease);
 }
@@ -52,17 +53,14 @@ void Vbar::Acquire(Lease& lease) {
     pager_.device().ThrowIfLost();
     if (lease.stream) pager_.device().CheckCallerStream(*lease.stream);
     std::ranges::sort(lease.spans, {}, &Lease::Span::tensor);
-    for (Lease::Span& span : lease.spans) {
-      file_watch_.BeforeUse(span.tensor);
-      span.address = reservation_.base() + layout_.Offset(span.tensor);
-    }
+    for (const Lease::Span& span : lease.spans) file_watch_.BeforeUse(span.tensor);
     const auto pages = lease.access == Access::kRows ? lease.pages : decltype(lease.pages)();
     pager_.Overcome(
         [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) {
           if (lease.vbar == nullptr) Admit(lease);
           return Bring(lease, pending);
         },
-        &tenant_, NameOf(lease));
+        &tenant_, pager_.link_.trace() != nullptr ? NameOf(lease) : std::string_view());
     if (lease.in_place && !FindAddressesInPlace(lease)) {
       RollBack(lease, pending);
       lease.pages = pages;
@@ -179,11 +177,13 @@ void Vbar::OrderAfter(const Lease& lease, Pending& pending) {
 }
 
 bool Vbar::FindAddressesInPlace(Lease& lease) {
-  for (Lease::Span& span : lease.spans) {
+  auto spans = lease.spans;
+  for (Lease::Span& span : spans) {
     const std::optional<Address> address = source_.AddressInPlace(span.tensor);
     if (!address) return false;
     span.address = *address;
   }
+  lease.spans = std::move(spans);
   return true;
 }
 

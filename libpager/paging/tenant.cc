@@ -133,14 +133,13 @@ void Tenant::AddTo(pager_stats& stats) const {
   counters.AddTo(stats);
   stats.staged_bytes += source.staged_bytes();
   stats.model_bytes += manifest.bytes();
-  stats.device_bytes += device_bytes() + bookkeeping_bytes;
-  stats.peak_device_bytes += peak_bytes_ + bookkeeping_bytes;
+  stats.device_bytes += device_bytes();
+  stats.peak_device_bytes += peak_bytes_;
   for (const Page& page : pages) stats.loaded_bytes += page.held ? layout.Payload(Id(page)) : 0;
   stats.resident_bytes += (plan_.slot_count - plan_.ring_slots) * layout.page_bytes();
   stats.ring_bytes += plan_.ring_slots * layout.page_bytes();
   stats.streamed_bytes_per_step +=
       plan_.fills.empty() ? uploaded_in_last_step : plan_.streamed_bytes;
-  stats.pinned_host_bytes += source.windows().pinned_bytes();
   stats.overlay_bytes += source.overlay_bytes();
   stats.leases += leases;
 }

@@ -79,7 +79,6 @@ class Tenant {
   Counters counters;
   Bytes uploaded_at_step_end = 0;
   Bytes uploaded_in_last_step = 0;
-  Bytes bookkeeping_bytes = 0;  // Of the driver's, on the device.
 
  private:
   std::vector<Frame*> frames_;

@@ -2,21 +2,16 @@
 
 #include <algorithm>
 
+#include "libpager/plan/bookkeeping.h"
+
 namespace libpager {
 namespace {
-
-// The driver keeps a page table on the device for the host memory that it can read.
-constexpr Bytes kPinnedBytesPerTableByte = 512;
-
-Bytes BookkeepingFor(Bytes pinned_bytes, Bytes granularity) {
-  return RoundDown(pinned_bytes / kPinnedBytesPerTableByte, granularity);
-}
 
 Layout LayOut(const Manifest& manifest, Pager& pager) {
   const DeviceInfo& device = pager.device().info();
   const Bytes budget = pager.Stats().budget_bytes;
   const Bytes bookkeeping =
-      device.registers_files ? BookkeepingFor(manifest.bytes(), device.granularity) : 0;
+      device.is_host ? 0 : BookkeepingBytes(manifest.bytes(), manifest.bytes(), device.granularity);
   return ChooseLayout(manifest, budget - std::min(budget, bookkeeping), device.granularity);
 }
 
@@ -27,7 +22,7 @@ Vbar::Vbar(Pager& pager, std::shared_ptr<const Manifest> manifest)
       manifest_(std::move(manifest)),
       layout_(LayOut(*manifest_, pager)),
       file_watch_(*manifest_),
-      source_(*manifest_, layout_, pager.link_, pager.readers_, pager.pinning_,
+      source_(*manifest_, layout_, pager.link_, pager.readers_, pager.registrar_,
               pager.options_.check),
       reservation_(pager.device(), std::max(layout_.bytes(), layout_.page_bytes())),
       tenant_(*manifest_, layout_, source_, reservation_.base()) {}
@@ -46,9 +41,9 @@ void Vbar::Join() {
   {
     const Lock lock(pager_.mutex_);
     const PageTable& table = pager_.table_;
-    tenant_.bookkeeping_bytes =
-        BookkeepingFor(source_.windows().pinned_bytes(), pager_.device().info().granularity);
-    const Bytes bookkeeping = table.bookkeeping_bytes() + tenant_.bookkeeping_bytes;
+    std::vector<Tenant*> tenants = pager_.tenancy_.tenants();
+    tenants.push_back(&tenant_);
+    const Bytes bookkeeping = pager_.BookkeepingOf(tenants);
     const Bytes minimum =
         std::max(layout_.minimum_budget(), pager_.tenancy_.MinimumBudget()) + bookkeeping;
     if (table.budget() < minimum) {
@@ -61,13 +56,11 @@ void Vbar::Join() {
     }
     pager_.tenancy_.Add(tenant_);
     joined_ = true;
-    pager_.SetBookkeeping(bookkeeping);
+    pager_.UpdateBookkeeping();
   }
-  if (tenant_.bookkeeping_bytes > 0) {
-    pager_.Overcome(
-        [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) { return pager_.FitBudget(); });
-  }
-  source_.windows().Start();
+  pager_.Overcome([&]()
+                      ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) { return pager_.FitBudget(); });
+  source_.windows().Queue();
 }
 
 void Vbar::SetPriority(int32_t priority) {
@@ -114,8 +107,6 @@ void Vbar::Close() {
   if (!joined_) return;
   pager_.OvercomeEvenIfLost([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) { return Leave(); },
                             &tenant_);
-  source_.windows().Stop();
-
   const Lock lock(pager_.mutex_);
   pager_.counters_.uploaded_bytes += tenant_.counters.uploaded_bytes;
   pager_.counters_.staged_bytes += source_.staged_bytes();
@@ -127,7 +118,7 @@ void Vbar::Close() {
   }
   joined_ = false;
   pager_.tenancy_.Remove(tenant_);
-  pager_.SetBookkeeping(pager_.table_.bookkeeping_bytes() - tenant_.bookkeeping_bytes);
+  pager_.UpdateBookkeeping();
   pager_.FitBudgetInBackground();
 }
 

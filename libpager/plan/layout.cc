@@ -18,9 +18,11 @@ Layout::Layout(const Manifest& manifest, Bytes page_bytes)
   Bytes end = 0;
   for (const Weight& weight : manifest.weights()) {
     const size_t first_segment = segments_.size();
+    const auto first_placement = static_cast<uint32_t>(placements_.size());
     for (const TensorId id : weight.tensors) {
       const Tensor& tensor = manifest.tensors()[id];
       offsets_[id] = RoundUp(end, tensor.alignment != 0 ? tensor.alignment : kDefaultAlignment);
+      placements_.push_back({id, offsets_[id], tensor.bytes});
       AddSegments(id, false, offsets_[id], tensor.bytes);
       AddSegments(id, true, offsets_[id] + tensor.bytes, tensor.tail_padding);
       end = offsets_[id] + tensor.bytes + tensor.tail_padding;
@@ -32,9 +34,9 @@ Layout::Layout(const Manifest& manifest, Bytes page_bytes)
     }
     if (pages.size() > widest_pages_) {
       widest_pages_ = pages.size();
-      widest_weight_ = static_cast<WeightId>(weight_pages_.size());
+      widest_weight_ = static_cast<WeightId>(weights_.size());
     }
-    weight_pages_.push_back(pages);
+    weights_.push_back({pages, first_placement, static_cast<uint32_t>(weight.tensors.size())});
   }
   first_segments_.push_back(segments_.size());
 }

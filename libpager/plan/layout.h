@@ -25,6 +25,12 @@ struct Segment {
   Bytes bytes;
 };
 
+struct Placement {
+  TensorId tensor;
+  Bytes vbar_offset;
+  Bytes bytes;
+};
+
 // Where each tensor lies in a vbar: weight after weight, by number, sharing pages where they meet.
 class Layout {
  public:
@@ -35,8 +41,13 @@ class Layout {
   Bytes bytes() const { return page_count() * page_bytes_; }
 
   Bytes Offset(TensorId tensor) const { return offsets_[tensor]; }
-  PageRange Pages(WeightId weight) const { return weight_pages_[weight]; }
+  PageRange Pages(WeightId weight) const { return weights_[weight].pages; }
   PageRange Pages(Bytes vbar_offset, Bytes bytes) const;
+
+  // All that a pin needs, in flat arrays: following the manifest's pointers would miss the cache.
+  std::span<const Placement> Placements(WeightId weight) const {
+    return std::span(placements_).subspan(weights_[weight].first, weights_[weight].count);
+  }
 
   const std::vector<Segment>& segments() const { return segments_; }
   std::span<const Segment> Segments(PageId page) const;
@@ -51,11 +62,18 @@ class Layout {
   Bytes minimum_budget() const { return widest_pages_ * page_bytes_; }
 
  private:
+  struct PlacedWeight {
+    PageRange pages;
+    uint32_t first;  // Of its placements.
+    uint32_t count;
+  };
+
   void AddSegments(TensorId tensor, bool is_padding, Bytes vbar_offset, Bytes bytes);
 
   Bytes page_bytes_;
   std::vector<Bytes> offsets_;
-  std::vector<PageRange> weight_pages_;
+  std::vector<Placement> placements_;
+  std::vector<PlacedWeight> weights_;
   std::vector<Segment> segments_;
   std::vector<size_t> first_segments_;
   std::vector<Bytes> payloads_;

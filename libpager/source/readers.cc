@@ -15,7 +15,7 @@ constexpr unsigned kMostThreads = 16;
 // One thread's staging buffers: it reads into one while the device copies from the other.
 class Stager {
  public:
-  explicit Stager(Link& link) : link_(link) {}
+  Stager(Link& link, Registrar& registrar) : link_(link), registrar_(registrar) {}
 
   void AwaitBuffer() {
     if (const FencePtr& copied = copied_[current_]) link_.Wait(*copied);
@@ -26,7 +26,7 @@ class Stager {
     used_ = 0;
     if (link_.device().info().is_host) link_.Wait(job.transfer->after());
     for (const Piece& piece : job.pieces) {
-      if (piece.window != nullptr && job.windows->Await(*piece.window)) {
+      if (piece.window != nullptr && registrar_.Await(piece.window)) {
         const Bytes offset = std::get<FileExtent>(*piece.origin).offset + piece.offset;
         copies_.push_back({piece.to, piece.window->At(offset), piece.bytes});
       } else if (link_.device().info().is_host) {
@@ -72,6 +72,7 @@ class Stager {
   }
 
   Link& link_;
+  Registrar& registrar_;
   std::optional<PinnedBuffer> memory_;
   std::array<FencePtr, 2> copied_;
   size_t current_ = 0;
@@ -142,7 +143,7 @@ std::optional<ReadJob> Readers::TakeJob(bool demands_only) {
 
 void Readers::Run(bool demands_only) {
   link_.device().AdoptThread();
-  Stager stager(link_);
+  Stager stager(link_, registrar_);
   while (AwaitJob(demands_only)) {
     std::exception_ptr error;
     std::optional<ReadJob> job;
@@ -154,7 +155,9 @@ void Readers::Run(bool demands_only) {
       error = std::current_exception();
       if (!job) job = TakeJob(demands_only);
     }
-    if (job) job->transfer->FinishPart(error);
+    if (!job) continue;
+    job->pieces.clear();  // The vbar may close once the part is finished, and its windows with it.
+    job->transfer->FinishPart(error);
   }
 }
 

@@ -4,8 +4,9 @@
 #include <deque>
 #include <thread>
 
+#include "libpager/model/manifest.h"
+#include "libpager/source/registrar.h"
 #include "libpager/source/transfer.h"
-#include "libpager/source/windows.h"
 
 namespace libpager {
 
@@ -14,14 +15,13 @@ struct Piece {
   Address to;
   Bytes bytes;
   const Origin* origin;
-  Bytes offset;    // From the origin. It may run on into the next tensors of a file.
-  Window* window;  // If it turns out to be registered, nothing needs reading.
+  Bytes offset;  // From the origin. It may run on into the next tensors of a file.
+  std::shared_ptr<Window> window;  // If it turns out to be registered, nothing needs reading.
 };
 
 struct ReadJob {
   TransferPtr transfer;  // Of which this is one part.
   std::vector<Piece> pieces;
-  FileWindows* windows;
   std::atomic<Bytes>* bytes_read;
 };
 
@@ -33,7 +33,7 @@ class Readers {
  public:
   static constexpr Bytes kChunk = 2 * kMiB;
 
-  explicit Readers(Link& link) : link_(link) {}
+  Readers(Link& link, Registrar& registrar) : link_(link), registrar_(registrar) {}
   ~Readers();
 
   // Never throws: a job that cannot be run fails its transfer.
@@ -45,6 +45,7 @@ class Readers {
   std::optional<ReadJob> TakeJob(bool demands_only);
 
   Link& link_;
+  Registrar& registrar_;
   Mutex mutex_;
   std::condition_variable_any any_job_;
   std::condition_variable_any demand_job_;

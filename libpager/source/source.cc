@@ -29,14 +29,15 @@ bool Continues(const Piece& piece, const Piece& next) {
 }  // namespace
 
 Source::Source(const Manifest& manifest, const Layout& layout, Link& link, Readers& readers,
-               PinningBudget& pinning, bool can_poison)
+               Registrar& registrar, bool can_poison)
     : manifest_(manifest),
       layout_(layout),
       link_(link),
       readers_(readers),
+      registrar_(registrar),
       overlays_(layout.segments().size()),
       written_(manifest.tensors().size()),
-      windows_(manifest, link, pinning) {
+      windows_(manifest, link, registrar) {
   for (const Tensor& tensor : manifest.tensors()) {
     // Memory that is not pinned already is staged. It could be a private file mapping, and the
     // driver can hang when it registers one.
@@ -79,7 +80,7 @@ TransferPtr Source::Upload(PageId page, Address base, FenceSet after, Urgency ur
   auto transfer =
       std::make_shared<Transfer>(link_, urgency, std::move(after), Label(page), jobs.size() + 1);
   for (std::vector<Piece>& job : jobs) {
-    readers_.Post({transfer, std::move(job), &windows_, &staged_bytes_});
+    readers_.Post({transfer, std::move(job), &staged_bytes_});
   }
   if (!copies.empty()) transfer->Submit(copies);
   transfer->FinishPart();
@@ -152,7 +153,7 @@ Lane::Queued Source::WriteBack(std::span<const Overlay> overlays, Address base,
 
 bool Source::MayReadInPlace(TensorId id) const {
   const Tensor& tensor = manifest_.tensors()[id];
-  const Window* window = windows_.Of(id);
+  const Window* window = windows_.Of(id).get();
   return window != nullptr && window->state != Window::State::kRefused && !written_[id] &&
          tensor.tail_padding == 0 &&
          std::get<FileExtent>(tensor.origin).offset %
@@ -161,8 +162,8 @@ bool Source::MayReadInPlace(TensorId id) const {
 }
 
 std::optional<Address> Source::AddressInPlace(TensorId tensor) {
-  Window& window = *windows_.Of(tensor);
-  if (!windows_.Await(window)) return {};
+  if (!registrar_.Await(windows_.Of(tensor))) return {};
+  const Window& window = *windows_.Of(tensor);
   return window.address + std::get<FileExtent>(manifest_.tensors()[tensor].origin).offset -
          window.offset;
 }

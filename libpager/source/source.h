@@ -2,6 +2,7 @@
 
 #include "libpager/plan/layout.h"
 #include "libpager/source/readers.h"
+#include "libpager/source/windows.h"
 
 namespace libpager {
 
@@ -15,7 +16,7 @@ struct Overlay {
 class Source {
  public:
   Source(const Manifest& manifest, const Layout& layout, Link& link, Readers& readers,
-         PinningBudget& pinning, bool can_poison);
+         Registrar& registrar, bool can_poison);
 
   FileWindows& windows() { return windows_; }
   Bytes staged_bytes() const { return staged_bytes_; }
@@ -48,6 +49,7 @@ class Source {
   const Layout& layout_;
   Link& link_;
   Readers& readers_;
+  Registrar& registrar_;
   std::vector<bool> in_pinned_memory_;  // Of each tensor.
   std::optional<PinnedBuffer> zeros_;
   std::optional<PinnedBuffer> poison_;

@@ -39,6 +39,34 @@ TEST_F(Simulated, AFileThatFitsThePinningBudgetIsMappedOnceAndNeverReadAgain) {
                                                         HasSubstr("PAGER_PINNING_BUDGET"))));
 }
 
+TEST_F(Simulated, VbarsOfOneFileShareWhatIsLocked) {
+  const TestModel model = Layers(16, 4);
+  pager::Model one_tensor;
+  one_tensor.Add(
+      {.name = "w3", .bytes = 4 * page(), .path = model.path.c_str(), .offset = 8 + 12 * page()});
+  pager::Pager pager(Options(model.bytes));
+  pager::Vbar first(pager, model.model);
+  void* stream = NewStream();
+  Steps(first, model, stream);
+  const uint64_t registrations = sim::Calls("cuMemHostRegister");
+  pager::Vbar second(pager, one_tensor);
+  EXPECT_EQ(pager.Stats().pinned_host_bytes, first.Stats().pinned_host_bytes);
+  first.Close();
+  const pager::Lease lease = second.Pin(0, stream);
+  Read(stream, lease.Address(0), model.contents[3]);
+  EXPECT_EQ(sim::Calls("cuMemHostRegister"), registrations);
+  EXPECT_EQ(pager.Stats().staged_bytes, 0U);
+}
+
+TEST_F(Simulated, ALargeModelLeavesRoomForTheDriversOwnTables) {
+  const TestModel model = Layers(64, 32);
+  pager::Pager pager(Options(model.bytes / 2));
+  pager::Vbar vbar(pager, model.model);
+  Steps(vbar, model, NewStream());
+  EXPECT_EQ(pager.Stats().peak_device_bytes, sim::PeakDeviceBytes() + (4 + 3) * page());
+  EXPECT_LE(pager.Stats().peak_device_bytes, model.bytes / 2);
+}
+
 TEST_F(Simulated, TheEnvironmentOverridesThePinningBudget) {
   const ScopedVariable nothing("PAGER_PINNING_BUDGET", "0");
   const TestModel model = Layers(4, 1);

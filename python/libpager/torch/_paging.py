@@ -10,9 +10,9 @@ from torch import nn
 
 from libpager import _core
 from libpager._errors import InvalidArgumentError
-from libpager._pager import Pager, parse_size
+from libpager._pager import parse_size
+from libpager.torch._budget import Budget
 from libpager.torch._checkpoint import Checkpoint
-from libpager.torch._device import stream_getter
 from libpager.torch._layout import Layout
 from libpager.torch._order import Use, parameters_in_order
 from libpager.torch._tensor import PagedTensor
@@ -33,8 +33,7 @@ class _Declared(NamedTuple):
 def page_parameters(
     module: nn.Module,
     checkpoint: Checkpoint,
-    budget: int | str | Pager,
-    device: torch.device,
+    budget: Budget,
     priority: int,
     table: torch.Tensor | None,
 ) -> None:
@@ -42,6 +41,7 @@ def page_parameters(
 
     `table` is the input embedding, if there is one.
     """
+    device = budget.device
     uses = parameters_in_order(module)
     model = _core.Model()
     declared = [
@@ -49,11 +49,8 @@ def page_parameters(
         for use in uses
         if use.parameter.numel() > 0
     ]
-    if not isinstance(budget, Pager):
-        model_bytes = sum(entry.layout.storage_bytes for entry in declared)
-        budget = Pager(parse_size(budget, model_bytes), str(device))
     sources = [entry.memory for entry in declared if entry.memory is not None]
-    vbar = _core.Vbar(budget._handle, model, sources, stream_getter(device))
+    vbar = budget.open(model, sum(entry.layout.storage_bytes for entry in declared), sources)
     vbar.set_priority(priority)
 
     for use, tensor, weight, layout, _ in declared:

@@ -3,13 +3,14 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from libpager._errors import InvalidArgumentError, NotFoundError, UnsupportedError
-from libpager._pager import Pager, parse_size
+from libpager._pager import Pager
+from libpager.torch._budget import Budget
 from libpager.torch._checkpoint import Checkpoint
 from libpager.torch._device import choose_device
 from libpager.torch._paging import page_parameters
@@ -54,16 +55,15 @@ def from_pretrained(
     or else a GPU if there is one.
     """
     _check_arguments(cls, name_or_folder, priority, kwargs)
-    if not isinstance(budget, Pager):
-        parse_size(budget, 2**40)  # Report a typing error before a download, not after it.
     target = choose_device(device, budget if isinstance(budget, Pager) else None)
+    granted = Budget(budget, target)
 
     checkpoint = Checkpoint()
     with torch.inference_mode(False), _on_cpu():
-        with _loading_from(checkpoint):
+        with _loading_from(checkpoint, granted):
             loaded = cls.from_pretrained(name_or_folder, **{**kwargs, "use_safetensors": True})
         model = loaded[0] if kwargs.get("output_loading_info") else loaded
-        page_parameters(model, checkpoint, budget, target, priority, _input_table(model))
+        page_parameters(model, checkpoint, granted, priority, _input_table(model))
     if target.type == "cuda":
         # With a static cache, generate() would capture CUDA graphs, whose replays pin nothing.
         model._valid_auto_compile_criteria = _never
@@ -107,32 +107,53 @@ def _on_cpu() -> contextlib.AbstractContextManager[object]:
 
 
 @contextlib.contextmanager
-def _loading_from(checkpoint: Checkpoint) -> Iterator[None]:
+def _loading_from(checkpoint: Checkpoint, budget: Budget) -> Iterator[None]:
     """Makes transformers open its files through `checkpoint`, on this thread only."""
+
+    def safe_open(plain: Callable[..., Any], path: str, *args: Any, **kwargs: Any) -> Any:
+        return checkpoint.open(path)
+
+    def get_quantizer(plain: Callable[..., Any], config: Any, *args: Any, **kwargs: Any) -> Any:
+        parts = (config, config.get_text_config(decoder=True))
+        if any(getattr(part, "quantization_config", None) for part in parts):
+            raise UnsupportedError("this checkpoint is quantized, and cannot be paged")
+        return plain(config, *args, **kwargs)
+
+    def resolve_files(plain: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        resolved = plain(*args, **kwargs)
+        if files := resolved[0]:
+            budget.start_early(files[0])
+        return resolved
+
+    with (
+        _loader_lock,
+        _replacing("safe_open", safe_open),
+        _replacing("get_hf_quantizer", get_quantizer),
+        _replacing("_get_resolved_checkpoint_files", resolve_files),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _replacing(name: str, replacement: Callable[..., Any]) -> Iterator[None]:
+    """On this thread, calls `replacement` with the loader's own function and its arguments."""
     from transformers import modeling_utils
 
+    plain = getattr(modeling_utils, name, None)
+    if plain is None:
+        raise UnsupportedError(f"cannot page with this transformers, whose loader has no {name}")
     thread = threading.get_ident()
 
-    def safe_open(path: str, *args: Any, **kwargs: Any) -> Any:
+    def choose(*args: Any, **kwargs: Any) -> Any:
         if threading.get_ident() == thread:
-            return checkpoint.open(path)
-        return plain_open(path, *args, **kwargs)
+            return replacement(plain, *args, **kwargs)
+        return plain(*args, **kwargs)
 
-    def get_hf_quantizer(config: Any, *args: Any, **kwargs: Any) -> Any:
-        if threading.get_ident() == thread and any(
-            getattr(part, "quantization_config", None)
-            for part in (config, config.get_text_config(decoder=True))
-        ):
-            raise UnsupportedError("this checkpoint is quantized, and cannot be paged")
-        return plain_quantizer(config, *args, **kwargs)
-
-    with _loader_lock:
-        plain_open, plain_quantizer = modeling_utils.safe_open, modeling_utils.get_hf_quantizer
-        modeling_utils.safe_open, modeling_utils.get_hf_quantizer = safe_open, get_hf_quantizer
-        try:
-            yield
-        finally:
-            modeling_utils.safe_open, modeling_utils.get_hf_quantizer = plain_open, plain_quantizer
+    setattr(modeling_utils, name, choose)
+    try:
+        yield
+    finally:
+        setattr(modeling_utils, name, plain)
 
 
 def _input_table(model: Any) -> torch.Tensor | None:
