@@ -75,7 +75,8 @@ void Tenant::Replan() {
   for (const Page& page : pages) {
     if (frames > 0 && page.pins > 0 && !in_cycle[Id(page)]) --frames;
   }
-  Plan plan = MakePlan(manifest, layout, follower.cycle(), frames);
+  Plan plan = MakePlan(manifest, layout, follower.cycle(), frames,
+                       source.MostlyStaged() ? Fills::kStaged : Fills::kDirect);
   slots_.assign(plan.slot_count, nullptr);
   plan_ = std::move(plan);
 

@@ -50,6 +50,7 @@ void Follower::Unpinned(uint64_t ticket) {
 }
 
 bool Follower::IsJustAhead(size_t from, size_t to) const {
+  if (from == to) return true;
   const Bytes wrap = to < from ? bytes_before_.back() : 0;
   return bytes_before_[to] + wrap - bytes_before_[from] <= negligible_;
 }
@@ -57,10 +58,13 @@ bool Follower::IsJustAhead(size_t from, size_t to) const {
 // Moving on frees the ring's frames for later pages, so one stray pin must not do it: a far jump
 // takes two pins that agree.
 bool Follower::Advance(WeightId weight) {
-  const std::vector<uint32_t>& uses = uses_of_[weight];
-  if (uses.empty()) return false;
-  const auto next = std::ranges::lower_bound(uses, index_);
-  const size_t found = next != uses.end() ? *next : uses.front();
+  size_t found = index_;
+  if (cycle_.empty() || cycle_[index_].weight != weight) {
+    const std::vector<uint32_t>& uses = uses_of_[weight];
+    if (uses.empty()) return false;
+    const auto next = std::ranges::lower_bound(uses, index_);
+    found = next != uses.end() ? *next : uses.front();
+  }
   const size_t after = found + 1 == cycle_.size() ? 0 : found + 1;
   if (!IsJustAhead(index_, found) && !(jump_to_ && IsJustAhead(*jump_to_, found))) {
     jump_to_ = after;

@@ -16,9 +16,13 @@ struct Regime {
 };
 constexpr std::array kRegimes{Regime{0.25, 0.4}, Regime{1, 0.4}, Regime{2, 0.2}};
 
-constexpr double kNominalLinkRate = 25e9;  // Only gives the timeline's fixed costs a scale.
-constexpr double kPauseOverLink = 0.01;    // Programs do something between steps.
-constexpr uint32_t kSmallestRing = 4;      // Leaves slack for timing that the shares do not know.
+constexpr double kNominalLinkRate = 50e9;  // Only gives the fixed times here a scale.
+constexpr Seconds kPause{2e-3};            // What a program takes to start its next step.
+
+// These leave slack for timing that the shares do not know. Staged reads need enough pages on their
+// way to keep every reader busy.
+constexpr uint32_t kSmallestRing = 4;
+constexpr uint32_t kSmallestStagedRing = 12;
 
 // The step time over its floor, averaged over the regimes.
 double Slowness(const Plan& plan, const Layout& layout, std::span<const double> shares,
@@ -26,7 +30,8 @@ double Slowness(const Plan& plan, const Layout& layout, std::span<const double> 
   const Seconds link(static_cast<double>(overflow) / kNominalLinkRate);
   double slowness = 0;
   for (const auto& [compute_over_link, importance] : kRegimes) {
-    const Pace pace{shares, link * compute_over_link, kNominalLinkRate, link * kPauseOverLink};
+    const Pace pace{shares, link * compute_over_link, kNominalLinkRate,
+                    std::min(kPause, link / 25)};
     slowness += importance * Simulate(plan, layout, pace).step / std::max(link, pace.compute);
   }
   return slowness;
@@ -44,7 +49,8 @@ std::vector<double> ComputeShares(const Manifest& manifest, const Cycle& cycle) 
   return shares;
 }
 
-Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle, uint32_t frames) {
+Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle, uint32_t frames,
+              Fills fills) {
   using Laps = RingPlanner::Laps;
   const std::vector<double> shares = ComputeShares(manifest, cycle);
   const RingPlanner planner(layout, cycle, shares);
@@ -68,9 +74,12 @@ Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle
   };
   // Streaming everything always works. It is all that the tightest budgets allow.
   consider(RingPlanner::Selection(layout.page_count(), true), frames);
-  for (uint32_t ring = kSmallestRing; ring < frames; ring += 1 + ring / 8) {
+  const uint32_t smallest = fills == Fills::kStaged ? std::clamp(std::min(excess / 8, frames / 4),
+                                                                 kSmallestRing, kSmallestStagedRing)
+                                                    : kSmallestRing;
+  for (uint32_t ring = smallest; ring < frames; ring += 1 + ring / 8) {
     // Each frame of the ring is one more page to stream, which alone would cost this much.
-    const double least_slowness = 1 + kRegimes[0].importance * (ring - kSmallestRing) / excess;
+    const double least_slowness = 1 + kRegimes[0].importance * (ring - smallest) / excess;
     if (least_slowness > best_slowness) break;
     for (const uint32_t widest : {2 * ring, planner.widest_use()}) {
       if (const auto streamed = planner.Spread(excess + ring, ring, widest)) {

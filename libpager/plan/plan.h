@@ -34,9 +34,12 @@ struct Plan {
   Bytes streamed_bytes = 0;   // In a steady step.
 };
 
+enum class Fills { kDirect, kStaged };
+
 // Divides `frames` between resident pages and a ring, so that a step is near its floor whether the
 // link or compute limits it. The plan has no slots if there is no cycle, or too little room for it.
-Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle, uint32_t frames);
+Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle, uint32_t frames,
+              Fills fills);
 
 // Each use's share of a step's compute, taken to go by its bytes.
 std::vector<double> ComputeShares(const Manifest& manifest, const Cycle& cycle);

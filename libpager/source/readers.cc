@@ -10,7 +10,7 @@
 namespace libpager {
 namespace {
 
-constexpr unsigned kMostThreads = 16;
+constexpr unsigned kMostCores = 16;
 
 // One thread's staging buffers: it reads into one while the device copies from the other.
 class Stager {
@@ -110,9 +110,9 @@ void Readers::Post(ReadJob job) noexcept {
   try {
     const Lock lock(mutex_);
     // The first thread takes demands alone: the others may all be held up behind a slow consumer.
-    for (const unsigned count =
-             threads_.size() < 2 ? std::clamp(UsableCores(), 2U, kMostThreads) + 1 : 0;
-         threads_.size() < count;) {
+    // Two cores are left to the caller and the driver.
+    const unsigned count = threads_.size() < 2 ? std::clamp(UsableCores(), 4U, kMostCores) - 1 : 0;
+    while (threads_.size() < count) {
       threads_.emplace_back([this, demands_only = threads_.empty()] { Run(demands_only); });
     }
     const bool demand = transfer->urgency() == Urgency::kDemand;

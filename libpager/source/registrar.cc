@@ -5,7 +5,7 @@
 namespace libpager {
 namespace {
 
-constexpr Bytes kPopulateStep = 64 * kMiB;  // Each step is watched for a stall by itself.
+constexpr Bytes kPopulateStep = 16 * kMiB;  // Each step is watched for a stall by itself.
 constexpr std::chrono::milliseconds kQuiet{3};
 
 // Drops from the front of `queue` what no longer needs registering.
@@ -61,7 +61,16 @@ void Registrar::Queue(const std::shared_ptr<Window>& window) {
   const Lock lock(mutex_);
   queued_.push_back(window);
   thread_.Post([this] { RegisterNext(); });
-  ++turns_;
+  ++tasks_;
+  populators_[next_populator_++ % populators_.size()].Post([this, wanted = std::weak_ptr(window)] {
+    try {
+      if (const std::shared_ptr<Window> held = wanted.lock()) Populate(*held);
+    } catch (const std::exception& error) {
+      link_.log().Debug(error.what());  // Register tries again, and reports it.
+    }
+    FinishTask();
+  });
+  ++tasks_;
 }
 
 bool Registrar::Await(const std::shared_ptr<Window>& window) {
@@ -77,7 +86,7 @@ bool Registrar::Await(const std::shared_ptr<Window>& window) {
 }
 
 void Registrar::AwaitIdle() {
-  WaitFor([this] { return turns_ == 0; });
+  WaitFor([this] { return tasks_ == 0; });
 }
 
 void Registrar::WaitFor(const std::function<bool()>& condition) {
@@ -113,18 +122,29 @@ void Registrar::RegisterNext() {
       window->state = Window::State::kRefused;
     }
   }
+  FinishTask();
+}
+
+void Registrar::FinishTask() {
   const Lock lock(mutex_);
-  --turns_;
+  --tasks_;
   changed_.notify_all();
 }
 
-void Registrar::Register(Window& window) {
-  Device& device = link_.device();
-  const auto mapping = std::make_shared<FileMapping>(*window.file, window.offset, window.bytes);
+void Registrar::Populate(Window& window) {
+  const Lock lock(window.populating);
+  if (window.mapping != nullptr) return;
+  window.mapping = std::make_shared<FileMapping>(*window.file, window.offset, window.bytes);
   for (Bytes done = 0; done < window.bytes; done += kPopulateStep) {
     const Link::Reading reading(link_, window.file->path());
-    mapping->Populate(done, std::min(kPopulateStep, window.bytes - done));
+    window.mapping->Populate(done, std::min(kPopulateStep, window.bytes - done));
   }
+}
+
+void Registrar::Register(Window& window) {
+  Populate(window);
+  Device& device = link_.device();
+  const std::shared_ptr<FileMapping>& mapping = window.mapping;
   const Link::Reading reading(link_, window.file->path());
   device.Register(mapping->data(), window.bytes);
   try {
@@ -133,7 +153,6 @@ void Registrar::Register(Window& window) {
     link_.InBackground([&device, mapping] { device.Unregister(mapping->data()); });
     throw;
   }
-  window.mapping = mapping;
   window.state = Window::State::kRegistered;
 }
 

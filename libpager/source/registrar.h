@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <condition_variable>
 #include <deque>
 
@@ -19,14 +20,15 @@ struct Window {
   Bytes bytes = 0;
 
   std::atomic<State> state = State::kPending;
+  Mutex populating;
   std::shared_ptr<FileMapping> mapping;  // These two are set before the state is kRegistered.
   Address address = 0;
 
   std::byte* At(Bytes file_offset) const { return mapping->data() + (file_offset - offset); }
 };
 
-// A pager's windows, which its vbars share, and the thread that registers them. One thread is
-// enough: the driver registers one range at a time. Thread-safe.
+// A pager's windows, which its vbars share, and the threads that prepare them. Several bring the
+// pages in, and one registers them, since the driver takes one range at a time. Thread-safe.
 class Registrar {
  public:
   Registrar(Link& link, std::optional<Bytes> pinning_budget);
@@ -52,7 +54,9 @@ class Registrar {
  private:
   void RegisterNext();
   std::shared_ptr<Window> TakeTurn();
+  void Populate(Window& window);
   void Register(Window& window);
+  void FinishTask();
   void Close(Window* window);
   void WaitFor(const std::function<bool()>& condition);
 
@@ -60,7 +64,7 @@ class Registrar {
   const std::shared_ptr<PinningBudget> shared_budget_;  // Unregistering outlives us.
   PinningBudget& budget_ = *shared_budget_;
   std::atomic<Clock::time_point> last_mapping_{};
-  std::atomic<size_t> turns_ = 0;  // Posted and not finished.
+  std::atomic<size_t> tasks_ = 0;  // Posted and not finished.
   bool warned_ = false;
 
   Mutex mutex_;
@@ -68,6 +72,8 @@ class Registrar {
   std::vector<std::weak_ptr<Window>> windows_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::weak_ptr<Window>> awaited_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::weak_ptr<Window>> queued_ ABSL_GUARDED_BY(mutex_);
+  size_t next_populator_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::array<Background, 3> populators_;
   Background thread_;
 };
 

@@ -49,6 +49,18 @@ Source::Source(const Manifest& manifest, const Layout& layout, Link& link, Reade
   if (can_poison) MakeConstant(poison_, link, kPoison);
 }
 
+bool Source::MostlyStaged() const {
+  if (link_.device().info().is_host) return false;  // It reads straight into its frames.
+  Bytes direct = 0;
+  for (TensorId id = 0; id < in_pinned_memory_.size(); ++id) {
+    const Window* window = windows_.Of(id).get();
+    if (in_pinned_memory_[id] || (window != nullptr && window->state != Window::State::kRefused)) {
+      direct += manifest_.tensors()[id].bytes;
+    }
+  }
+  return direct < manifest_.bytes() / 2;
+}
+
 const std::string& Source::Label(PageId page) const {
   return manifest_.weights()[manifest_.tensors()[layout_.MainTensor(page)].weight].name;
 }

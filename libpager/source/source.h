@@ -21,6 +21,7 @@ class Source {
   FileWindows& windows() { return windows_; }
   Bytes staged_bytes() const { return staged_bytes_; }
   Bytes overlay_bytes() const { return overlay_bytes_; }
+  bool MostlyStaged() const;
   const std::string& Label(PageId page) const;
 
   // The calls that change or read overlays of any weight: the caller holds the pager's lock.
