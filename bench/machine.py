@@ -37,7 +37,7 @@ class Link:
             warnings.simplefilter("ignore")  # That the buffer is not writable.
             mapping = mmap.mmap(opened.fileno(), size, prot=mmap.PROT_READ)
             mapped = torch.frombuffer(mapping, dtype=torch.uint8)
-        cudart = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+        cudart = torch.cuda.cudart()
         torch.cuda.check_error(cudart.cudaHostRegister(mapped.data_ptr(), size, REGISTER_READ_ONLY))
         self._sources = [mapped, torch.ones(size, dtype=torch.uint8).pin_memory()]
         self._target = torch.empty(size, dtype=torch.uint8, device="cuda")

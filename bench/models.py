@@ -14,13 +14,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import libpager
-import libpager.torch
 import machine
 import torch
 from machine import MIB, median_time, timed
 from transformers import AutoModelForCausalLM, LlamaConfig
 from transformers.utils import logging
+
+import libpager
+import libpager.torch
 
 SHAPE: dict[str, Any] = {
     "vocab_size": 128256,
@@ -44,7 +45,7 @@ class Reference:
     def __init__(self, folder: Path, seed: int) -> None:
         torch.manual_seed(seed)
         with torch.device("cuda"):
-            self.model = AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
+            self.model = AutoModelForCausalLM.from_config(
                 LlamaConfig(**SHAPE), dtype=torch.bfloat16
             ).eval()
         # Building on the GPU rounds this table differently from loading, which computes it on the
@@ -124,7 +125,9 @@ class Benchmark:
                 step = statistics.median(self.steps(model, tokens, reference, 1 + TIMED_STEPS)[1:])
                 after = libpager.torch.stats(model)
                 rate = (rate + self.link.rate()) / 2
-                calls += sum(int(after[n]) - int(before[n]) for n in ("mapping_calls", "host_waits"))
+                calls += sum(
+                    int(after[n]) - int(before[n]) for n in ("mapping_calls", "host_waits")
+                )
                 compute = reference.seconds[tokens]
                 floor = max(compute, (reference.bytes_read(tokens) - budget) / rate)
                 detail = (
@@ -170,7 +173,9 @@ class Benchmark:
             ]
             paged, plain = (statistics.median(times) for times in zip(*pairs, strict=True))
             detail = f"{paged * 1e3:.2f} ms against {plain * 1e3:.2f}"
-            self.report(f"resident / plain, {tokens} tokens", paged / plain, "at most", limit, detail)
+            self.report(
+                f"resident / plain, {tokens} tokens", paged / plain, "at most", limit, detail
+            )
 
     def switch(self) -> None:
         references = [self.reference, Reference(self.folder / "second", seed=2)]
@@ -223,7 +228,7 @@ def main() -> int:
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
-    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    logging.disable_progress_bar()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
     with torch.no_grad():
         benchmark = Benchmark(arguments.folder)

@@ -10,5 +10,6 @@ test_deps = [gtest_dep, gmock_dep]
 test_env = {'PAGER_TEST_SHARED': meson.project_source_root() / '..' / 'shared'}
 
 subdir('model')
+subdir('plan')
 subdir('sim')
 subdir('paging')

@@ -1,0 +1,51 @@
+#include <gmock/gmock.h>
+
+#include "libpager/base/error.h"
+#include "libpager/base/units.h"
+
+namespace libpager {
+namespace {
+
+TEST(Sizes, ReadAsPeopleTypeThem) {
+  for (const char* text :
+       {"8GiB", "8g", "8G", " 8 gib ", "8Gi", "8192m", "8589934592", "0.0078125t"}) {
+    EXPECT_EQ(ParseSize(text), 8 * kGiB) << text;
+  }
+  EXPECT_EQ(ParseSize("7.5 GB"), 7'500'000'000U);
+  EXPECT_EQ(ParseSize("0.3GB"), 300'000'000U);
+  EXPECT_EQ(ParseSize("512B"), 512U);
+  EXPECT_EQ(ParseSize("50%", 1001), 500U);
+  EXPECT_EQ(ParseSize("12.5 %", 16'060'522'496), 2'007'565'312U);
+}
+
+TEST(Sizes, ThatAreNoneAreRefused) {
+  for (const char* text :
+       {"", "g", "-1g", "7,5GB", "8 gigs", "nan", "inf", "1e30", "0x10", "50%"}) {
+    EXPECT_THROW(ParseSize(text), Error) << text;
+  }
+}
+
+TEST(Sizes, PrintForPeopleAndForTypingBack) {
+  EXPECT_EQ(FormatSize(1023), "1023 B");
+  EXPECT_EQ(FormatSize(5 * kGiB / 4), "1.25 GiB");
+  EXPECT_EQ(FormatSizeAtLeast(1'050'673'153), "1003MiB");
+  EXPECT_EQ(FormatSizeAtLeast(4097), "5KiB");
+}
+
+TEST(Durations, ReadAndPrint) {
+  EXPECT_DOUBLE_EQ(ParseDuration("100ms").count(), 0.1);
+  EXPECT_DOUBLE_EQ(ParseDuration("1.5").count(), 1.5);
+  EXPECT_DOUBLE_EQ(ParseDuration("2 min").count(), 120);
+  EXPECT_THROW(ParseDuration("2m"), Error);
+  EXPECT_EQ(FormatDuration(Seconds(0.1304)), "130 ms");
+  EXPECT_EQ(FormatDuration(Seconds(0.99999)), "1 s");
+}
+
+TEST(Printable, KeepsTextAndEscapesWhatATerminalWouldObey) {
+  EXPECT_EQ(Printable("größe.重み"), "größe.重み");
+  EXPECT_EQ(Printable("a\n\033[2J\xc2\x9b"), R"(a\x0a\x1b[2J\xc2\x9b)");
+  EXPECT_EQ(Printable("\xff\xe0\x80\x80\xe4"), R"(\xff\xe0\x80\x80\xe4)");
+}
+
+}  // namespace
+}  // namespace libpager

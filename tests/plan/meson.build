@@ -1,0 +1,12 @@
+test(
+  'plan',
+  executable(
+    'plan_test',
+    '../base/base_test.cc',
+    'plan_test.cc',
+    dependencies: test_deps + [plan_dep],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+  suite: 'plan',
+)

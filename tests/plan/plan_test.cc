@@ -1,0 +1,144 @@
+#include <gmock/gmock.h>
+
+#include <random>
+#include <set>
+
+#include "libpager/plan/follower.h"
+#include "libpager/plan/shares.h"
+#include "libpager/plan/timeline.h"
+
+namespace libpager {
+namespace {
+
+using ::testing::ElementsAre;
+
+Manifest OfSizes(const std::vector<Bytes>& sizes) {
+  Manifest manifest;
+  for (const Bytes bytes : sizes) {
+    const std::string name = std::to_string(manifest.tensors().size());
+    manifest.Add({.name = name, .bytes = bytes, .origin = CallerMemory{}}, name);
+  }
+  return manifest;
+}
+
+// An 8-billion-parameter Llama in bf16, less its embedding table.
+Manifest Llama() {
+  std::vector<Bytes> sizes;
+  for (int block = 0; block < 32; ++block) {
+    sizes.insert(sizes.end(), {8 * kKiB, 32 * kMiB, 8 * kMiB, 8 * kMiB, 32 * kMiB, 8 * kKiB,
+                               112 * kMiB, 112 * kMiB, 112 * kMiB});
+  }
+  sizes.insert(sizes.end(), {8 * kKiB, 1002 * kMiB});
+  return OfSizes(sizes);
+}
+
+std::vector<WeightId> WeightsOf(const Cycle& cycle) {
+  std::vector<WeightId> weights;
+  for (const Use& use : cycle) weights.push_back(use.weight);
+  return weights;
+}
+
+TEST(Layouts, PagesShrinkForSmallModelsAndTightBudgets) {
+  const Manifest llama = Llama();
+  EXPECT_EQ(ChooseLayout(llama, 4 * kGiB, 2 * kMiB).page_bytes(), 16 * kMiB);
+  const Layout tightest = ChooseLayout(llama, 0, 2 * kMiB);
+  EXPECT_EQ(tightest.minimum_budget(), 1004 * kMiB);
+  EXPECT_EQ(ChooseLayout(llama, 1004 * kMiB, 2 * kMiB).minimum_budget(), 1004 * kMiB);
+  EXPECT_EQ(ChooseLayout(OfSizes({kMiB, kMiB}), kGiB, 2 * kMiB).page_bytes(), 2 * kMiB);
+}
+
+TEST(Plans, ComeNearTheFloorWhateverLimitsTheStep) {
+  const Manifest llama = Llama();
+  const Layout layout(llama, 16 * kMiB);
+  const Cycle cycle = OneAtATime(llama.Order());
+  const std::vector<double> shares = ComputeShares(llama, cycle);
+  for (const uint32_t frames : {239, 478, 717}) {
+    const Plan plan = MakePlan(llama, layout, cycle, frames, Fills::kDirect);
+    const Seconds link(static_cast<double>(llama.bytes() - frames * layout.page_bytes()) / 50e9);
+    const auto over_floor = [&](double compute) {
+      return Simulate(plan, layout, {shares, link * compute, 50e9}).step /
+             (link * std::max(compute, 1.0));
+    };
+    EXPECT_LE(over_floor(0.25), 1.05) << frames;
+    EXPECT_LE(over_floor(1), 1.10) << frames;
+    EXPECT_LE(over_floor(2), 1.01) << frames;
+  }
+}
+
+TEST(Plans, GiveEveryUsedPageASlotAndNeverTwoOfOneWeightTheSame) {
+  std::mt19937 random;
+  for (int trial = 0; trial < 200; ++trial) {
+    std::vector<Bytes> sizes(2 + random() % 30);
+    for (Bytes& size : sizes) size = 1 + random() % (random() % 8 == 0 ? 60'000 : 9'000);
+    const Manifest manifest = OfSizes(sizes);
+    const Layout layout(manifest, 4096);
+    const auto frames = static_cast<uint32_t>(layout.minimum_budget() / 4096 + random() % 30);
+    const Plan plan =
+        MakePlan(manifest, layout, OneAtATime(manifest.Order()), frames, Fills::kDirect);
+    ASSERT_LE(plan.slot_count, frames);
+    for (const WeightId weight : manifest.Order()) {
+      std::set<SlotId> slots;
+      for (PageId page = layout.Pages(weight).begin; page < layout.Pages(weight).end; ++page) {
+        ASSERT_LT(plan.slots[page], plan.slot_count);
+        ASSERT_TRUE(slots.insert(plan.slots[page]).second) << "trial " << trial;
+      }
+    }
+  }
+}
+
+TEST(Plans, KeepAWeightThatIsUsedTwiceResident) {
+  const Manifest manifest = OfSizes(std::vector<Bytes>(40, 4096));
+  std::vector<WeightId> order = manifest.Order();
+  order.push_back(7);
+  const Plan plan =
+      MakePlan(manifest, Layout(manifest, 4096), OneAtATime(order), 12, Fills::kDirect);
+  EXPECT_GE(plan.slots[7], plan.ring_slots);
+}
+
+TEST(Cycles, AreFoundWhereverTheHistoryIsCut) {
+  const std::vector<WeightId> step{0, 4, 2, 4, 2, 4, 2, 1};
+  std::vector<WeightId> history{9, 9, 3};
+  for (size_t pins = 0; pins < 40; ++pins) {
+    history.push_back(step[(pins + 3) % step.size()]);
+    const Cycle found = FindCycle(OneAtATime(history), 8);
+    EXPECT_EQ(WeightsOf(found), pins < 15 ? std::vector<WeightId>() : step) << pins;
+  }
+}
+
+TEST(Following, AStrayPinDoesNotMoveOnButTwoThatAgreeDo) {
+  const Manifest manifest = OfSizes({100, 1, 100, 100, 100, 100, 100});
+  Follower follower(manifest, OneAtATime(manifest.Order()), /*negligible=*/10);
+  std::vector<int64_t> positions;
+  for (const WeightId weight : {0, 5, 2, 5, 6, 0}) {
+    follower.Unpinned(follower.Pinned(weight, false));
+    positions.push_back(follower.position());
+  }
+  EXPECT_THAT(positions, ElementsAre(1, 1, 3, 3, 7, 8));
+}
+
+TEST(Following, RandomPinsDropTheCycleAndOrderlyOnesBringOneBack) {
+  const Manifest manifest = OfSizes(std::vector<Bytes>(20, 100));
+  Follower follower(manifest, OneAtATime(manifest.Order()), 0);
+  const auto pin = [&](WeightId weight) {
+    follower.Review();
+    follower.Unpinned(follower.Pinned(weight, false));
+  };
+  std::mt19937 random;
+  for (int i = 0; i < 100; ++i) pin(random() % 20);
+  EXPECT_TRUE(follower.cycle().empty());
+  for (int i = 0; i < 41; ++i) pin(12 - 4 * (i % 4));
+  EXPECT_THAT(WeightsOf(follower.cycle()), ElementsAre(0, 12, 8, 4));
+  EXPECT_EQ(follower.cycle()[follower.position() % 4].weight, 8U);
+}
+
+TEST(Shares, MinimumsComeFirstThenPriorityThenEqualParts) {
+  const auto divide = [](Bytes budget, const std::vector<Claim>& claims) {
+    return DivideBudget(budget, claims);
+  };
+  EXPECT_THAT(divide(100, {{0, 10, 90}, {1, 10, 200}}), ElementsAre(10, 90));
+  EXPECT_THAT(divide(100, {{0, 10, 90}, {0, 10, 20}, {0, 10, 90}}), ElementsAre(40, 20, 40));
+  EXPECT_THAT(divide(100, {{0, 60, 90}, {1, 60, 70}}), ElementsAre(0, 70));
+}
+
+}  // namespace
+}  // namespace libpager

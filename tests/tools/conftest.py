@@ -1,0 +1,23 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def build():
+    folder = Path(os.environ.get("PAGER_TEST_BUILD", ROOT / "build"))
+    if not (folder / "tools/pagerctl/pagerctl").exists():
+        pytest.skip(f"nothing is built in {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.safetensors"
+    subprocess.run([sys.executable, ROOT / "tools/lib/generate_model.py", path, "128"], check=True)
+    return path

@@ -1,0 +1,142 @@
+"""pagerctl and the examples, as a user runs them, on the host device and on the simulated GPU."""
+
+import json
+import os
+import re
+import runpy
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture
+def run(build):
+    def call(*arguments, program="tools/pagerctl/pagerctl", gpus=1, **variables):
+        environment = os.environ | {
+            "LD_LIBRARY_PATH": str(build / "tests/sim"),
+            "PAGER_SIM_DEVICES": str(gpus),
+            "PAGER_SIM_GRANULARITY": "4k",
+        }
+        command = [build / program, *map(str, arguments)]
+        return subprocess.run(command, env=environment | variables, capture_output=True, text=True)
+
+    return call
+
+
+@pytest.mark.parametrize("device", ["host", "cuda:0"])
+def test_run_pages_within_the_budget_and_checks_every_tensor(run, small_model, device):
+    result = run("run", small_model, "--budget", "25%", "--device", device, "--json")
+    assert (result.returncode, result.stderr) == (0, "")
+    report = json.loads(result.stdout)
+    assert report["device"] == device
+    assert report["budget_bytes"] == report["model_bytes"] // 4
+    assert 0.9 * report["budget_bytes"] < report["peak_device_bytes"] <= report["budget_bytes"]
+    assert 0.65 < report["streamed_bytes_per_step"] / report["model_bytes"] < 0.9
+    assert report["mismatches"] == report["mapping_calls_per_step"] == 0
+    assert report["step_seconds"] > 0 and report["floor_seconds"] > 0
+
+
+def test_compute_is_a_lower_bound_of_the_step(run, small_model):
+    result = run("run", small_model, "--budget=50%", "--compute=30ms", "--json", gpus=0)
+    report = json.loads(result.stdout)
+    assert min(report["step_seconds"], report["floor_seconds"]) >= 0.0299
+
+
+def test_with_no_gpu_the_output_says_so(run, small_model):
+    result = run("run", small_model, "--budget", "50%", "--steps", "1", gpus=0)
+    assert re.match(r"device +host \(no GPU was found", result.stdout)
+    assert "right in all 62 reads" in result.stdout
+
+
+@pytest.mark.parametrize("device", ["host", "cuda"])
+def test_a_small_budget_names_the_smallest_that_works(run, small_model, device):
+    arguments = ("run", small_model, "--device", device, "--budget")
+    result = run(*arguments, "1%")
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+    typed, exact = re.search(r"smallest that works is (\S+) \((\d+) bytes", result.stderr).groups()
+    assert [run(*arguments, size).returncode for size in (typed, exact, int(exact) - 1)] == [
+        0,
+        0,
+        1,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("run {folder}/absent --budget 1g", "absent"),
+        ("run {folder}/cut.safetensors --budget 1g", "bytes"),
+        ("run {folder}/notes.txt --budget 1g", "notes.txt"),
+        ("run {model} --budget lots", "'lots' is not a size"),
+        ("run {model} --budget 1g --device cuda:3", "cuda:3"),
+        ("run {model} --budget 1g --device tpu", "'tpu' is not a device"),
+        ("run {model} --budget 1g --compute soon", "'soon' is not a time"),
+        ("run {model} --budget 1g --steps 0", "--steps"),
+        ("run {model}", "--budget"),
+        ("stress --misuse other", "--misuse"),
+        ("stress --threads -1", "--threads"),
+        ("walk", "walk"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(run, small_model, tmp_path, arguments, cause):
+    (tmp_path / "cut.safetensors").write_bytes(small_model.read_bytes()[:-64])
+    (tmp_path / "notes.txt").write_text("These are not the weights of a model.\n")
+    result = run(*arguments.format(folder=tmp_path, model=small_model).split())
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert cause in result.stderr
+
+
+@pytest.mark.parametrize("command", ["run", "stress"])
+def test_help_has_an_example(run, command):
+    assert f"Example:\n  pagerctl {command} " in run(command, "--help").stdout
+
+
+@pytest.mark.parametrize("mode", [{}, {"PAGER_CHECK": "1"}, {"PAGER_SYNC": "1"}])
+@pytest.mark.parametrize("device", ["host", "cuda"])
+def test_stress_passes(run, device, mode):
+    result = run("stress", "--device", device, "--seed=5", "--operations=1500", "--json", **mode)
+    assert (result.returncode, result.stderr) == (0, "")
+    report = json.loads(result.stdout)
+    assert (report["seed"], report["operations"] >= 1500) == (5, True)
+    assert report["mismatches"] == report["budget_violations"] == report["leaked_bytes"] == 0
+
+
+@pytest.mark.parametrize("device", ["host", "cuda"])
+def test_an_early_unpin_is_caught_and_so_is_its_repeat(run, device):
+    result = run("stress", "--device", device, "--operations=300", "--misuse=early-unpin", "--json")
+    assert result.returncode == 1
+    report = json.loads(result.stdout)
+    assert report["mismatches"] > 0
+    assert f"To repeat it: {report['repeat']}" in result.stderr
+    repeated = run(*shlex.split(report["repeat"])[1:], "--json")
+    assert (repeated.returncode, json.loads(repeated.stdout)["seed"]) == (1, report["seed"])
+
+
+def test_the_c_example_pages(run, small_model):
+    result = run(small_model, program="examples/walk")
+    total, peak = map(int, re.match(r"cuda:0: (\d+) bytes .* in (\d+)", result.stdout).groups())
+    assert 0 < peak <= total / 4
+
+
+def test_the_engine_example_gives_the_same_bits(build):
+    result = subprocess.run([build / "examples/int8_engine", "5"], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "5 of 5 paged runs gave the same bits" in result.stdout
+
+
+def test_the_library_exports_its_header_and_nothing_else(build):
+    declared = re.findall(r"PAGER_API [^(#]*?(\w+)\(", (ROOT / "include/pager/pager.h").read_text())
+    listing = subprocess.check_output(
+        ["nm", "-D", "--defined-only", build / "libpager/libpager.so"], text=True
+    )
+    exported = re.findall(r" [^A] (\w+)", listing)
+    assert sorted(exported) == sorted(set(declared) - {"__attribute__"})
+
+
+def test_every_ordering_that_the_script_removes_is_still_there():
+    for ordering in runpy.run_path(str(ROOT / "tools/remove_orderings.py"))["ORDERINGS"]:
+        assert (ROOT / ordering.file).read_text().count(ordering.code) == 1, ordering.name

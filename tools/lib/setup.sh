@@ -1,0 +1,36 @@
+# Shared by tools/try, tools/test and .ci/run. They run from the root of the checkout.
+
+BUILD_PACKAGES=(g++ meson ninja-build pkg-config libabsl-dev libcli11-dev libfmt-dev
+  nlohmann-json3-dev python3)
+
+say() { echo "${0##*/}: $*" >&2; }
+
+# Installs those of the given Debian packages that are missing.
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "no apt-get here, so assuming that your equivalents of these are installed: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *" installed" ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# configure FOLDER [OPTION...]: sets up a build folder, or updates it. Quiet unless it fails.
+configure() {
+  local folder=$1 again=() output
+  shift
+  [[ -f $folder/build.ninja ]] && again=(--reconfigure)
+  output=$(meson setup "${again[@]}" "$folder" "$@" 2>&1) || {
+    echo "$output" >&2
+    return 1
+  }
+}

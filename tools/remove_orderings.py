@@ -1,0 +1,127 @@
+#!/usr/bin/env python3
+"""Removes each ordering from the paging code in turn, and checks that the tests then fail.
+
+    tools/remove_orderings.py [NAME...]
+
+It works on a copy of the checkout in build/orderings, and takes a few minutes.
+"""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+TESTS = "tests/paging/paging_test"
+
+
+class Ordering(NamedTuple):
+    name: str
+    file: str
+    code: str
+    without: str = ""
+
+
+ORDERINGS = [
+    Ordering(
+        "copy-before-overwrite",
+        "libpager/source/lane.cc",
+        "for (const FencePtr& earlier : after) earlier->HoldBack(stream_.get());",
+    ),
+    Ordering(
+        "host-read-before-overwrite",
+        "libpager/source/readers.cc",
+        "if (link_.device().info().is_host) link_.Wait(job.transfer->after());",
+    ),
+    Ordering(
+        "evicted-readers", "libpager/paging/page_table.cc", "page.reads.Add(previous->reads);"
+    ),
+    Ordering(
+        "evicted-writer", "libpager/paging/page_table.cc", "page.reads.Add(previous->writes);"
+    ),
+    Ordering(
+        "before-remap",
+        "libpager/paging/page_table.cc",
+        "if (Obstacle unfinished = page.Unfinished()) return unfinished;",
+    ),
+    Ordering(
+        "before-release",
+        "libpager/paging/frame_pool.cc",
+        "device_.lost() ? page->Settle() : page->Unfinished()",
+        "page->Settle()",
+    ),
+    Ordering(
+        "before-close",
+        "libpager/paging/vbar.cc",
+        "lost ? page.Settle() : page.Unfinished()",
+        "page.Settle()",
+    ),
+    Ordering(
+        "before-unregister",
+        "libpager/paging/unpin.cc",
+        "if (lease.in_place) tenant_.reads_in_place.Add(end);",
+    ),
+    Ordering(
+        "before-first-read",
+        "libpager/paging/pin.cc",
+        "for (const FencePtr& fence : pending.fences) fence->HoldBack(*lease.stream);",
+    ),
+    Ordering(
+        "before-staging-reuse",
+        "libpager/source/readers.cc",
+        "if (const FencePtr& copied = copied_[current_]) link_.Wait(*copied);",
+    ),
+    Ordering(
+        "before-write",
+        "libpager/paging/pin.cc",
+        "lease.access == Access::kWrite || pager_.options_.check",
+        "pager_.options_.check",
+    ),
+    Ordering("before-write-back", "libpager/paging/unpin.cc", "written.Add(end);"),
+    Ordering(
+        "after-write-back",
+        "libpager/paging/unpin.cc",
+        "if (wrote) page.reads.Add(write_back.fence);",
+    ),
+    Ordering(
+        "callers-event", "libpager/source/link.cc", "device_.StreamWait(relay_.get(), event);"
+    ),
+]
+
+
+def tests_pass(build: Path) -> bool:
+    subprocess.run(["ninja", "--quiet", "-C", build, TESTS], check=True)
+    result = subprocess.run([build / TESTS, "--gtest_fail_fast"], capture_output=True, timeout=600)
+    return result.returncode == 0
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - {ordering.name for ordering in ORDERINGS}:
+        sys.exit(f"no such ordering: {', '.join(sorted(unknown))}")
+    copy = ROOT / "build/orderings"
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns("build", ".*"))
+    build = copy / "build"
+    options = ["-Doptimization=0", "-Dwarning_level=0", "-Dtests=enabled", "-Dexamples=false"]
+    subprocess.run(["meson", "setup", build, copy, *options], check=True, capture_output=True)
+    if not tests_pass(build):
+        sys.exit("the tests fail with every ordering in place")
+
+    unnoticed = 0
+    for name, file, code, without in ORDERINGS:
+        if names and name not in names:
+            continue
+        source = (copy / file).read_text()
+        if source.count(code) != 1:
+            sys.exit(f"{name}: {file} no longer has `{code}` exactly once")
+        (copy / file).write_text(source.replace(code, without))
+        passed = tests_pass(build)
+        (copy / file).write_text(source)
+        unnoticed += passed
+        print(f"{name:<28}{'NOT NOTICED' if passed else 'noticed'}", flush=True)
+    return 1 if unnoticed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
