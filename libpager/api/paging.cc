@@ -4,26 +4,26 @@
 
 using namespace libpager;
 
-namespace {
+namespace libpager {
 
 // In a forked child our threads are gone, our locks may be held, and frames are the parent's.
-struct Handle {
+struct ForkAware {
   uint32_t generation = ForkGeneration();
   bool inherited() const { return generation != ForkGeneration(); }
 };
 
-}  // namespace
+}  // namespace libpager
 
-struct pager_t : Handle {
+struct pager_t : ForkAware {
   explicit pager_t(const Options& options) : pager(options) {}
   Pager pager;
 };
 
-struct pager_vbar : Handle {
+struct pager_vbar : ForkAware {
   Vbar::Ptr vbar;
 };
 
-struct pager_lease : Handle {
+struct pager_lease : ForkAware {
   Lease lease;
 };
 

@@ -9,7 +9,7 @@ namespace libpager {
 namespace {
 
 constexpr Bytes kLargestModel = Bytes{1} << 46;  // Keeps every sum far from overflow.
-constexpr Bytes kLargestAlignment = 4096;
+constexpr Bytes kLargestDeclaredAlignment = 4096;
 constexpr Bytes kLargestPadding = kGiB;
 
 void CheckSound(const Tensor& tensor, Bytes bytes_so_far) {
@@ -18,7 +18,7 @@ void CheckSound(const Tensor& tensor, Bytes bytes_so_far) {
   };
   if (tensor.bytes > kLargestModel - bytes_so_far) refuse("takes the model past 64 TiB");
   if (tensor.tail_padding > kLargestPadding) refuse("asks for over 1 GiB of padding");
-  if (tensor.alignment > kLargestAlignment || std::popcount(tensor.alignment) > 1) {
+  if (tensor.alignment > kLargestDeclaredAlignment || std::popcount(tensor.alignment) > 1) {
     refuse("needs an alignment that is a power of two up to 4096");
   }
   if (const auto* extent = std::get_if<FileExtent>(&tensor.origin)) {

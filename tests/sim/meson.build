@@ -54,15 +54,28 @@ test(
   'sim',
   executable(
     'sim_test',
-    'cuda_abi_test.cc',
     'driver_test.cc',
     'fixture.cc',
     'judge_test.cc',
     'memory_test.cc',
     'schedule_test.cc',
-    cpp_args: toolkit_args,
     implicit_include_directories: false,
     dependencies: [gtest_dep, sim_dep, dl_dep],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+  suite: 'sim',
+)
+
+test(
+  'cuda-abi',
+  executable(
+    'cuda_abi_test',
+    'cuda_abi_test.cc',
+    cpp_args: toolkit_args,
+    include_directories: root_include,
+    implicit_include_directories: false,
+    dependencies: gtest_dep,
     override_options: test_options,
   ),
   protocol: 'gtest',
