@@ -25,6 +25,9 @@ class Ordering(NamedTuple):
 
 ORDERINGS = [
     Ordering(
+        "shared-fence", "libpager/device/fence.cc", "pool_.device_.Record(event_, Stream::kNull);"
+    ),
+    Ordering(
         "copy-before-overwrite",
         "libpager/source/lane.cc",
         "for (const FencePtr& earlier : after) earlier->HoldBack(stream_.get());",

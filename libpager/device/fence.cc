@@ -30,14 +30,32 @@ void Fence::Record(Stream stream) {
   sequence_ = ++pool_.records_;
 }
 
+void Fence::Defer() {
+  stream_ = pool_.device_.StreamId(Stream::kNull);
+  open_ = unrecorded_ = true;
+}
+
+void Fence::Seal() const {
+  if (!unrecorded_) return;
+  open_ = false;  // First: whoever still saw it open had queued their work before the record.
+  const Lock lock(pool_.sealing_);
+  if (!unrecorded_) return;
+  // Numbered first, so that it never passes for later than a fence that it does not cover.
+  sequence_ = ++pool_.records_;
+  pool_.device_.Record(event_, Stream::kNull);
+  unrecorded_ = false;
+}
+
 bool Fence::Done() const {
   if (KnownDone()) return true;
+  Seal();
   if (!pool_.device_.Query(event_)) return false;
   done_.store(true, std::memory_order_release);
   return true;
 }
 
 void Fence::HoldBack(Stream stream) const {
+  Seal();
   if (!KnownDone()) pool_.device_.StreamWait(stream, event_);
 }
 

@@ -3,6 +3,7 @@
 #include <absl/container/inlined_vector.h>
 
 #include <atomic>
+#include <limits>
 #include <memory>
 #include <vector>
 
@@ -23,6 +24,12 @@ class Fence {
   // Records on one stream must not race, since their order decides which fence covers which.
   void Record(Stream stream);
 
+  // Instead of Record, for the null stream, which outlives any lease. The fence is recorded when it
+  // is first sealed, asked or waited for, and covers all that is queued while it is_open().
+  void Defer();
+  bool is_open() const { return open_; }
+  void Seal() const;
+
   // Asks the device, unless it has said yes before.
   bool Done() const;
   bool KnownDone() const { return done_.load(std::memory_order_acquire); }
@@ -31,14 +38,17 @@ class Fence {
   void HoldBack(Stream stream) const;
 
   bool SharesStream(const Fence& other) const { return stream_ && stream_ == other.stream_; }
+  // A fence that is yet to be recorded is later than any that has been.
   bool IsLaterThan(const Fence& other) const { return sequence_ > other.sequence_; }
 
  private:
   EventPool& pool_;
   Event event_;
   std::optional<uint64_t> stream_;
-  uint64_t sequence_ = 0;
+  mutable std::atomic<uint64_t> sequence_ = std::numeric_limits<uint64_t>::max();
   mutable std::atomic<bool> done_ = false;
+  mutable std::atomic<bool> open_ = false;
+  mutable std::atomic<bool> unrecorded_ = false;
 };
 
 using FencePtr = std::shared_ptr<const Fence>;
@@ -56,6 +66,7 @@ class EventPool {
 
   Device& device_;
   std::atomic<uint64_t> records_ = 0;
+  Mutex sealing_;
   Mutex mutex_;
   std::vector<Event> spare_ ABSL_GUARDED_BY(mutex_);
 };

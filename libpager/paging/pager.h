@@ -31,7 +31,8 @@ class Pager {
 
   // Calls `attempt` under the lock until it meets no obstacle, waiting for each without the lock.
   template <typename Attempt>
-  void Overcome(Attempt attempt, Tenant* waiter = nullptr, std::string_view label = {}) {
+  void Overcome(const Attempt& attempt, Tenant* waiter = nullptr, std::string_view label = {})
+      ABSL_NO_THREAD_SAFETY_ANALYSIS {  // It cannot see that a vbar's `pager_` is us.
     for (;;) {
       Obstacle obstacle;
       {

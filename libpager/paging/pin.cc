@@ -124,7 +124,7 @@ void Vbar::RefuseForRoom(const Lease& lease) {
   for (const PageRange range : lease.pages) {
     for (PageId page = range.begin; page < range.end; ++page) pages.insert(page);
   }
-  const PageTable& table = pager_.table_;
+  PageTable& table = pager_.table_;
   const Bytes needed = pages.size() * layout_.page_bytes() + table.bookkeeping_bytes();
   if (needed > table.budget()) {
     Fail(PAGER_ERROR_BUDGET_TOO_SMALL,

@@ -76,6 +76,7 @@ void Tenancy::EndStep(Tenant& tenant) {
 
 void Tenancy::Divide() {
   std::vector<Claim> claims;
+  claims.reserve(tenants_.size());
   for (const Tenant* tenant : tenants_) {
     claims.push_back(tenant->active ? Claim{tenant->priority, tenant->layout.minimum_budget(),
                                             tenant->layout.bytes()}

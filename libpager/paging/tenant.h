@@ -66,6 +66,8 @@ class Tenant {
   std::vector<WeightLeases> weight_leases;
   uint64_t leases = 0;
   FenceSet reads_in_place;
+  std::shared_ptr<Fence> shared_end;  // Of the latest leases; see Vbar::ShareEnd.
+  uint32_t shared_end_leases = 0;
   Follower follower;
 
   // Its standing among the pager's tenants.

@@ -26,7 +26,27 @@ void Vbar::Unpin(Lease& lease, std::optional<Event> after) try {
 FencePtr Vbar::RecordEnd(const Lease& lease, std::optional<Event> after) {
   Link& link = pager_.link_;
   if (after) return link.Relay(*after);
-  return lease.stream ? link.events().Record(*lease.stream) : nullptr;
+  if (!lease.stream) return nullptr;
+  const Plan& plan = tenant_.plan();
+  const bool stays = lease.first_ticket && lease.access != Access::kWrite && plan.slot_count > 0 &&
+                     plan.ring_slots == 0;
+  if (stays && *lease.stream == Stream::kNull && !link.device().info().is_host) return ShareEnd();
+  return link.events().Record(*lease.stream);
+}
+
+// An event after a kernel costs about as much as a launch. Where nothing streams, nobody is waiting
+// for the memory, so a few leases in a row share one, as does the end of the step.
+FencePtr Vbar::ShareEnd() {
+  constexpr uint32_t kMostLeases = 16;
+  std::shared_ptr<Fence>& end = tenant_.shared_end;
+  if (end == nullptr || !end->is_open()) {
+    auto fresh = std::make_shared<Fence>(pager_.link_.events());
+    fresh->Defer();
+    end = std::move(fresh);
+    tenant_.shared_end_leases = 0;
+  }
+  if (++tenant_.shared_end_leases >= kMostLeases || tenant_.follower.between_steps()) end->Seal();
+  return end;
 }
 
 void Vbar::GuardPages(const Lease& lease, const FencePtr& end) {

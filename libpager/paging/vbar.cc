@@ -40,7 +40,7 @@ Vbar::Ptr Vbar::Open(Pager& pager, std::shared_ptr<const Manifest> manifest) try
 void Vbar::Join() {
   {
     const Lock lock(pager_.mutex_);
-    const PageTable& table = pager_.table_;
+    PageTable& table = pager_.table_;
     std::vector<Tenant*> tenants = pager_.tenancy_.tenants();
     tenants.push_back(&tenant_);
     const Bytes bookkeeping = pager_.BookkeepingOf(tenants);

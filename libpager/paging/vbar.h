@@ -77,6 +77,7 @@ class Vbar {
   void Unpin(Lease& lease, std::optional<Event> after);
   FencePtr RecordEnd(const Lease& lease, std::optional<Event> after)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  FencePtr ShareEnd() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   void GuardPages(const Lease& lease, const FencePtr& end)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   void Release(Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);

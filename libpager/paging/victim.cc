@@ -24,7 +24,7 @@ auto Worth(const Frame& frame, const Page* page) {
                     // Which tenant gives way.
                     owner.active, owner.priority, owner.last_round,
                     // Which of its frames. Two models that take turns come to map nothing anew.
-                    !(mapped_already && !(owner.active && has_bytes)),
+                    !mapped_already || (owner.active && has_bytes),
                     holder != nullptr && holder->filling != nullptr && !holder->filling->queued(),
                     frame.slot == kNoSlot ? 0 : frame.slot + 1, has_bytes,
                     // On a tie the latest goes, which is what a cycle needs.

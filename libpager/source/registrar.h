@@ -57,7 +57,7 @@ class Registrar {
   void Populate(Window& window);
   void Register(Window& window);
   void FinishTask();
-  void Close(Window* window);
+  void Close(Window* unused);
   void WaitFor(const std::function<bool()>& condition);
 
   Link& link_;

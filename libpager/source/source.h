@@ -32,7 +32,7 @@ class Source {
   // Queues the copies into `overlays`, and on success makes them the source of their segments.
   Lane::Queued WriteBack(std::span<const Overlay> overlays, Address base, const FenceSet& after);
   // Whether the device will probably be able to read the tensor where it is, over the link.
-  bool MayReadInPlace(TensorId tensor) const;
+  bool MayReadInPlace(TensorId id) const;
 
   // The calls for a weight that the caller has a lease on. They may be slow, so it holds no lock.
 

@@ -31,6 +31,7 @@ class Ledger : public Simulated {
       models_[i]->Open(pager);
     }
     for (void*& stream : streams_) stream = NewStream();
+    streams_[0] = nullptr;  // Its leases may share fences.
     for (uint64_t done = 0; done < operations && !HasFailure(); ++done) {
       Operate(pager);
       ASSERT_LE(sim::DeviceBytes(), ceiling_) << "seed " << seed << ", operation " << done;

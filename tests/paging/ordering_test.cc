@@ -102,6 +102,28 @@ TEST_F(Simulated, APageMovesToAnotherFrameOnlyAfterItsOwnKernel) {
   Read(fast, zero.Address(0), model.contents[0]);
 }
 
+TEST_F(Simulated, ResidentLeasesOnTheNullStreamShareAFenceThatStillGuardsEach) {
+  TestModel model = Layers(40, 1);
+  pager::Pager pager(Options(model.bytes));
+  pager::Vbar vbar(pager, model.model);
+  Steps(vbar, model, nullptr, 2);
+  const uint64_t records = sim::Calls("cuEventRecord");
+  for (uint32_t id = 0; id < model.size(); ++id) vbar.Pin(id).Unpin();
+  EXPECT_EQ(sim::Calls("cuEventRecord") - records, 3U);
+
+  // A lease with a fence of its own comes between two that share one.
+  Use(vbar, model, 0, nullptr);
+  vbar.PinRanges(std::array{pager_range{1, 0, 1}}).Unpin();
+  auto held = Hold(nullptr);
+  Use(vbar, model, 1, nullptr);
+  void* other = NewStream();
+  pager::Lease lease = vbar.Pin(1, other, PAGER_PIN_WRITE);
+  Write(other, lease.Address<void>(1), "overwritten");
+  lease.Unpin();
+  Use(vbar, model, 2, nullptr);
+  ExpectToWaitFor(std::move(held), [&] { vbar.Unload(); });
+}
+
 TEST_F(Simulated, ClosingWaitsForAKernelThatReadsInPlace) {
   const TestModel model({4 * page(), 4 * page()}, [](uint32_t, pager_tensor& tensor, auto&) {
     tensor.flags = PAGER_TENSOR_TABLE;

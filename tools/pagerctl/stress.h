@@ -40,6 +40,6 @@ struct StressResult {
 };
 
 // Runs seeded random operations from many threads, and checks every read on the device.
-StressResult Stress(const StressOptions& options);
+StressResult Stress(const StressOptions& asked);
 
 }  // namespace libpager

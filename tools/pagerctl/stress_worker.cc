@@ -91,7 +91,8 @@ void StressWorker::Use(StressModel& model, bool alone) {
   StressWorld::SharedStream& shared = world_.streams[Below(random_, world_.streams.size())];
   const std::shared_lock lock(shared.use);
   if (world_.Done()) return;
-  stream_ = shared.stream->get();
+  // On a GPU the null stream has fences of its own kind.
+  stream_ = !world_.options.early_unpin && OneIn(random_, 8) ? Stream::kNull : shared.stream->get();
   slow_ = OneIn(random_, 4);
   if (world_.options.early_unpin) return UnpinEarly(model);
   const uint64_t roll = Below(random_, 20);
