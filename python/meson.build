@@ -63,6 +63,7 @@ python.install_sources(
   'libpager/torch/_dispatch.py',
   'libpager/torch/_fast_path.py',
   'libpager/torch/_layout.py',
+  'libpager/torch/_linear.py',
   'libpager/torch/_order.py',
   'libpager/torch/_paging.py',
   'libpager/torch/_tensor.py',

@@ -25,7 +25,7 @@ class Ordering(NamedTuple):
 
 ORDERINGS = [
     Ordering(
-        "shared-fence", "libpager/device/fence.cc", "pool_.device_.Record(event_, Stream::kNull);"
+        "deferred-fence", "libpager/device/fence.cc", "pool_.device_.Record(event_, deferred_on_);"
     ),
     Ordering(
         "copy-before-overwrite",

@@ -9,7 +9,14 @@ namespace libpager {
 // std::mutex, annotated for clang's -Wthread-safety. std::condition_variable_any waits on it.
 class ABSL_LOCKABLE Mutex {
  public:
-  void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { mutex_.lock(); }
+  // Tries for a few microseconds first: in a virtual machine, waking a sleeper takes far longer
+  // than our locks are held.
+  void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
+    for (int tries = 0; tries < 500; ++tries) {
+      if (mutex_.try_lock()) return;
+    }
+    mutex_.lock();
+  }
   void unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
 
  private:

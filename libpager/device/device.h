@@ -42,7 +42,6 @@ class Device {
   // Once lost, a device fails every call at once, except those that give resources back.
   bool lost() const { return lost_.load(std::memory_order_acquire); }
   void ThrowIfLost() const;
-  [[noreturn]] void Lose(const std::string& cause);
 
   // Each thread that the library starts calls this first.
   virtual void AdoptThread() noexcept {}
@@ -87,6 +86,9 @@ class Device {
   virtual void LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) = 0;
 
  protected:
+  // Only for errors after which the device runs nothing more: its memory is then released at once.
+  [[noreturn]] void Lose(const std::string& cause);
+
   DeviceInfo info_;
 
  private:

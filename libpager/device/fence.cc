@@ -30,8 +30,9 @@ void Fence::Record(Stream stream) {
   sequence_ = ++pool_.records_;
 }
 
-void Fence::Defer() {
-  stream_ = pool_.device_.StreamId(Stream::kNull);
+void Fence::Defer(Stream stream) {
+  deferred_on_ = stream;
+  stream_ = pool_.device_.StreamId(stream);
   open_ = unrecorded_ = true;
 }
 
@@ -42,7 +43,7 @@ void Fence::Seal() const {
   if (!unrecorded_) return;
   // Numbered first, so that it never passes for later than a fence that it does not cover.
   sequence_ = ++pool_.records_;
-  pool_.device_.Record(event_, Stream::kNull);
+  pool_.device_.Record(event_, deferred_on_);
   unrecorded_ = false;
 }
 

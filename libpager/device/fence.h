@@ -24,9 +24,10 @@ class Fence {
   // Records on one stream must not race, since their order decides which fence covers which.
   void Record(Stream stream);
 
-  // Instead of Record, for the null stream, which outlives any lease. The fence is recorded when it
-  // is first sealed, asked or waited for, and covers all that is queued while it is_open().
-  void Defer();
+  // Instead of Record, for a stream that outlives the fence. It is recorded when it is first
+  // sealed, asked or waited for, and covers all that is queued while it is_open(). A failed seal is
+  // retried.
+  void Defer(Stream stream);
   bool is_open() const { return open_; }
   void Seal() const;
 
@@ -44,6 +45,7 @@ class Fence {
  private:
   EventPool& pool_;
   Event event_;
+  Stream deferred_on_{};
   std::optional<uint64_t> stream_;
   mutable std::atomic<uint64_t> sequence_ = std::numeric_limits<uint64_t>::max();
   mutable std::atomic<bool> done_ = false;

@@ -7,7 +7,9 @@ namespace libpager {
 Frame& FramePool::Create(Tenant& owner) {
   const Bytes bytes = owner.layout.page_bytes();
   std::list<Frame> created(1);  // Allocated first, so that a throw cannot lose the memory.
-  Frame& frame = created.front() = {.memory = device_.Create(bytes), .bytes = bytes};
+  Frame& frame =
+      created.front() = {.memory = device_.Create(bytes), .bytes = bytes, .serial = creations_};
+  ++creations_;
   frames_.splice(frames_.end(), created);
   bytes_ += bytes;
   ++owner.counters.mapping_calls;

@@ -32,7 +32,7 @@ class FramePool {
   // Returns what one of the frames that it could not release is waiting for.
   Obstacle Reap();
 
-  // Of frames whose last owner has gone.
+  uint64_t creations() const { return creations_; }
   uint64_t releases() const { return releases_; }
 
  private:
@@ -43,6 +43,7 @@ class FramePool {
   std::list<Frame> frames_;
   Bytes bytes_ = 0;
   Bytes retiring_bytes_ = 0;
+  uint64_t creations_ = 0;
   uint64_t releases_ = 0;
 };
 

@@ -45,6 +45,7 @@ struct Page {
 struct Frame {
   Memory memory{};
   Bytes bytes = 0;
+  uint64_t serial = 0;  // How many frames were created before it.
   std::vector<Page*> mapped;
   Page* holder = nullptr;   // The last page written here. Its fences guard the frame.
   Tenant* owner = nullptr;  // Charged for it. Null while the frame waits to be released.

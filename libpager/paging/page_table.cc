@@ -24,11 +24,10 @@ void PageTable::Unpin(Tenant& tenant, PageRange range) {
   }
 }
 
-Obstacle PageTable::Demand(Page& page, std::vector<Page*>& on_new_frames) {
+Obstacle PageTable::Demand(Page& page) {
   if (Obstacle filling = page.Settle(); filling && !page.held) return filling;
   if (page.held) return {};
   const Choice choice = Choose(page, Urgency::kDemand);
-  if (choice.created) on_new_frames.push_back(&page);
   if (choice.obstacle) return choice.obstacle;
   if (choice.frame == nullptr) {
     Fail(PAGER_ERROR_BUSY, "the budget is busy: it was lowered, and leases hold all of it");
@@ -96,7 +95,7 @@ PageTable::Choice PageTable::Acquire(Page& page, Urgency urgency) {
   }
   Frame& frame = pool_.Create(tenant);
   peak_bytes_ = std::max(peak_bytes_, device_bytes());
-  return {.frame = &frame, .created = true};
+  return {&frame};
 }
 
 Obstacle PageTable::Fill(Page& page, Frame& frame, Urgency urgency) {

@@ -27,9 +27,8 @@ class PageTable {
   void Pin(Tenant& tenant, PageRange range);
   void Unpin(Tenant& tenant, PageRange range);
 
-  // Makes a pinned page held, or says what to wait for first. If that takes a new frame from the
-  // device, the page is added to `on_new_frames`.
-  Obstacle Demand(Page& page, std::vector<Page*>& on_new_frames);
+  // Makes a pinned page held, or says what to wait for first.
+  Obstacle Demand(Page& page);
 
   // Starts the fills of the tenant's plan that are due. It never fails: a pin will try again.
   void Prefetch(Tenant& tenant) noexcept;
@@ -42,7 +41,6 @@ class PageTable {
   struct Choice {
     Frame* frame = nullptr;
     Obstacle obstacle;
-    bool created = false;
   };
 
   Choice Choose(Page& page, Urgency urgency);

@@ -49,6 +49,7 @@ void Vbar::Pin(std::span<const pager_range> ranges, std::optional<Stream> stream
 
 void Vbar::Acquire(Lease& lease) {
   Pending pending;
+  uint64_t first_new_frame = 0;
   try {
     pager_.device().ThrowIfLost();
     if (lease.stream) pager_.device().CheckCallerStream(*lease.stream);
@@ -57,12 +58,15 @@ void Vbar::Acquire(Lease& lease) {
     const auto pages = lease.access == Access::kRows ? lease.pages : decltype(lease.pages)();
     pager_.Overcome(
         [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) {
-          if (lease.vbar == nullptr) Admit(lease);
+          if (lease.vbar == nullptr) {
+            first_new_frame = pager_.table_.pool().creations();
+            Admit(lease);
+          }
           return Bring(lease, pending);
         },
         &tenant_, pager_.link_.trace() != nullptr ? NameOf(lease) : std::string_view());
     if (lease.in_place && !FindAddressesInPlace(lease)) {
-      RollBack(lease, pending);
+      RollBack(lease, first_new_frame);
       lease.pages = pages;
       return Acquire(lease);  // The driver refused the file, which ShouldReadInPlace now knows.
     }
@@ -74,7 +78,7 @@ void Vbar::Acquire(Lease& lease) {
       }
     }
   } catch (...) {
-    if (lease.vbar != nullptr) RollBack(lease, pending);
+    if (lease.vbar != nullptr) RollBack(lease, first_new_frame);
     pager_.Rethrow();
   }
 }
@@ -153,7 +157,7 @@ Obstacle Vbar::Bring(const Lease& lease, Pending& pending) {
       Page& page = tenant_.pages[id];
       tenant_.Touch(page);
       if (!page.held || page.filling != nullptr) {
-        if (Obstacle obstacle = pager_.table_.Demand(page, pending.on_new_frames)) return obstacle;
+        if (Obstacle obstacle = pager_.table_.Demand(page)) return obstacle;
         if (page.filling != nullptr) pending.transfers.push_back(page.filling);
       }
       if (!page.writes.empty() && page.writes.Prune() != nullptr) pending.fences.Add(page.writes);
@@ -187,18 +191,14 @@ bool Vbar::FindAddressesInPlace(Lease& lease) {
   return true;
 }
 
-void Vbar::RollBack(Lease& lease, const Pending& pending) noexcept {
+// Gives back the frames that the pin created, its prefetches' included.
+void Vbar::RollBack(Lease& lease, uint64_t first_new_frame) noexcept {
   try {
     pager_.OvercomeEvenIfLost([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) {
-      FramePool& pool = pager_.table_.pool();
-      if (lease.vbar != nullptr) {
-        Release(lease);
-        for (Page* page : pending.on_new_frames) {
-          Frame* frame = page->frame;
-          if (frame != nullptr && frame->owner == &tenant_ && !frame->pinned()) pool.Retire(*frame);
-        }
-      }
-      return pending.on_new_frames.empty() ? Obstacle{} : pool.Reap();
+      if (lease.vbar == nullptr) return pager_.table_.pool().Reap();
+      Release(lease);
+      const bool created = pager_.table_.pool().creations() > first_new_frame;
+      return created ? RetireUnpinned(first_new_frame) : Obstacle{};
     });
   } catch (const std::exception& error) {
     pager_.log().Warn(Format("cannot give back the memory of a failed pin: {}", error.what()));

@@ -41,7 +41,7 @@ FencePtr Vbar::ShareEnd() {
   std::shared_ptr<Fence>& end = tenant_.shared_end;
   if (end == nullptr || !end->is_open()) {
     auto fresh = std::make_shared<Fence>(pager_.link_.events());
-    fresh->Defer();
+    fresh->Defer(Stream::kNull);
     end = std::move(fresh);
     tenant_.shared_end_leases = 0;
   }

@@ -69,10 +69,10 @@ void Vbar::SetPriority(int32_t priority) {
   pager_.tenancy_.SetPriority(tenant_, priority);
 }
 
-Obstacle Vbar::RetireUnpinned() {
+Obstacle Vbar::RetireUnpinned(uint64_t first_serial) {
   FramePool& pool = pager_.table_.pool();
   for (Frame* frame : std::vector(tenant_.frames())) {
-    if (!frame->pinned()) pool.Retire(*frame);
+    if (frame->serial >= first_serial && !frame->pinned()) pool.Retire(*frame);
   }
   return pool.Reap();
 }

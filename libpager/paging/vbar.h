@@ -52,7 +52,6 @@ class Vbar {
   struct Pending {
     FenceSet fences;
     std::vector<TransferPtr> transfers;
-    std::vector<Page*> on_new_frames;
   };
 
   Vbar(Pager& pager, std::shared_ptr<const Manifest> manifest);
@@ -60,7 +59,7 @@ class Vbar {
 
   // vbar.cc
   void Join();
-  Obstacle RetireUnpinned() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  Obstacle RetireUnpinned(uint64_t first_serial = 0) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   Obstacle Leave() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
 
   // pin.cc
@@ -71,7 +70,7 @@ class Vbar {
   Obstacle Bring(const Lease& lease, Pending& pending) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   void OrderAfter(const Lease& lease, Pending& pending);
   bool FindAddressesInPlace(Lease& lease);
-  void RollBack(Lease& lease, const Pending& pending) noexcept;
+  void RollBack(Lease& lease, uint64_t first_new_frame) noexcept;
 
   // unpin.cc
   void Unpin(Lease& lease, std::optional<Event> after);

@@ -16,43 +16,27 @@ Lane::Queued Lane::Submit(const FenceSet& after, std::span<const Copy> copies,
                           const std::string& label) {
   const Lock lock(mutex_);
   Queued queued;
-  std::shared_ptr<Fence> fence;
-  Bytes bytes = 0;
   try {
     ForgetFinished();
     for (const FencePtr& earlier : after) earlier->HoldBack(stream_.get());
-    fence = std::make_shared<Fence>(events_);
+    // Deferred, so that whatever fails from here on, the copies that were queued have a fence.
+    const auto fence = std::make_shared<Fence>(events_);
+    fence->Defer(stream_.get());
+    queued.fence = fence;
+    InFlight& in_flight = in_flight_.emplace_back(InFlight{fence, after, label});
     for (const Copy& copy : copies) {
       if (direction_ == Direction::kUpload) {
         device_.Upload(stream_.get(), copy.device, copy.host, copy.bytes);
       } else {
         device_.Download(stream_.get(), copy.host, copy.device, copy.bytes);
       }
-      bytes += copy.bytes;
+      in_flight.bytes += copy.bytes;
     }
-  } catch (...) {
-    queued.error = std::current_exception();
-  }
-  if (fence == nullptr) return queued;
-  try {
-    RecordOrLose(*fence);
-    queued.fence = fence;
-    in_flight_.push_back({fence, after, label, bytes});
+    fence->Seal();
   } catch (...) {
     queued.error = std::current_exception();
   }
   return queued;
-}
-
-// Copies without a fence could land at any time, and then no memory is safe to reuse.
-void Lane::RecordOrLose(Fence& fence) {
-  for (int retries = 2;; --retries) {
-    try {
-      return fence.Record(stream_.get());
-    } catch (const Error& error) {
-      if (retries == 0) device_.Lose(error.what());
-    }
-  }
 }
 
 void Lane::ForgetFinished() {

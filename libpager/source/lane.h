@@ -50,7 +50,6 @@ class Lane {
   };
 
   void ForgetFinished() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void RecordOrLose(Fence& fence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string name_;
   const Direction direction_;

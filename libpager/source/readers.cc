@@ -10,12 +10,15 @@
 namespace libpager {
 namespace {
 
-constexpr unsigned kMostCores = 16;
+constexpr unsigned kMostThreads = 16;
+constexpr std::chrono::microseconds kLinger{200};
 
 // One thread's staging buffers: it reads into one while the device copies from the other.
 class Stager {
  public:
   Stager(Link& link, Registrar& registrar) : link_(link), registrar_(registrar) {}
+
+  bool HasBuffer() const { return copied_[current_] == nullptr || copied_[current_]->Done(); }
 
   void AwaitBuffer() {
     if (const FencePtr& copied = copied_[current_]) link_.Wait(*copied);
@@ -105,26 +108,45 @@ Readers::~Readers() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-void Readers::Post(ReadJob job) noexcept {
-  const TransferPtr transfer = job.transfer;
-  try {
-    const Lock lock(mutex_);
-    // The first thread takes demands alone: the others may all be held up behind a slow consumer.
-    // Two cores are left to the caller and the driver.
-    const unsigned count = threads_.size() < 2 ? std::clamp(UsableCores(), 4U, kMostCores) - 1 : 0;
-    while (threads_.size() < count) {
-      threads_.emplace_back([this, demands_only = threads_.empty()] { Run(demands_only); });
-    }
-    const bool demand = transfer->urgency() == Urgency::kDemand;
-    (demand ? demands_ : prefetches_).push_back(std::move(job));
-    if (demand) demand_job_.notify_one();
-    any_job_.notify_one();
-  } catch (...) {
-    transfer->FinishPart(std::current_exception());
+// The first thread takes demands alone: the others may all be held up behind a slow consumer.
+void Readers::StartThreads() {
+  const unsigned count = std::clamp(UsableCores(), 2U, kMostThreads) + 1;
+  while (threads_.size() < count) {
+    threads_.emplace_back([this, demands_only = threads_.empty()] { Run(demands_only); });
   }
 }
 
+// Waking a thread can take the waker 50 microseconds, more than the link takes for a chunk. So the
+// caller wakes at most one, and each reader that finds more work wakes the next.
+void Readers::Post(std::span<ReadJob> jobs) noexcept {
+  if (jobs.empty()) return;
+  const bool demand = jobs.front().transfer->urgency() == Urgency::kDemand;
+  try {
+    const Lock lock(mutex_);
+    if (threads_.size() < 2) StartThreads();
+    for (; !jobs.empty(); jobs = jobs.subspan(1), ++queued_) {
+      (demand ? demands_ : prefetches_).push_back(std::move(jobs.front()));
+    }
+  } catch (...) {
+    for (const ReadJob& job : jobs) job.transfer->FinishPart(std::current_exception());
+  }
+  if (demand) demand_job_.notify_one();
+  WakeOne();
+}
+
+void Readers::WakeOne() {
+  if (queued_ > 0 && lingering_ == 0) any_job_.notify_one();
+}
+
 bool Readers::AwaitJob(bool demands_only) {
+  // On the host device the cores are wanted for the model.
+  if (!demands_only && !link_.device().info().is_host) {
+    ++lingering_;
+    for (const auto end = Clock::now() + kLinger; queued_ == 0 && Clock::now() < end;) {
+      std::this_thread::yield();
+    }
+    --lingering_;
+  }
   const Lock lock(mutex_);
   while (!stopping_ && demands_.empty() && (demands_only || prefetches_.empty())) {
     (demands_only ? demand_job_ : any_job_).wait(mutex_);
@@ -138,6 +160,7 @@ std::optional<ReadJob> Readers::TakeJob(bool demands_only) {
   if (queue.empty()) return {};
   ReadJob job = std::move(queue.front());
   queue.pop_front();
+  --queued_;
   return job;
 }
 
@@ -148,12 +171,18 @@ void Readers::Run(bool demands_only) {
     std::exception_ptr error;
     std::optional<ReadJob> job;
     try {
-      stager.AwaitBuffer();  // Before taking a job, which another thread may be free for.
+      // Before taking a job, which another thread may be free for.
+      if (!stager.HasBuffer()) {
+        WakeOne();
+        stager.AwaitBuffer();
+      }
       job = TakeJob(demands_only);
+      WakeOne();
       if (job) stager.Run(*job);
     } catch (...) {
       error = std::current_exception();
       if (!job) job = TakeJob(demands_only);
+      WakeOne();
     }
     if (!job) continue;
     job->pieces.clear();  // The vbar may close once the part is finished, and its windows with it.

@@ -36,11 +36,13 @@ class Readers {
   Readers(Link& link, Registrar& registrar) : link_(link), registrar_(registrar) {}
   ~Readers();
 
-  // Never throws: a job that cannot be run fails its transfer.
-  void Post(ReadJob job) noexcept;
+  // Jobs of one transfer. Never throws: a job that cannot be run fails the transfer.
+  void Post(std::span<ReadJob> jobs) noexcept;
 
  private:
+  void StartThreads() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Run(bool demands_only);
+  void WakeOne();
   bool AwaitJob(bool demands_only);
   std::optional<ReadJob> TakeJob(bool demands_only);
 
@@ -51,6 +53,8 @@ class Readers {
   std::condition_variable_any demand_job_;
   std::deque<ReadJob> demands_ ABSL_GUARDED_BY(mutex_);
   std::deque<ReadJob> prefetches_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<size_t> queued_ = 0;  // In both.
+  std::atomic<int> lingering_ = 0;  // Threads that will see a job without being woken.
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::thread> threads_;
 };

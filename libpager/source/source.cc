@@ -88,12 +88,11 @@ TransferPtr Source::Upload(PageId page, Address base, FenceSet after, Urgency ur
     return true;
   });
 
-  std::vector<std::vector<Piece>> jobs = SplitAmongReaders(pieces);
+  std::vector<ReadJob> jobs = SplitAmongReaders(pieces);
   auto transfer =
       std::make_shared<Transfer>(link_, urgency, std::move(after), Label(page), jobs.size() + 1);
-  for (std::vector<Piece>& job : jobs) {
-    readers_.Post({transfer, std::move(job), &staged_bytes_});
-  }
+  for (ReadJob& job : jobs) job.transfer = transfer;
+  readers_.Post(jobs);
   if (!copies.empty()) transfer->Submit(copies);
   transfer->FinishPart();
   return transfer;
@@ -116,18 +115,18 @@ void Source::AddPiece(std::vector<Piece>& pieces, const Segment& segment, Addres
   }
 }
 
-std::vector<std::vector<Piece>> Source::SplitAmongReaders(std::span<const Piece> pieces) const {
-  std::vector<std::vector<Piece>> jobs;
+std::vector<ReadJob> Source::SplitAmongReaders(std::span<const Piece> pieces) {
+  std::vector<ReadJob> jobs;
   Bytes room = 0;
   for (Piece rest : pieces) {
     // A window that is on its way will most likely take the piece in one copy.
     const bool whole = rest.window != nullptr && rest.window->state != Window::State::kRefused;
     while (rest.bytes > 0) {
       if (room == 0) {
-        jobs.emplace_back();
+        jobs.push_back({.bytes_read = &staged_bytes_});
         room = Readers::kChunk;
       }
-      Piece& part = jobs.back().emplace_back(rest);
+      Piece& part = jobs.back().pieces.emplace_back(rest);
       if (!whole) room -= part.bytes = std::min(part.bytes, room);
       rest.to += part.bytes;
       rest.offset += part.bytes;

@@ -44,7 +44,7 @@ class Source {
   void AddConstant(std::vector<Copy>& copies, const PinnedBuffer& constant, Address to,
                    Bytes bytes) const;
   void AddPiece(std::vector<Piece>& pieces, const Segment& segment, Address to) const;
-  std::vector<std::vector<Piece>> SplitAmongReaders(std::span<const Piece> pieces) const;
+  std::vector<ReadJob> SplitAmongReaders(std::span<const Piece> pieces);
 
   const Manifest& manifest_;
   const Layout& layout_;

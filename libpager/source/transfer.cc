@@ -3,7 +3,9 @@
 namespace libpager {
 
 Lane::Queued Transfer::Submit(std::span<const Copy> copies) {
-  Lane::Queued queued = link_.Upload(urgency_, after_, copies, label_);
+  // The parts share a stream, so once one of them waits for `after_`, the later ones do.
+  Lane::Queued queued = link_.Upload(urgency_, ordered_ ? FenceSet() : after_, copies, label_);
+  if (queued.error == nullptr) ordered_ = true;
   const Lock lock(mutex_);
   fences_.Add(queued.fence);
   if (error_ == nullptr) error_ = queued.error;

@@ -35,6 +35,7 @@ class Transfer {
   mutable Mutex mutex_;
   std::condition_variable_any finished_;
   std::atomic<size_t> parts_;
+  std::atomic<bool> ordered_ = false;
   FenceSet fences_ ABSL_GUARDED_BY(mutex_);
   std::exception_ptr error_ ABSL_GUARDED_BY(mutex_);
 };

@@ -131,7 +131,8 @@ const std::set<std::string> kMustBeReported{"cuInit",
                                             "cuEventCreate",
                                             "cuStreamCreate",
                                             "cuStreamWaitEvent",
-                                            "cuEventQuery"};
+                                            "cuEventQuery",
+                                            "cuEventRecord"};
 
 TEST_F(Faults, EachDriverCallFailsOnceInTurn) {
   for (const std::string name : kDriverCalls) {
@@ -141,13 +142,11 @@ TEST_F(Faults, EachDriverCallFailsOnceInTurn) {
 }
 
 TEST_F(Faults, EachDriverCallFailsUntilItIsMendedInTurn) {
-  // Nothing can give back a resource whose free never works, and an event that can never be
-  // recorded loses the device. Those have tests of their own.
+  // Nothing can give back a resource whose free never works. That has a test of its own.
   const std::set<std::string> hopeless{
-      "cuCtxPopCurrent", "cuCtxPushCurrent",    "cuDevicePrimaryCtxRelease",
-      "cuEventDestroy",  "cuEventRecord",       "cuMemAddressFree",
-      "cuMemFreeHost",   "cuMemHostUnregister", "cuStreamDestroy",
-      "cuGetErrorName"};
+      "cuCtxPopCurrent",     "cuCtxPushCurrent", "cuDevicePrimaryCtxRelease",
+      "cuEventDestroy",      "cuMemAddressFree", "cuMemFreeHost",
+      "cuMemHostUnregister", "cuStreamDestroy",  "cuGetErrorName"};
   for (const std::string name : kDriverCalls) {
     if (hopeless.contains(name)) continue;
     EXPECT_GE(FailInTurn(name, /*for_good=*/true), kMustBeReported.count(name)) << name;
@@ -191,11 +190,14 @@ TEST_F(Faults, ACallbackThatFailsIsAReadErrorAndIsAskedAgain) {
 TEST_F(Faults, ARestoreThatRunsOutOfMemoryRollsBackAndCanBeRetried) {
   const TestModel model = Layers(1, 20);
   pager::Pager pager(Options(model.bytes));
-  pager::Vbar vbar(pager, model.model);
   void* stream = NewStream();
-  Steps(vbar, model, stream);
-  for (const Bytes free_pages : {0, 1, 8, 9, 19}) {
-    vbar.Unload();
+  for (const Bytes free_pages : {0, 1, 2, 8, 9, 19}) {
+    // A first pin prefetches as well as demands.
+    pager::Vbar vbar(pager, model.model);
+    if (free_pages % 2 == 1) {
+      Steps(vbar, model, stream);
+      vbar.Unload();
+    }
     ASSERT_TRUE(sim::SetForeignBytes(sim::Config{}.memory - free_pages * page()));
     EXPECT_FAILS(vbar.Pin(0, stream), PAGER_ERROR_OUT_OF_MEMORY, "cuMemCreate");
     EXPECT_EQ(sim::DeviceBytes(), 0U) << free_pages;
@@ -219,15 +221,6 @@ TEST_F(Faults, AFreeThatNeverWorksIsLoggedAndNothingElseLeaks) {
   EXPECT_THAT(Logged(PAGER_LOG_WARNING), ElementsAre(HasSubstr("cuMemAddressFree")));
   device().Unreserve(reinterpret_cast<Address>(address), page());
   EXPECT_EQ(sim::Live(), idle);
-}
-
-TEST_F(Faults, CopiesThatCannotBeFencedLoseTheDevice) {
-  const TestModel model = Layers(2, 1);
-  pager::Pager pager(Options(page()));
-  pager::Vbar vbar(pager, model.model);
-  sim::InjectFault({.name = "cuEventRecord", .for_good = true});
-  EXPECT_FAILS(vbar.Pin(0), PAGER_ERROR_DEVICE_LOST, "cuEventRecord");
-  sim::InjectStickyError();  // Nothing could order those copies, so they must not run.
 }
 
 TEST_F(Faults, AStickyErrorIsReportedOnceAndEverythingStillCloses) {

@@ -1,9 +1,12 @@
 """A paged model computes the plain model's bits, in every mode."""
 
 import contextlib
+import copy
+import pickle
 
 import pytest
 import torch
+from torch.nn.utils import prune
 
 import libpager.torch
 from tiny_models import generate, load_paged, load_plain, logits, same_bits, tokens
@@ -32,6 +35,18 @@ def test_forward_and_generate(saved, device, name):
     assert stats["model_bytes"] == sum(parameter.nbytes for parameter in plain.parameters())
     assert 0 < stats["peak_device_bytes"] <= stats["budget_bytes"] < stats["model_bytes"] / 2
     assert stats["uploaded_bytes"] > 2 * stats["model_bytes"]
+
+
+def test_linear_layers_can_still_be_pruned_and_copy_as_plain_ones(saved, paged, device):
+    plain = load_plain(saved("llama"), device)
+    for model in (plain, paged):
+        mlp = model.model.layers[0].mlp
+        prune.l1_unstructured(mlp.up_proj, "weight", 0.5)
+        mlp.down_proj.weight = torch.nn.Parameter(mlp.down_proj.weight * 2)
+    assert same_bits(logits(paged), logits(plain))
+    for copied in (copy.deepcopy(paged.lm_head), pickle.loads(pickle.dumps(paged.lm_head))):
+        assert type(copied) is torch.nn.Linear
+        assert same_bits(copied.weight, plain.lm_head.weight)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -20,7 +20,14 @@ void JudgeGpu() {
 }
 
 std::shared_ptr<void> HoldGpuStream(Stream stream) {
-  return std::make_shared<sim::Gate>(reinterpret_cast<void*>(stream));
+  // The null stream is that of the current context.
+  cuda::Context primary = nullptr;
+  sim::cuDevicePrimaryCtxRetain(&primary, 0);
+  sim::cuCtxPushCurrent(primary);
+  auto gate = std::make_shared<sim::Gate>(reinterpret_cast<void*>(stream));
+  sim::cuCtxPopCurrent(&primary);
+  sim::cuDevicePrimaryCtxRelease(0);
+  return gate;
 }
 
 }  // namespace libpager::test

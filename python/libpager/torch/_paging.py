@@ -14,6 +14,7 @@ from libpager._pager import parse_size
 from libpager.torch._budget import Budget
 from libpager.torch._checkpoint import Checkpoint
 from libpager.torch._layout import Layout
+from libpager.torch._linear import shorten_linear_layers
 from libpager.torch._order import Use, parameters_in_order
 from libpager.torch._tensor import PagedTensor
 
@@ -63,6 +64,7 @@ def page_parameters(
         if use.parameter.numel() == 0:
             use.parameter.data = use.parameter.to(device)
     _copy_buffers(module, device)
+    shorten_linear_layers(module)
     _warn_of_copies([entry for entry in declared if entry.memory is not None])
 
 

@@ -1,0 +1,48 @@
+"""A shorter way from a linear layer to the extension's fast path.
+
+Most paged operations are linear layers. When a step is bound by Python, PyTorch's detour through
+__torch_function__ is half of what paging costs. The result is the same either way.
+"""
+
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from libpager.torch._tensor import PagedTensor
+
+_call_paged = PagedTensor.__torch_function__
+_is_mode_enabled = torch._C._is_torch_function_mode_enabled
+_is_compiling = torch.compiler.is_compiling
+_TYPES = (PagedTensor,)
+
+
+class Linear(nn.Linear):
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        parameters = self._parameters
+        weight = parameters.get("weight")
+        if (
+            type(weight) is not PagedTensor
+            or type(input) is not torch.Tensor
+            or "bias" not in parameters
+            or _is_compiling()
+            or _is_mode_enabled()
+        ):
+            return super().forward(input)
+        result: torch.Tensor = _call_paged(
+            functional.linear, _TYPES, (input, weight, parameters["bias"])
+        )
+        return result
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A copy has plain parameters, so it is a plain layer, which loads without libpager."""
+        if type(self) is not Linear:
+            return super().__reduce_ex__(protocol)
+        return object.__new__, (nn.Linear,), self.__getstate__()
+
+
+def shorten_linear_layers(root: nn.Module) -> None:
+    for module in root.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = Linear
