@@ -2,22 +2,9 @@
 
 #include <algorithm>
 
+#include "libpager/plan/sources.h"
+
 namespace libpager {
-namespace {
-
-// Tables that the device reads where they are take no part in the step.
-Cycle GuessCycle(const Manifest& manifest, const Source& source) {
-  std::vector<WeightId> order = manifest.Order();
-  std::erase_if(order, [&](WeightId id) {
-    const Weight& weight = manifest.weights()[id];
-    return weight.kind == WeightKind::kTable &&
-           std::ranges::all_of(weight.tensors,
-                               [&](TensorId t) { return source.MayReadInPlace(t); });
-  });
-  return OneAtATime(order);
-}
-
-}  // namespace
 
 void Counters::AddTo(pager_stats& stats) const {
   stats.uploaded_bytes += uploaded_bytes;
@@ -34,7 +21,9 @@ Tenant::Tenant(const Manifest& manifest, const Layout& layout, Source& source, A
       base(base),
       pages(layout.page_count(), Page{.tenant = this}),
       weight_leases(manifest.weights().size()),
-      follower(manifest, GuessCycle(manifest, source), layout.page_bytes() / 4) {}
+      follower(manifest,
+               GuessCycle(manifest, [&](TensorId id) { return source.MayReadInPlace(id); }),
+               layout.page_bytes() / 4) {}
 
 void Tenant::Adopt(Frame& frame, SlotId slot) {
   if (frame.owner != this) {

@@ -1,8 +1,7 @@
 #include "libpager/source/pinning_budget.h"
 
-#include <algorithm>
-
 #include "libpager/base/format.h"
+#include "libpager/plan/sources.h"
 
 namespace libpager {
 namespace {
@@ -10,15 +9,10 @@ namespace {
 // Locked page cache still counts as available RAM, so a later pager cannot see an earlier one's.
 std::atomic<Bytes> taken_by_default_budgets = 0;
 
-Bytes DefaultLimit(Bytes available) {
-  const Bytes left_to_others = std::max(available / 4, kGiB);
-  return available - std::min(available, left_to_others);
-}
-
 }  // namespace
 
 PinningBudget::PinningBudget(std::optional<Bytes> limit, const HostMemory& host)
-    : limit_(limit.value_or(DefaultLimit(host.available))),
+    : limit_(limit.value_or(DefaultHostBudget(host.available))),
       reason_(limit ? "as set" : Format("{} leaves {}", host.limit, FormatSize(host.available))),
       taken_(limit ? taken_here_ : taken_by_default_budgets) {}
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include "libpager/plan/sources.h"
 
 namespace libpager {
 namespace {
 
 constexpr Bytes kConstantBytes = kMiB;
-constexpr int kPoison = 0xff;           // A NaN in every floating-point format.
-constexpr Bytes kInPlaceAlignment = 8;  // The most that a safetensors file gives.
+constexpr int kPoison = 0xff;  // A NaN in every floating-point format.
 
 void MakeConstant(std::optional<PinnedBuffer>& constant, Link& link, int value) {
   std::memset(constant.emplace(link, kConstantBytes).data(), value, kConstantBytes);
@@ -163,13 +163,9 @@ Lane::Queued Source::WriteBack(std::span<const Overlay> overlays, Address base,
 }
 
 bool Source::MayReadInPlace(TensorId id) const {
-  const Tensor& tensor = manifest_.tensors()[id];
   const Window* window = windows_.Of(id).get();
   return window != nullptr && window->state != Window::State::kRefused && !written_[id] &&
-         tensor.tail_padding == 0 &&
-         std::get<FileExtent>(tensor.origin).offset %
-                 (tensor.alignment != 0 ? tensor.alignment : kInPlaceAlignment) ==
-             0;
+         LiesReadableInPlace(manifest_.tensors()[id]);
 }
 
 std::optional<Address> Source::AddressInPlace(TensorId tensor) {
