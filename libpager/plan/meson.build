@@ -1,1 +1,18 @@
-layer_sources = files('cycle.cc', 'follower.cc', 'layout.cc', 'plan.cc', 'ring.cc', 'shares.cc', 'timeline.cc')
+layer_sources = files(
+  'card.cc',
+  'caveats.cc',
+  'cycle.cc',
+  'follower.cc',
+  'forecast.cc',
+  'layout.cc',
+  'networks.cc',
+  'no_cost.cc',
+  'paper_pager.cc',
+  'part_forecast.cc',
+  'plan.cc',
+  'rate.cc',
+  'rehearsal.cc',
+  'ring.cc',
+  'shares.cc',
+  'timeline.cc',
+)

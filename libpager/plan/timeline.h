@@ -12,6 +12,7 @@ struct Pace {
   Seconds compute{};               // Of a step with everything resident.
   double link_rate = 0;            // Bytes a second.
   Seconds pause{};                 // Between steps, when nothing is pinned.
+  Seconds copy_overhead{};         // What each copy takes beside its bytes.
 };
 
 struct Interval {
@@ -26,7 +27,12 @@ struct Timeline {
   std::vector<Interval> copies;  // Of each fill that streams, in order.
 };
 
+Seconds CopyTime(const Layout& layout, PageId page, const Pace& pace);
+
 // Plays a plan as the pager does: one copy at a time, each as soon as its slot is free.
 Timeline Simulate(const Plan& plan, const Layout& layout, const Pace& pace);
+
+// The step that starts with nothing on the device, and so copies the resident pages too.
+Seconds SimulateFirstStep(const Plan& plan, const Layout& layout, const Pace& pace);
 
 }  // namespace libpager

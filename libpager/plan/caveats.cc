@@ -1,0 +1,168 @@
+#include "libpager/plan/caveats.h"
+
+#include <algorithm>
+
+#include "libpager/base/format.h"
+#include "libpager/plan/card.h"
+#include "libpager/plan/rate.h"
+
+namespace libpager {
+namespace {
+
+class Caveats {
+ public:
+  Caveats(const Rehearsal& rehearsal, Forecast& forecast)
+      : rehearsal_(rehearsal), machine_(rehearsal.machine()), forecast_(forecast) {}
+
+  void AboutTime() {
+    Assume("The link carries {}{}, and each page's copy takes {} beside its bytes.",
+           FormatRate(forecast_.link_rate), machine_.link_rate ? "" : " (assumed: PCIe 4.0 x16)",
+           FormatDuration(kCopyOverhead));
+    if (!forecast_.compute) {
+      Unknown(
+          "compute: not given, so the step time is only a lower bound, and the budget at which "
+          "paging costs nothing is unknown.");
+      return;
+    }
+    Assume("Compute is spread over the weights by their bytes, and steps follow with no pause.");
+    Assume("Paging costs nothing when it adds at most {:.0f}% to a step.", 100 * kNegligibleCost);
+  }
+
+  void AboutHost() {
+    Assume("The host has {} of RAM available ({}), of which {} caches model files.",
+           FormatSize(machine_.ram),
+           machine_.ram_limit.empty() ? "as given" : "limited by " + Printable(machine_.ram_limit),
+           FormatSize(forecast_.host_budget_bytes));
+    const bool switch_reads_disk =
+        IsInTurn() &&
+        std::ranges::any_of(forecast_.networks, &NetworkForecast::first_step_disk_bytes);
+    if (machine_.disk_rate) {
+      Assume("The disk reads {}, at the same time as the link and the device work.",
+             FormatRate(*machine_.disk_rate));
+    } else if (forecast_.disk_bytes > 0) {
+      Unknown("disk rate: a step reads {} that RAM cannot hold, in a time that is not counted.",
+              FormatSize(forecast_.disk_bytes));
+    } else if (switch_reads_disk) {
+      Unknown("disk rate: RAM cannot hold all the models, so a first step is only a lower bound.");
+    }
+  }
+
+  void AboutCard() {
+    if (!machine_.is_whole_card) {
+      Assume(
+          "The budget is for weights alone: the KV cache and activations need memory beside it.");
+      return;
+    }
+    Assume("Activations take a reserve of {}{}, and {} of headroom{} is left for the driver.",
+           FormatSize(forecast_.total.reserve_bytes), machine_.reserve ? "" : " (assumed)",
+           FormatSize(forecast_.total.headroom_bytes), machine_.headroom ? "" : " (assumed)");
+  }
+
+  void AboutSharing() {
+    if (forecast_.devices.size() > 1) {
+      Assume(
+          "Consecutive blocks are split across the devices by their memory. They run one after "
+          "another, each on its own link, and activations cross in no time.");
+    }
+    if (forecast_.networks.size() == 1) return;
+    if (IsInTurn()) {
+      Assume(
+          "The models run one after another, each with the whole budget. A first step counts "
+          "its copies but not its mapping calls.");
+    } else {
+      Assume("The models are used together: they share the budget, and take turns step by step.");
+    }
+    if (rehearsal_.workload().compute.size() == 1) Assume("Each model takes the one compute time.");
+  }
+
+  void AboutWorkingMemory(const Network& network) {
+    const std::string name = Printable(network.name);
+    const Workload& workload = rehearsal_.workload();
+    if (const std::optional<KvCache> cache = SizeKvCache(network, workload)) {
+      const std::optional<int64_t> longest = network.component.attention.max_context;
+      Assume(
+          "The KV cache of {} is {}: a context of {} tokens ({}{}), a batch of {}, {} bytes an "
+          "element, and no sliding window.",
+          name, FormatSize(cache->bytes), cache->context, workload.context ? "as given" : "assumed",
+          longest ? Format("; the model allows {}", *longest) : "", workload.batch,
+          cache->element_bytes);
+      return;
+    }
+    if (!machine_.is_whole_card) return;
+    if (!network.is_in_pipeline) {
+      Unknown("KV cache of {}, if it keeps one: its files do not give the geometry.", name);
+    }
+    if (!machine_.reserve) {
+      Unknown(
+          "working memory of {}: it may exceed the assumed reserve. Measure it, and give the "
+          "reserve.",
+          name);
+    }
+  }
+
+  void AboutWeights(const Network& network, const NetworkForecast& played) {
+    const std::string name = Printable(network.name);
+    if (network.component.experts > 1) {
+      Assume("A step of {} reads all {} experts, as a long prompt or a large batch does. {}", name,
+             *network.component.experts,
+             network.component.active_experts
+                 ? Format("One token reads {}, taken to be picked evenly and fetched on demand.",
+                          *network.component.active_experts)
+                 : "Its files do not say how many one token reads.");
+    }
+    for (const PartForecast& part : played.parts) {
+      if (part.is_crowded_out) {
+        Unknown(
+            "cost of crowding: {} gets no share of the budget, so it displaces the others' "
+            "pages, and reloading those is not counted.",
+            name);
+      }
+      for (const BlockForecast& block : part.blocks) {
+        if (!block.read_in_place) continue;
+        Assume("The table {} ({}) stays in RAM, and its rows are read in place, as on any GPU.",
+               Printable(block.name), FormatSize(block.bytes));
+      }
+    }
+  }
+
+ private:
+  bool IsInTurn() const {
+    return forecast_.schedule == Schedule::kInTurn && forecast_.networks.size() > 1;
+  }
+
+  template <typename... Args>
+  void Assume(fmt::format_string<Args...> format, Args&&... args) {
+    forecast_.assumptions.push_back(Format(format, std::forward<Args>(args)...));
+  }
+
+  template <typename... Args>
+  void Unknown(fmt::format_string<Args...> format, Args&&... args) {
+    forecast_.unknown.push_back(Format(format, std::forward<Args>(args)...));
+  }
+
+  const Rehearsal& rehearsal_;
+  const Machine& machine_;
+  Forecast& forecast_;
+};
+
+}  // namespace
+
+void AddCaveats(const Rehearsal& rehearsal, Forecast& forecast) {
+  forecast.assumptions = rehearsal.machine().assumptions;
+  for (const ModelView& model : rehearsal.workload().models) {
+    for (const std::string& warning : model.manifest->warnings()) {
+      forecast.warnings.push_back(Printable(warning));
+    }
+  }
+  Caveats caveats(rehearsal, forecast);
+  caveats.AboutTime();
+  caveats.AboutHost();
+  caveats.AboutCard();
+  caveats.AboutSharing();
+  for (size_t i = 0; i < forecast.networks.size(); ++i) {
+    caveats.AboutWorkingMemory(rehearsal.networks()[i]);
+    caveats.AboutWeights(rehearsal.networks()[i], forecast.networks[i]);
+  }
+}
+
+}  // namespace libpager

@@ -1,0 +1,170 @@
+#include "libpager/plan/forecast.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "libpager/base/error.h"
+#include "libpager/plan/card.h"
+#include "libpager/plan/caveats.h"
+#include "libpager/plan/no_cost.h"
+#include "libpager/plan/part_forecast.h"
+#include "libpager/plan/rate.h"
+
+namespace libpager {
+namespace {
+
+constexpr size_t kMostDevices = 64;
+constexpr Bytes kMostMemory = Bytes{1} << 52;  // Keeps every sum far from overflow.
+constexpr Seconds kLongestCompute{1e9};
+
+void CheckSound(const Workload& workload, const Machine& machine) {
+  const auto require = [](bool holds, const char* message) {
+    if (!holds) throw Error(PAGER_ERROR_INVALID_ARGUMENT, message);
+  };
+  require(!workload.models.empty(), "there is no model to plan for");
+  require(!machine.memory.empty() && machine.memory.size() <= kMostDevices,
+          "a plan is for 1 to 64 devices");
+  require(std::max({std::ranges::max(machine.memory), machine.reserve.value_or(0),
+                    machine.headroom.value_or(0)}) <= kMostMemory,
+          "no device has over 4096 TiB of memory");
+  require(
+      machine.is_whole_card || !(machine.reserve || machine.headroom),
+      "a reserve and headroom are taken from a whole card (vram); a budget is for weights alone");
+  require(workload.batch > 0 && workload.context != 0U, "the context and the batch are at least 1");
+  for (const std::optional<double> rate : {machine.link_rate, machine.disk_rate}) {
+    require(!rate || (std::isfinite(*rate) && *rate >= kSlowestRate),
+            "a rate is in bytes a second, such as 25e9, and at least 100000");
+  }
+  for (const Seconds compute : workload.compute) {
+    require(compute.count() >= 0 && compute < kLongestCompute,
+            "a compute time is in seconds, and not negative");
+  }
+}
+
+void Describe(const Rehearsal& rehearsal, const Network& network, NetworkForecast& forecast) {
+  forecast.name = network.name;
+  forecast.model_bytes = network.bytes;
+  forecast.compute = network.compute;
+  if (network.is_in_pipeline) forecast.kv_cache_bytes = 0;
+  if (const std::optional<KvCache> cache = SizeKvCache(network, rehearsal.workload())) {
+    forecast.context = cache->context;
+    forecast.kv_cache_bytes = cache->bytes;
+  }
+  if (!forecast.parts.empty())
+    forecast.token = ExpectToken(network, forecast, rehearsal.link_rate());
+}
+
+void SumUp(Forecast& forecast) {
+  const bool together = forecast.schedule == Schedule::kTogether;
+  forecast.kv_cache_bytes = 0;
+  for (const NetworkForecast& network : forecast.networks) {
+    forecast.model_bytes += network.model_bytes;
+    if (together) {
+      forecast += network;
+    } else {
+      forecast.streamed_bytes += network.streamed_bytes;
+      if (network.device_bytes() > forecast.device_bytes()) {
+        forecast.resident_bytes = network.resident_bytes;
+        forecast.ring_bytes = network.ring_bytes;
+      }
+    }
+    std::optional<Bytes>& cache = forecast.kv_cache_bytes;
+    if (!network.kv_cache_bytes) cache.reset();
+    if (cache) {
+      cache =
+          together ? *cache + *network.kv_cache_bytes : std::max(*cache, *network.kv_cache_bytes);
+    }
+    if (network.compute) forecast.compute = forecast.compute.value_or(Seconds{}) + *network.compute;
+    forecast.step += network.step;
+    forecast.first_step += network.first_step;
+    forecast.link_time += network.link_time;
+    forecast.disk_time += network.disk_time;
+    forecast.disk_bytes += network.disk_bytes;
+    forecast.is_lower_bound |= network.is_lower_bound;
+  }
+  // They run one at a time, so one's compute cannot hide another's copies.
+  if (forecast.fits) {
+    forecast.limit = forecast.is_lower_bound
+                         ? FindLimit(forecast)
+                         : std::ranges::max_element(forecast.networks, {}, &StepTimes::step)->limit;
+  }
+}
+
+void AddNoCostBudget(const Rehearsal& rehearsal, Forecast& forecast) {
+  NoCostBudget found = FindNoCostBudget(rehearsal);
+  // The search stops a little above the smallest, which must not contradict the plan at hand.
+  if (forecast.fits && forecast.total.budget_bytes < found.bytes &&
+      CostsNothing(forecast.networks)) {
+    found = {forecast.total.budget_bytes, forecast.disk_bytes};
+  }
+  forecast.no_cost_budget_bytes = found.bytes;
+  if (found.disk_bytes > 0 && !rehearsal.machine().disk_rate) {
+    forecast.unknown.push_back(
+        Format("disk rate: the budget at which paging costs nothing holds only if the disk "
+               "reads {} within a step.",
+               FormatSize(found.disk_bytes)));
+  }
+}
+
+}  // namespace
+
+const char* NameOf(Limit limit) {
+  constexpr std::array kNames{"unknown", "compute", "link", "disk", "memory"};
+  return kNames[static_cast<size_t>(limit)];
+}
+
+void DeviceForecast::operator+=(const DeviceForecast& other) {
+  memory_bytes += other.memory_bytes;
+  kv_cache_bytes += other.kv_cache_bytes;
+  reserve_bytes += other.reserve_bytes;
+  headroom_bytes += other.headroom_bytes;
+  budget_bytes += other.budget_bytes;
+  bookkeeping_bytes += other.bookkeeping_bytes;
+  minimum_budget_bytes += other.minimum_budget_bytes;
+  full_budget_bytes += other.full_budget_bytes;
+}
+
+Forecast MakeForecast(const Workload& workload, const Machine& machine) {
+  CheckSound(workload, machine);
+  const Rehearsal rehearsal(workload, machine);
+  Forecast forecast;
+  forecast.is_whole_card = machine.is_whole_card;
+  forecast.schedule = rehearsal.schedule();
+  forecast.link_rate = rehearsal.link_rate();
+  forecast.devices = rehearsal.devices();
+  forecast.total = rehearsal.total();
+  forecast.host_budget_bytes = rehearsal.HostBudget(forecast.total.budget_bytes);
+  forecast.fits = true;
+  std::vector<Bytes> budgets;
+  for (const DeviceForecast& device : forecast.devices) {
+    forecast.fits &= device.budget_bytes >= device.minimum_budget_bytes;
+    budgets.push_back(device.budget_bytes);
+  }
+  if (forecast.fits) forecast.networks = rehearsal.Play(budgets);
+  forecast.networks.resize(rehearsal.networks().size());
+  for (size_t i = 0; i < forecast.networks.size(); ++i) {
+    Describe(rehearsal, rehearsal.networks()[i], forecast.networks[i]);
+  }
+  SumUp(forecast);
+  AddCaveats(rehearsal, forecast);
+  if (forecast.compute) AddNoCostBudget(rehearsal, forecast);
+  return forecast;
+}
+
+std::vector<CurvePoint> StepCurve(const Workload& workload, const Machine& machine, int count) {
+  CheckSound(workload, machine);
+  const Rehearsal rehearsal(workload, machine);
+  const Bytes least = rehearsal.total().minimum_budget_bytes;
+  const Bytes span = rehearsal.total().full_budget_bytes - least;
+  std::vector<CurvePoint> curve;
+  for (int i = 0; i < count; ++i) {
+    CurvePoint& point = curve.emplace_back(CurvePoint{least + span * i / (count - 1)});
+    for (const NetworkForecast& network : rehearsal.Play(rehearsal.Spread(point.budget))) {
+      point.step += network.step;
+    }
+  }
+  return curve;
+}
+
+}  // namespace libpager

@@ -1,0 +1,99 @@
+#include "libpager/plan/paper_pager.h"
+
+#include "libpager/plan/bookkeeping.h"
+#include "libpager/plan/ring.h"
+#include "libpager/plan/shares.h"
+#include "libpager/plan/sources.h"
+
+namespace libpager {
+
+size_t PaperPager::Open(const Manifest& manifest, Bytes lockable) {
+  Cycle cycle = GuessCycle(manifest, [&](TensorId id) {
+    const Tensor& tensor = manifest.tensors()[id];
+    // Files are locked in their order of use, and a table comes first.
+    const bool is_locked = kind_.is_host || tensor.bytes <= lockable;
+    return kind_.reads_tables_in_place && is_locked && LiesReadableInPlace(tensor);
+  });
+  Tenant& tenant = tenants_.emplace_back(Tenant{&manifest, lockable, std::move(cycle)});
+  tenant.shares = ComputeShares(manifest, tenant.cycle);
+  for (const Use& use : tenant.cycle) tenant.step_bytes += manifest.weights()[use.weight].bytes;
+  return tenants_.size() - 1;
+}
+
+Bytes PaperPager::Bookkeeping() const {
+  if (kind_.is_host) return 0;
+  Bytes vbar_bytes = 0;
+  Bytes locked_bytes = 0;
+  for (const Tenant& tenant : tenants_) {
+    vbar_bytes += tenant.manifest->bytes();
+    locked_bytes += tenant.locked_bytes;
+  }
+  return BookkeepingBytes(vbar_bytes, locked_bytes, kind_.granularity);
+}
+
+Layout PaperPager::LayOut(const Tenant& tenant, Bytes budget) const {
+  const Bytes bytes = tenant.manifest->bytes();
+  const Bytes bookkeeping = kind_.is_host ? 0 : BookkeepingBytes(bytes, bytes, kind_.granularity);
+  return ChooseLayout(*tenant.manifest, budget - std::min(budget, bookkeeping), kind_.granularity);
+}
+
+Bytes PaperPager::MinimumBudget() const {
+  Bytes minimum = 0;
+  for (const Tenant& tenant : tenants_) {
+    minimum = std::max(minimum, LayOut(tenant, 0).minimum_budget());
+  }
+  return minimum + Bookkeeping();
+}
+
+Bytes PaperPager::FramesWanted(Bytes budget) const {
+  const bool is_shared = schedule_ == Schedule::kTogether && tenants_.size() > 1;
+  Bytes wanted = 0;
+  for (const Tenant& tenant : tenants_) {
+    const Layout layout = LayOut(tenant, budget);
+    if (is_shared) {
+      wanted += layout.bytes();  // A claim includes the tables that are read in place.
+    } else {
+      const Bytes used =
+          RingPlanner(layout, tenant.cycle, tenant.shares).pages_used() * layout.page_bytes();
+      wanted = std::max({wanted, used, layout.minimum_budget()});
+    }
+  }
+  return wanted;
+}
+
+Bytes PaperPager::FullBudget() const {
+  Bytes budget = 0;
+  for (const Tenant& tenant : tenants_) budget = std::max(budget, tenant.step_bytes);
+  // A larger budget may bring larger pages, which round up further.
+  for (;;) {
+    const Bytes needed = FramesWanted(budget) + Bookkeeping();
+    if (needed <= budget) return budget;
+    budget = needed;
+  }
+}
+
+std::vector<PaperPager::Planned> PaperPager::PlanFor(Bytes budget) const {
+  std::vector<Planned> planned;
+  std::vector<Claim> claims;
+  for (const Tenant& tenant : tenants_) {
+    planned.push_back({LayOut(tenant, budget), {}, &tenant.cycle, tenant.shares});
+    const Layout& layout = planned.back().layout;
+    claims.push_back({.minimum = layout.minimum_budget(), .wanted = layout.bytes()});
+  }
+  const Bytes frame_budget = budget - Bookkeeping();
+  const std::vector<Bytes> shares = schedule_ == Schedule::kTogether
+                                        ? DivideBudget(frame_budget, claims)
+                                        : std::vector(claims.size(), frame_budget);
+  for (size_t i = 0; i < tenants_.size(); ++i) {
+    const Tenant& tenant = tenants_[i];
+    const Layout& layout = planned[i].layout;
+    const Bytes frames = std::min<Bytes>(shares[i] / layout.page_bytes(), layout.page_count());
+    const bool is_staged = !kind_.is_host && tenant.locked_bytes < tenant.manifest->bytes() / 2;
+    planned[i].plan =
+        MakePlan(*tenant.manifest, layout, tenant.cycle, static_cast<uint32_t>(frames),
+                 is_staged ? Fills::kStaged : Fills::kDirect);
+  }
+  return planned;
+}
+
+}  // namespace libpager

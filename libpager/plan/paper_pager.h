@@ -1,0 +1,49 @@
+#pragma once
+
+#include "libpager/plan/networks.h"
+
+namespace libpager {
+
+// One device's pager, on paper: it lays out, divides and plans as the real one does.
+class PaperPager {
+ public:
+  struct Planned {
+    Layout layout;
+    Plan plan;
+    const Cycle* cycle;
+    std::span<const double> shares;  // Of each use in the part's compute.
+  };
+
+  PaperPager(const DeviceKind& kind, Schedule schedule) : kind_(kind), schedule_(schedule) {}
+
+  // Adds a model, of which `lockable` bytes find room in the pinning budget. Returns its index.
+  size_t Open(const Manifest& manifest, Bytes lockable);
+
+  // What one step of a model reads.
+  Bytes StepBytes(size_t index) const { return tenants_[index].step_bytes; }
+
+  Bytes Bookkeeping() const;
+  Bytes MinimumBudget() const;
+  Bytes FullBudget() const;  // The smallest at which nothing streams.
+
+  // One for each model. `budget` is at least the minimum.
+  std::vector<Planned> PlanFor(Bytes budget) const;
+
+ private:
+  struct Tenant {
+    const Manifest* manifest;
+    Bytes locked_bytes;
+    Cycle cycle;
+    std::vector<double> shares;
+    Bytes step_bytes = 0;
+  };
+
+  Layout LayOut(const Tenant& tenant, Bytes budget) const;
+  Bytes FramesWanted(Bytes budget) const;
+
+  DeviceKind kind_;
+  Schedule schedule_;
+  std::vector<Tenant> tenants_;
+};
+
+}  // namespace libpager

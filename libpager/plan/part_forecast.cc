@@ -1,0 +1,98 @@
+#include "libpager/plan/part_forecast.h"
+
+#include <algorithm>
+
+namespace libpager {
+namespace {
+
+// With no plan, each use waits for its own pages and nothing overlaps. Returns the bytes copied.
+Bytes PlayOnDemand(const PaperPager::Planned& planned, const Pace& pace, Timeline& timeline,
+                   std::vector<bool>& streams) {
+  Bytes copied = 0;
+  Seconds now = pace.pause;
+  for (size_t use = 0; use < planned.cycle->size(); ++use) {
+    const PageRange pages = planned.layout.Pages((*planned.cycle)[use].weight);
+    for (PageId page = pages.begin; page < pages.end; ++page) {
+      if (streams[page]) continue;
+      streams[page] = true;
+      copied += planned.layout.Payload(page);
+      const Seconds start = now;
+      timeline.copies.push_back({start, now += CopyTime(planned.layout, page, pace)});
+    }
+    const Seconds start = now;
+    timeline.uses.push_back({start, now += pace.compute * pace.shares[use]});
+  }
+  timeline.step = now;
+  return copied;
+}
+
+std::vector<BlockForecast> MapBlocks(const Part& part, const PaperPager::Planned& planned,
+                                     const std::vector<bool>& streams) {
+  const Manifest& manifest = *part.manifest;
+  std::vector<Bytes> streamed(manifest.weights().size());
+  for (const Segment& segment : planned.layout.segments()) {
+    if (segment.is_padding || !streams[segment.vbar_offset / planned.layout.page_bytes()]) continue;
+    streamed[manifest.tensors()[segment.tensor].weight] += segment.bytes;
+  }
+  std::vector<bool> in_cycle(manifest.weights().size());
+  for (const Use& use : *planned.cycle) in_cycle[use.weight] = true;
+
+  std::vector<BlockForecast> blocks = part.blocks;
+  for (BlockForecast& block : blocks) {
+    const WeightId first = block.first_weight;
+    block.read_in_place = manifest.weights()[first].kind == WeightKind::kTable && !in_cycle[first];
+    for (WeightId i = 0; i < block.weight_count; ++i) block.streamed_bytes += streamed[first + i];
+  }
+  return blocks;
+}
+
+}  // namespace
+
+PartForecast PlayPart(const Part& part, const PaperPager::Planned& planned, const Pace& pace) {
+  const Plan& plan = planned.plan;
+  PartForecast forecast;
+  forecast.device = part.device;
+  forecast.page_bytes = planned.layout.page_bytes();
+  std::vector<bool> streams(planned.layout.page_count());
+  if (plan.fills.empty()) {
+    forecast.streamed_bytes = PlayOnDemand(planned, pace, forecast.timeline, streams);
+    forecast.is_crowded_out = forecast.streamed_bytes > 0;
+  } else {
+    forecast.resident_bytes = (plan.slot_count - plan.ring_slots) * forecast.page_bytes;
+    forecast.ring_bytes = plan.ring_slots * forecast.page_bytes;
+    forecast.streamed_bytes = plan.streamed_bytes;
+    forecast.timeline = Simulate(plan, planned.layout, pace);
+    for (const Fill& fill : plan.fills) {
+      if (fill.streams()) streams[fill.page] = true;
+    }
+  }
+  forecast.blocks = MapBlocks(part, planned, streams);
+  return forecast;
+}
+
+std::optional<TokenForecast> ExpectToken(const Network& network, const NetworkForecast& forecast,
+                                         double link_rate) {
+  const Component& component = network.component;
+  if (!component.experts || !component.active_experts) return std::nullopt;
+  const double active = std::min(1.0, static_cast<double>(*component.active_experts) /
+                                          static_cast<double>(*component.experts));
+  double read = 0;
+  double streamed = 0;
+  for (size_t i = 0; i < network.parts.size(); ++i) {
+    double dense = 0;
+    double experts = 0;
+    for (const Weight& weight : network.parts[i].manifest->weights()) {
+      if (weight.kind == WeightKind::kTable) continue;
+      (weight.kind == WeightKind::kExpert ? experts : dense) += static_cast<double>(weight.bytes);
+    }
+    // Every token reads the dense weights, so they are the first to stay.
+    const auto room = static_cast<double>(forecast.parts[i].device_bytes());
+    read += dense + active * experts;
+    streamed +=
+        std::max(0.0, dense - room) + active * std::clamp(dense + experts - room, 0.0, experts);
+  }
+  return TokenForecast{static_cast<Bytes>(read), static_cast<Bytes>(streamed),
+                       Seconds(streamed / link_rate)};
+}
+
+}  // namespace libpager

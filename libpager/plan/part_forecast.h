@@ -1,0 +1,15 @@
+#pragma once
+
+#include "libpager/plan/paper_pager.h"
+
+namespace libpager {
+
+// Plays one part's plan, and says which of its blocks stream.
+PartForecast PlayPart(const Part& part, const PaperPager::Planned& planned, const Pace& pace);
+
+// What one token is expected to read, if the router picks experts evenly and those that are on the
+// device stay there. Nothing unless the network is a mixture that says how many are active.
+std::optional<TokenForecast> ExpectToken(const Network& network, const NetworkForecast& forecast,
+                                         double link_rate);
+
+}  // namespace libpager

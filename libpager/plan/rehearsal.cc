@@ -1,0 +1,147 @@
+#include "libpager/plan/rehearsal.h"
+
+#include <numeric>
+
+#include "libpager/plan/card.h"
+#include "libpager/plan/part_forecast.h"
+#include "libpager/plan/sources.h"
+
+namespace libpager {
+namespace {
+
+double Ratio(Bytes part, Bytes whole) {
+  return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
+}
+
+// The share of `bytes` that does not fit in a cache which `all` compete for.
+Bytes Uncached(Bytes bytes, Bytes all, Bytes cache) {
+  return static_cast<Bytes>(static_cast<double>(bytes) * Ratio(all - std::min(all, cache), all));
+}
+
+}  // namespace
+
+Rehearsal::Rehearsal(const Workload& workload, const Machine& machine)
+    : workload_(workload), machine_(machine), devices_(SetAsideOverhead(machine)) {
+  std::vector<Bytes> room;
+  room.reserve(devices_.size());
+  for (const DeviceForecast& device : devices_) room.push_back(device.budget_bytes);
+  networks_ = CutIntoNetworks(workload, room);
+  const bool has_pipeline = std::ranges::any_of(networks_, &Network::is_in_pipeline);
+  schedule_ = workload.schedule.value_or(has_pipeline ? Schedule::kInTurn : Schedule::kTogether);
+  if (machine.is_whole_card) SetAsideKvCaches(networks_, workload, schedule_, devices_);
+
+  pagers_.assign(devices_.size(), PaperPager(machine.kind, schedule_));
+  Bytes lockable = machine.pinning_budget.value_or(DefaultHostBudget(machine.ram));
+  for (const Network& network : networks_) {
+    std::vector<size_t>& tenants = tenants_.emplace_back();
+    for (const Part& part : network.parts) {
+      const Bytes locked = std::min(lockable, part.manifest->bytes());
+      lockable -= locked;
+      tenants.push_back(pagers_[part.device].Open(*part.manifest, locked));
+    }
+  }
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    DeviceForecast& device = devices_[i];
+    device.bookkeeping_bytes = pagers_[i].Bookkeeping();
+    device.minimum_budget_bytes = pagers_[i].MinimumBudget();
+    device.full_budget_bytes = std::max(pagers_[i].FullBudget(), device.minimum_budget_bytes);
+    total_ += device;
+  }
+}
+
+Bytes Rehearsal::StepBytes(size_t network) const {
+  Bytes bytes = 0;
+  for (size_t i = 0; i < tenants_[network].size(); ++i) {
+    bytes += pagers_[networks_[network].parts[i].device].StepBytes(tenants_[network][i]);
+  }
+  return bytes;
+}
+
+Bytes Rehearsal::HostBudget(Bytes total_budget) const {
+  // The host device's frames are RAM too, unless it only stands in for a GPU.
+  const bool shares_ram = machine_.kind.is_host && !machine_.kind.reads_tables_in_place;
+  const Bytes frames = shares_ram ? std::min(total_budget, total_.full_budget_bytes) : 0;
+  return DefaultHostBudget(machine_.ram - std::min(machine_.ram, frames));
+}
+
+std::vector<Bytes> Rehearsal::Spread(Bytes total_budget) const {
+  if (devices_.size() == 1) return {total_budget};
+  const double way = Ratio(total_budget - total_.minimum_budget_bytes,
+                           total_.full_budget_bytes - total_.minimum_budget_bytes);
+  std::vector<Bytes> budgets;
+  for (const DeviceForecast& device : devices_) {
+    const auto span = static_cast<double>(device.full_budget_bytes - device.minimum_budget_bytes);
+    budgets.push_back(device.minimum_budget_bytes + static_cast<Bytes>(span * way));
+  }
+  return budgets;
+}
+
+std::vector<NetworkForecast> Rehearsal::Play(std::span<const Bytes> budgets) const {
+  Plans plans;
+  for (size_t i = 0; i < pagers_.size(); ++i) plans.push_back(pagers_[i].PlanFor(budgets[i]));
+  std::vector<NetworkForecast> forecasts;
+  forecasts.reserve(networks_.size());
+  for (size_t i = 0; i < networks_.size(); ++i) forecasts.push_back(PlayNetwork(i, plans));
+  AddDisk(forecasts, HostBudget(std::reduce(budgets.begin(), budgets.end())));
+  for (NetworkForecast& forecast : forecasts) forecast.limit = FindLimit(forecast);
+  return forecasts;
+}
+
+NetworkForecast Rehearsal::PlayNetwork(size_t index, const Plans& plans) const {
+  const Network& network = networks_[index];
+  NetworkForecast forecast;
+  forecast.compute = network.compute;
+  forecast.is_lower_bound = !network.compute;
+  const Seconds compute = network.compute.value_or(Seconds{});
+  for (size_t i = 0; i < network.parts.size(); ++i) {
+    const Part& part = network.parts[i];
+    const size_t tenant = tenants_[index][i];
+    const PaperPager::Planned& planned = plans[part.device][tenant];
+    const double share = Ratio(pagers_[part.device].StepBytes(tenant), StepBytes(index));
+    // While the other devices compute, this one can fill its ring.
+    const Pace pace{planned.shares, compute * share, link_rate(), compute * (1 - share),
+                    kCopyOverhead};
+    const PartForecast& played = forecast.parts.emplace_back(PlayPart(part, planned, pace));
+    forecast += played;
+    const Seconds own_time = played.timeline.step - pace.pause;
+    forecast.step += own_time;
+    forecast.first_step +=
+        played.is_crowded_out ? own_time : SimulateFirstStep(planned.plan, planned.layout, pace);
+    for (const Interval& copy : played.timeline.copies) forecast.link_time += copy.end - copy.start;
+  }
+  return forecast;
+}
+
+void Rehearsal::AddDisk(std::span<NetworkForecast> forecasts, Bytes host_budget) const {
+  Bytes all_streamed = 0;
+  Bytes all_read = 0;
+  for (size_t i = 0; i < forecasts.size(); ++i) {
+    all_streamed += forecasts[i].streamed_bytes;
+    all_read += StepBytes(i);
+  }
+  for (size_t i = 0; i < forecasts.size(); ++i) {
+    NetworkForecast& forecast = forecasts[i];
+    const Bytes rivals = schedule_ == Schedule::kTogether ? all_streamed : forecast.streamed_bytes;
+    forecast.disk_bytes = Uncached(forecast.streamed_bytes, rivals, host_budget);
+    forecast.first_step_disk_bytes = Uncached(StepBytes(i), all_read, host_budget);
+    if (!machine_.disk_rate) {
+      forecast.is_lower_bound |= forecast.disk_bytes > 0;
+      continue;
+    }
+    const auto time = [&](Bytes bytes) {
+      return Seconds(static_cast<double>(bytes) / *machine_.disk_rate);
+    };
+    forecast.disk_time = time(forecast.disk_bytes);
+    forecast.step = std::max(forecast.step, forecast.disk_time);
+    forecast.first_step = std::max(forecast.first_step, time(forecast.first_step_disk_bytes));
+  }
+}
+
+Limit FindLimit(const StepTimes& times) {
+  if (times.link_time == Seconds{}) return Limit::kCompute;
+  if (times.is_lower_bound) return Limit::kUnknown;
+  if (times.disk_time > std::max(times.link_time, *times.compute)) return Limit::kDisk;
+  return times.link_time > *times.compute ? Limit::kLink : Limit::kCompute;
+}
+
+}  // namespace libpager

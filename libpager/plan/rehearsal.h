@@ -1,0 +1,55 @@
+#pragma once
+
+#include "libpager/plan/paper_pager.h"
+
+namespace libpager {
+
+inline constexpr double kDefaultLinkRate = 25e9;  // PCIe 4.0 x16.
+inline constexpr Seconds kCopyOverhead{4e-6};     // Measured on an H100.
+
+// A workload set up on a machine, whose steps can then be played at any budget.
+class Rehearsal {
+ public:
+  // Refers to both arguments.
+  Rehearsal(const Workload& workload, const Machine& machine);
+
+  const Workload& workload() const { return workload_; }
+  const Machine& machine() const { return machine_; }
+  Schedule schedule() const { return schedule_; }
+  double link_rate() const { return machine_.link_rate.value_or(kDefaultLinkRate); }
+  const std::vector<Network>& networks() const { return networks_; }
+  const std::vector<DeviceForecast>& devices() const { return devices_; }
+  const DeviceForecast& total() const { return total_; }
+
+  // What one step of a network reads, on all devices.
+  Bytes StepBytes(size_t network) const;
+
+  // The RAM that caches model files, while the devices have this budget in all.
+  Bytes HostBudget(Bytes total_budget) const;
+
+  // Divides a total so that each device is equally far from its minimum to its full budget.
+  std::vector<Bytes> Spread(Bytes total_budget) const;
+
+  // The bytes and times of each network. Every device's budget is at least its minimum.
+  std::vector<NetworkForecast> Play(std::span<const Bytes> budgets) const;
+
+ private:
+  using Plans = std::vector<std::vector<PaperPager::Planned>>;  // By device, then by tenant.
+
+  NetworkForecast PlayNetwork(size_t index, const Plans& plans) const;
+  void AddDisk(std::span<NetworkForecast> forecasts, Bytes host_budget) const;
+
+  const Workload& workload_;
+  const Machine& machine_;
+  Schedule schedule_;
+  std::vector<DeviceForecast> devices_;
+  DeviceForecast total_;
+  std::vector<Network> networks_;
+  std::vector<PaperPager> pagers_;
+  std::vector<std::vector<size_t>> tenants_;  // Of each network's parts, in their pagers.
+};
+
+// What takes longest, as far as that can be told.
+Limit FindLimit(const StepTimes& times);
+
+}  // namespace libpager
