@@ -46,6 +46,7 @@ typedef enum pager_status {
 } pager_status;
 
 typedef struct pager_model pager_model;
+typedef struct pager_plan pager_plan;
 typedef struct pager_t pager_t;
 typedef struct pager_vbar pager_vbar;
 typedef struct pager_lease pager_lease;
@@ -58,6 +59,12 @@ PAGER_API const char* pager_error_message(void);
 
 /* Reads "8GiB", "8g", "7.5 GB", "512m", plain bytes, or "50%" of `whole` (0 if there is none). */
 PAGER_API pager_status pager_parse_size(const char* text, uint64_t whole, uint64_t* bytes);
+
+/* Reads "25GB/s", "25 GiB/s" or plain bytes a second. Refuses what could mean bits. */
+PAGER_API pager_status pager_parse_rate(const char* text, double* bytes_per_second);
+
+/* Reads "100ms", "1.5s", "250us", "2min" or plain seconds. */
+PAGER_API pager_status pager_parse_duration(const char* text, double* seconds);
 
 /* ---- Models: what the tensors are and where their bytes come from. No device is involved. ---- */
 
@@ -137,6 +144,66 @@ PAGER_API pager_status pager_model_find_tensor(const pager_model* model, const c
 
 /* Vbars that were opened from the model stay valid. NULL is ignored. */
 PAGER_API void pager_model_destroy(pager_model* model);
+
+/* ---- Plans: whether models fit, and how long a step takes, from their headers alone. ---- */
+
+#define PAGER_PLAN_WHOLE_CARD 1u /* `memory` also holds the KV cache, reserve and headroom. */
+#define PAGER_PLAN_TOGETHER 2u   /* The models share the budget. The default with no pipeline. */
+#define PAGER_PLAN_IN_TURN 4u    /* Each has all of it, one after another. */
+
+/* Zero bytes, where 0 would mean the default. */
+#define PAGER_PLAN_NOTHING UINT64_MAX
+
+typedef struct pager_plan_options {
+  size_t struct_size;
+  const char* device;     /* As in pager_options. Given `memory`, a GPU need not be present. */
+  const uint64_t* memory; /* Each device's budget. With none, this machine's free memory is read. */
+  size_t device_count;
+  /* The time of an unpaged step: one for all, or one for each model, counting a pipeline as its
+   * components. With none it is unknown. */
+  const double* compute_seconds;
+  size_t compute_count;
+  double link_rate;  /* Bytes a second. 0: 25e9. */
+  double disk_rate;  /* 0: unknown. */
+  uint64_t ram;      /* Available on the host. 0: from this machine's RAM and cgroup limits. */
+  uint64_t context;  /* Tokens in the KV cache. 0: 4096, or the model's limit if that is less. */
+  uint64_t batch;    /* 0: 1. */
+  uint64_t reserve;  /* Of a whole card, for activations. 0: an eighth, up to 1 GiB. */
+  uint64_t headroom; /* Of a whole card, left free. 0: a sixteenth, up to 512 MiB. */
+  uint64_t flags;    /* PAGER_PLAN_* */
+} pager_plan_options;
+
+/* Over all models and devices. A step is one step of each model. */
+typedef struct pager_forecast {
+  size_t struct_size;
+  uint32_t fits;
+  uint32_t complete; /* If 0, something is unknown and left out: the JSON says what. */
+  uint64_t model_bytes;
+  uint64_t budget_bytes;         /* For weights. */
+  uint64_t minimum_budget_bytes; /* The smallest that works. */
+  uint64_t no_cost_budget_bytes; /* At which paging adds at most 2%. UINT64_MAX: unknown. */
+
+  /* As in pager_stats. If the models do not fit, these are 0 and the step is infinite. */
+  uint64_t resident_bytes;
+  uint64_t ring_bytes;
+  uint64_t streamed_bytes_per_step;
+  double step_seconds; /* A lower bound if the compute time, or a needed disk rate, is unknown. */
+} pager_forecast;
+
+/* Predicts what a pager would do with these models. Not fitting is an answer, not an error. It
+ * opens the device briefly if it must read its memory, or see what "auto" means for a budget. The
+ * plan keeps nothing of the models. */
+PAGER_API pager_status pager_plan_create(const pager_model* const* models, size_t count,
+                                         const pager_plan_options* options, pager_plan** plan);
+
+PAGER_API pager_status pager_plan_get_forecast(const pager_plan* plan, pager_forecast* forecast);
+
+/* All of it, as `pagerctl plan --json` prints it: each model, device and block, every assumption,
+ * and what is unknown. Later versions only add keys. Valid as long as the plan. */
+PAGER_API const char* pager_plan_json(const pager_plan* plan);
+
+/* NULL is ignored. */
+PAGER_API void pager_plan_destroy(pager_plan* plan);
 
 /* ---- Pagers: one device, one hard budget. ---- */
 

@@ -4,10 +4,12 @@
 #define PAGER_PAGER_HPP_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "pager/pager.h"
 
@@ -60,6 +62,18 @@ inline uint64_t ParseSize(const std::string& text, uint64_t whole = 0) {
   return bytes;
 }
 
+inline double ParseRate(const std::string& text) {
+  double bytes_per_second = 0;
+  detail::Check(pager_parse_rate(text.c_str(), &bytes_per_second));
+  return bytes_per_second;
+}
+
+inline double ParseDuration(const std::string& text) {
+  double seconds = 0;
+  detail::Check(pager_parse_duration(text.c_str(), &seconds));
+  return seconds;
+}
+
 struct TensorIndex {
   uint32_t tensor = 0;
   uint32_t weight = 0;
@@ -101,6 +115,29 @@ class Model {
 
  private:
   std::unique_ptr<pager_model, detail::Closer<pager_model_destroy>> handle_;
+};
+
+class Plan {
+ public:
+  // Sets `struct_size` for you: Plan({model}, {.memory = &budget, .device_count = 1}).
+  Plan(const std::vector<std::reference_wrapper<const Model>>& models, pager_plan_options options) {
+    options.struct_size = sizeof options;
+    std::vector<const pager_model*> handles;
+    handles.reserve(models.size());
+    for (const Model& model : models) handles.push_back(model.get());
+    handle_.reset(
+        detail::Make<pager_plan>(pager_plan_create, handles.data(), handles.size(), &options));
+  }
+
+  pager_forecast Forecast() const {
+    return detail::Fetch<pager_forecast>(pager_plan_get_forecast, get());
+  }
+  std::string Json() const { return pager_plan_json(get()); }
+
+  pager_plan* get() const noexcept { return handle_.get(); }
+
+ private:
+  std::unique_ptr<pager_plan, detail::Closer<pager_plan_destroy>> handle_;
 };
 
 class Pager {

@@ -7,12 +7,17 @@
 #include <memory>
 
 #include "libpager/base/error.h"
-#include "libpager/model/manifest.h"
+#include "libpager/model/open.h"
 
 struct pager_model {
   // Shared with the vbars opened from it, and copied before it is changed if there are any.
   std::shared_ptr<libpager::Manifest> manifest;
   std::map<std::string, std::shared_ptr<const libpager::File>> files;
+
+  // What the files said beside the manifest. Empty for a model that was declared.
+  std::string path;
+  std::vector<libpager::WeightDescription> weights;
+  std::vector<libpager::Component> components;
 };
 
 namespace libpager {

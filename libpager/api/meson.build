@@ -1,1 +1,1 @@
-layer_sources = files('boundary.cc', 'model.cc', 'paging.cc')
+layer_sources = files('boundary.cc', 'machine.cc', 'model.cc', 'paging.cc', 'plan.cc', 'plan_json.cc')

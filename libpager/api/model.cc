@@ -49,7 +49,11 @@ void GiveIndices(const Manifest& manifest, TensorId tensor, uint32_t* index, uin
 pager_status pager_model_open(const char* path, pager_model** model) {
   return Guarded([&] {
     pager_model*& result = Required(model, "model");
-    result = new pager_model{std::make_shared<Manifest>(OpenModel(&Required(path, "path")))};
+    Model opened = DescribeModel(&Required(path, "path"));
+    result = new pager_model{.manifest = std::make_shared<Manifest>(std::move(opened.manifest)),
+                             .path = path,
+                             .weights = std::move(opened.weights),
+                             .components = std::move(opened.components)};
   });
 }
 
