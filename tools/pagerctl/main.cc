@@ -5,6 +5,8 @@
 #include <random>
 
 #include "libpager/base/error.h"
+#include "tools/pagerctl/inspect.h"
+#include "tools/pagerctl/plan.h"
 #include "tools/pagerctl/report.h"
 
 namespace libpager {
@@ -38,6 +40,8 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", pager_version());
     app_.require_subcommand(0, 1);
+    AddInspect();
+    AddPlan();
     AddRun();
     AddStress();
   }
@@ -78,6 +82,54 @@ class CommandLine {
     command->add_option_function<std::string>(
         "--compute", [&compute](const std::string& text) { compute = ParseDuration(text); },
         "The device time of one step, such as 100ms");
+  }
+
+  void AddInspect() {
+    CLI::App* command = AddCommand("inspect", "Say what a model's files hold, from their headers",
+                                   "pagerctl inspect model.safetensors");
+    command->add_option("MODEL", inspected_, "A safetensors or GGUF file, or a folder")->required();
+    command->callback([this] { Inspect(inspected_, json_); });
+  }
+
+  void AddPlan() {
+    CLI::App* command = AddCommand(
+        "plan", "Predict whether models fit and how long a step takes, from their headers",
+        "pagerctl plan model.safetensors --vram 12GiB --context 8192 --compute 100ms");
+    const auto add_text = [&](const char* name, auto& value, const char* type,
+                              const char* meaning) {
+      return command->add_option(name, value, meaning)->type_name(type)->allow_extra_args(false);
+    };
+    command->add_option("MODEL", plan_.models, "Safetensors or GGUF files, or folders")->required();
+    auto* budget = add_text("--budget", plan_.budgets, "SIZE",
+                            "Device memory for weights: 8GiB or 50%. For several devices: 8g,12g");
+    add_text(
+        "--vram", plan_.cards, "SIZE",
+        "A whole card, also for the KV cache, reserve and headroom (default: what is free here)")
+        ->excludes(budget);
+    AddDevice(command, plan_.device);
+    add_text("--compute", plan_.compute, "TIME",
+             "An unpaged step, such as 100ms: once, or for each model (default: unknown)");
+    add_text("--link", plan_.link, "RATE", "From host to device (default: 25GB/s)");
+    add_text("--ram", plan_.ram, "SIZE", "Available on the host (default: as here)");
+    add_text("--disk", plan_.disk, "RATE", "Such as 3GB/s (default: unknown)");
+    add_text("--context", plan_.context, "TOKENS", "In the KV cache: 8192 or 8k (default: 4096)");
+    AddCount(command, "--batch", plan_.batch, 1'000'000, "Sequences in the KV cache");
+    add_text("--reserve", plan_.reserve, "SIZE",
+             "Of each card, for activations (default: an eighth, up to 1GiB)")
+        ->excludes(budget);
+    add_text("--headroom", plan_.headroom, "SIZE",
+             "Of each card, left free (default: a sixteenth, up to 512MiB)")
+        ->excludes(budget);
+    auto* together = command->add_flag_callback(
+        "--together", [this] { plan_.schedule = Schedule::kTogether; },
+        "The models share the budget (default for several models)");
+    command
+        ->add_flag_callback(
+            "--in-turn", [this] { plan_.schedule = Schedule::kInTurn; },
+            "The models run one after another (default for a pipeline)")
+        ->excludes(together);
+    add_text("--html", plan_.html, "FILE", "Also write a page with charts");
+    command->callback([this] { passed_ = PlanModels(plan_, json_); });
   }
 
   void AddRun() {
@@ -132,6 +184,8 @@ class CommandLine {
   CLI::App app_{"Runs models whose weights do not fit in GPU memory.", "pagerctl"};
   bool json_ = false;
   bool passed_ = true;
+  std::string inspected_;
+  PlanOptions plan_;
   RunOptions run_;
   StressOptions stress_;
 };

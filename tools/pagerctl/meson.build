@@ -3,7 +3,13 @@ commands_dep = declare_dependency(
   link_with: static_library(
     'pagerctl-commands',
     'baseline.cc',
+    'block_map.cc',
     'consumer.cc',
+    'inspect.cc',
+    'plan.cc',
+    'plan_charts.cc',
+    'plan_html.cc',
+    'plan_text.cc',
     'run.cc',
     'stress.cc',
     'stress_access.cc',

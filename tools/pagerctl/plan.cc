@@ -1,0 +1,153 @@
+#include "tools/pagerctl/plan.h"
+
+#include <unistd.h>
+
+#include <cctype>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "libpager/api/machine.h"
+#include "libpager/api/plan_json.h"
+#include "libpager/base/error.h"
+#include "libpager/plan/rate.h"
+#include "tools/pagerctl/plan_html.h"
+#include "tools/pagerctl/plan_text.h"
+#include "tools/pagerctl/terminal.h"
+
+namespace libpager {
+namespace {
+
+constexpr int kCurvePoints = 33;
+
+// Parses `text`, and names the option if that fails.
+template <typename Parse>
+auto ParseOption(const char* option, const std::string& text, Parse parse) {
+  try {
+    return parse(text);
+  } catch (const Error& error) {
+    Fail(error.status(), "{}: {}", option, error.what());
+  }
+}
+
+template <typename Parse>
+auto ParseIfGiven(const char* option, const std::optional<std::string>& text, Parse parse) {
+  return text ? std::optional(ParseOption(option, *text, parse)) : std::nullopt;
+}
+
+std::vector<std::string> SplitAtCommas(const std::string& list) {
+  if (list.find(',') == std::string::npos) return {list};
+  std::vector<std::string> items(1);
+  for (const char letter : list) {
+    if (letter == ',') {
+      items.emplace_back();
+    } else if (letter != ' ') {
+      items.back() += letter;
+    }
+  }
+  for (const std::string& item : items) {
+    // "7,5GB" is one size in much of the world, and "8,000,000" in the rest.
+    if (item.empty() || std::isdigit(static_cast<unsigned char>(item.back())) != 0) {
+      Fail(PAGER_ERROR_INVALID_ARGUMENT,
+           "'{}' is ambiguous; give each item of a list its unit, and write fractions with a point",
+           Printable(list));
+    }
+  }
+  return items;
+}
+
+template <typename Parse>
+auto ParseLists(const char* option, const std::vector<std::string>& lists, Parse parse) {
+  std::vector<decltype(parse(""))> values;
+  for (const std::string& list : lists) {
+    for (const std::string& item : ParseOption(option, list, SplitAtCommas)) {
+      values.push_back(ParseOption(option, item, parse));
+    }
+  }
+  return values;
+}
+
+uint64_t ParseTokens(const std::string& text) {
+  const size_t unit = text.find_first_not_of("0123456789");
+  const bool is_count = unit == std::string::npos ||
+                        (unit + 1 == text.size() && std::strchr("kKmM", text[unit]) != nullptr);
+  if (text.empty() || unit == 0 || !is_count || text.size() > 12) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is not a number of tokens; write it like 8192 or 8k",
+         Printable(text));
+  }
+  return ParseSize(text);
+}
+
+Machine MachineOf(const PlanOptions& options, Bytes model_bytes) {
+  const auto size = [](const std::string& text) { return ParseSize(text); };
+  const auto size_or_share = [&](const std::string& text) { return ParseSize(text, model_bytes); };
+  const bool is_whole_card = !options.cards.empty();
+  return CompleteMachine(
+      {.memory = is_whole_card ? ParseLists("--vram", options.cards, size_or_share)
+                               : ParseLists("--budget", options.budgets, size_or_share),
+       .is_whole_card = is_whole_card,
+       .reserve = ParseIfGiven("--reserve", options.reserve, size),
+       .headroom = ParseIfGiven("--headroom", options.headroom, size),
+       .link_rate = ParseIfGiven("--link", options.link, ParseRate),
+       .disk_rate = ParseIfGiven("--disk", options.disk, ParseRate)},
+      options.device, ParseIfGiven("--ram", options.ram, size));
+}
+
+void RefuseToOverwriteModel(const std::string& path, std::span<const Model> models) {
+  for (const Model& model : models) {
+    for (const Component& component : model.components) {
+      for (const std::string& file : component.files) {
+        if (std::error_code absent; std::filesystem::equivalent(path, file, absent)) {
+          Fail(PAGER_ERROR_INVALID_ARGUMENT, "--html: {} is a file of the model", Printable(path));
+        }
+      }
+    }
+  }
+}
+
+// A reader sees the old page or the new one. A pipe or a device is written as it is.
+void WriteAtomically(const std::string& path, const std::string& contents) {
+  std::error_code error;
+  const bool in_place = std::filesystem::is_other(path, error);
+  std::string target = in_place ? path : std::filesystem::weakly_canonical(path, error).string();
+  if (target.empty()) target = path;
+  const std::string draft = in_place ? path : Format("{}.{}.tmp", target, getpid());
+  std::ofstream out(draft, std::ios::binary);
+  out << contents;
+  out.close();
+  if (out && (in_place || std::rename(draft.c_str(), target.c_str()) == 0)) return;
+  const int cause = errno;
+  if (!in_place) std::remove(draft.c_str());
+  Fail(PAGER_ERROR_IO, "cannot write {}: {}", Printable(path), std::strerror(cause));
+}
+
+}  // namespace
+
+bool PlanModels(const PlanOptions& options, bool as_json) {
+  Workload workload{.schedule = options.schedule,
+                    .compute = ParseLists("--compute", options.compute, ParseDuration),
+                    .context = ParseIfGiven("--context", options.context, ParseTokens),
+                    .batch = static_cast<uint64_t>(options.batch)};
+  std::vector<Model> models;
+  models.reserve(options.models.size());
+  Bytes model_bytes = 0;
+  for (const std::string& path : options.models) {
+    const Model& model = models.emplace_back(DescribeAndWarn(path));
+    if (model.manifest.bytes() == 0) {
+      Fail(PAGER_ERROR_BAD_FILE, "{} has no weights to plan for", Printable(path));
+    }
+    workload.models.push_back({path, &model.manifest, model.weights, model.components});
+    model_bytes += model.manifest.bytes();
+  }
+  const Machine machine = MachineOf(options, model_bytes);
+  const Forecast forecast = MakeForecast(workload, machine);
+  if (options.html) {
+    RefuseToOverwriteModel(*options.html, models);
+    WriteAtomically(*options.html, ToHtml(forecast, StepCurve(workload, machine, kCurvePoints)));
+  }
+  PrintText(as_json ? ToJson(forecast) + "\n" : ToText(forecast));
+  return forecast.fits;
+}
+
+}  // namespace libpager
