@@ -57,8 +57,14 @@ Machine CompleteMachine(Machine machine, const std::string& device, std::optiona
   const bool means_gpu = NamesGpu(device) || (device == "auto" && machine.is_whole_card);
   if (means_gpu && !machine.memory.empty()) {
     AssumeAnyGpu(machine);
-  } else {
+    return machine;
+  }
+  try {
     AskDevice(machine, device);
+  } catch (const Error&) {
+    // A card that is too full to open is a good reason to plan.
+    if (device != "auto" || machine.memory.empty()) throw;
+    AssumeAnyGpu(machine);
   }
   return machine;
 }
