@@ -41,6 +41,8 @@ std::vector<BlockForecast> MapBlocks(const Part& part, const PaperPager::Planned
   for (BlockForecast& block : blocks) {
     const WeightId first = block.first_weight;
     block.read_in_place = manifest.weights()[first].kind == WeightKind::kTable && !in_cycle[first];
+    // Its edge may share a page that streams, but nothing reads that copy.
+    if (block.read_in_place) continue;
     for (WeightId i = 0; i < block.weight_count; ++i) block.streamed_bytes += streamed[first + i];
   }
   return blocks;

@@ -14,7 +14,7 @@ std::string_view WithoutTrailingBlanks(std::string_view text) {
 
 std::string_view WithoutPerSecond(std::string_view text) {
   text = WithoutTrailingBlanks(text);
-  for (const std::string_view suffix : {"/s", "/S", "/sec", "ps"}) {
+  for (const std::string_view suffix : {"/s", "/ s", "/S", "/sec", "ps"}) {
     if (text.ends_with(suffix)) {
       return WithoutTrailingBlanks(text.substr(0, text.size() - suffix.size()));
     }

@@ -22,8 +22,8 @@ table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; vertical-align: top; padding: 3px 14px 3px 0 }
 th, .figure { white-space: nowrap; width: 1% }
 .map td { vertical-align: middle } .map td:first-child { width: 30% }
-.blocks { display: flex; flex-wrap: wrap; gap: 2px }
-.blocks i { width: 11px; height: 26px }
+.blocks { display: flex; flex-wrap: wrap; gap: 1px }
+.blocks i { flex: 1 0 4px; max-width: 12px; height: 26px }
 .key { display: inline-block; width: .8em; height: .8em; margin: 0 .3em 0 .8em }
 .resident { fill: var(--resident); background: var(--resident) }
 .streamed { fill: var(--streamed); background: var(--streamed) }
@@ -101,8 +101,8 @@ std::string ToHtml(const Forecast& forecast, std::span<const CurvePoint> curve) 
     html += Format("<tr><th>{}</th><td>{}</td></tr>\n", answer.topic, Escape(answer.text));
   }
   html += "</table>\n<h2>Step time against budget</h2>\n";
-  if (!forecast.complete())
-    html += "<p>Times leave out what is unknown, which is listed below.</p>\n";
+  if (forecast.is_lower_bound)
+    html += "<p>These are lower bounds: they leave out what is unknown.</p>\n";
   html += DrawCurve(forecast, curve);
   if (forecast.fits) {
     html += R"(<h2>Map of the blocks</h2>

@@ -12,7 +12,8 @@ std::string WhyNot(const Forecast& forecast) {
     ++index;
   const DeviceForecast& device = forecast.devices[index];
   return Format(
-      "NO: {}{} is too small for the largest weight; the smallest budget that works is {} "
+      "NO: {}a budget of {} is too small for the largest weight; the smallest budget that works is "
+      "{} "
       "({} bytes)",
       forecast.devices.size() > 1 ? Format("on device {}, ", index) : "",
       FormatSize(device.budget_bytes), FormatSizeAtLeast(device.minimum_budget_bytes),
