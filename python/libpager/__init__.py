@@ -12,23 +12,32 @@ from libpager._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from libpager._forecast import BlockPlan, DevicePlan, ModelPlan, PartPlan, Plan, TokenPlan
 from libpager._model import Model, TensorInfo
 from libpager._pager import Pager
+from libpager._plan import plan
 
 __all__ = [
     "BadFileError",
+    "BlockPlan",
     "BudgetTooSmallError",
     "BusyError",
+    "DevicePlan",
     "Error",
     "InvalidArgumentError",
     "Model",
+    "ModelPlan",
     "NoDeviceError",
     "NotFoundError",
     "OutOfMemoryError",
     "Pager",
+    "PartPlan",
+    "Plan",
     "TensorInfo",
+    "TokenPlan",
     "UnsupportedError",
     "__version__",
+    "plan",
 ]
 
 __version__: str = _core.version()

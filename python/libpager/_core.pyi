@@ -6,9 +6,29 @@ _Layout = TypeVar("_Layout")
 _Result = TypeVar("_Result")
 
 NO_PINNING: int
+PLAN_WHOLE_CARD: int
+PLAN_TOGETHER: int
+PLAN_IN_TURN: int
+PLAN_NOTHING: int
 
 def version() -> str: ...
 def parse_size(text: str, whole: int) -> int: ...
+def parse_rate(text: str) -> float: ...
+def parse_duration(text: str) -> float: ...
+def plan(
+    models: Sequence[Model],
+    device: str,
+    memory: Sequence[int],
+    compute: Sequence[float],
+    link_rate: float,
+    disk_rate: float,
+    ram: int,
+    context: int,
+    batch: int,
+    reserve: int,
+    headroom: int,
+    flags: int,
+) -> str: ...
 def bytes_capsule(address: int, size: int, cuda_index: int | None) -> Any: ...
 def call_pinned(
     function: Callable[[list[Any]], _Result],

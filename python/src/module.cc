@@ -11,6 +11,7 @@
 #include "python/src/model.h"
 #include "python/src/operand.h"
 #include "python/src/pager.h"
+#include "python/src/plan.h"
 
 namespace libpager::python {
 namespace {
@@ -77,6 +78,8 @@ void Define(nb::module_& module) {
       .def_prop_ro("vbar", &Operand::vbar_object)
       .def_prop_ro("tensor", &Operand::tensor)
       .def_prop_ro("layout", &Operand::layout);
+
+  DefinePlanner(module);
 }
 
 }  // namespace

@@ -1,0 +1,104 @@
+"""The memory-budget planner."""
+
+import json
+import os
+import warnings
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from libpager import _core
+from libpager._errors import InvalidArgumentError
+from libpager._forecast import Plan, Schedule, read_plan
+from libpager._pager import parse_size
+
+_SCHEDULES = {None: 0, "together": _core.PLAN_TOGETHER, "in-turn": _core.PLAN_IN_TURN}
+
+Size = int | str
+
+
+def plan(
+    *models: str | os.PathLike[str],
+    budget: Size | Sequence[Size] | None = None,
+    vram: Size | Sequence[Size] | None = None,
+    compute: float | str | Sequence[float | str] | None = None,
+    link: float | str | None = None,
+    ram: Size | None = None,
+    disk: float | str | None = None,
+    context: int | None = None,
+    batch: int = 1,
+    reserve: Size | None = None,
+    headroom: Size | None = None,
+    schedule: Schedule | None = None,
+    device: str = "auto",
+) -> Plan:
+    """Predicts whether `models` fit and how long a step takes, from their headers alone.
+
+    The arguments are those of `pagerctl plan`. `budget` is for weights and `vram` is a whole card;
+    either is a list for several devices, and with neither this machine is read. `compute` is the
+    time of an unpaged step, once or for each model. Numbers are bytes, seconds, and bytes a second;
+    strings are such as "8GiB", "50%", "100ms" and "25GB/s".
+
+    Models that do not fit give a plan whose `fits` is False. What is odd about a model's files is
+    reported with a UserWarning.
+    """
+    if budget is not None and vram is not None:
+        raise InvalidArgumentError("give a budget for weights or the vram of a card, not both")
+    if schedule not in _SCHEDULES:
+        raise InvalidArgumentError(f'{schedule!r} is not a schedule: use "together" or "in-turn"')
+    opened = [_core.Model(os.fsencode(model)) for model in models]
+    whole = sum(model.size for model in opened)
+    memory = budget if vram is None else vram
+    if isinstance(memory, Sequence) and not isinstance(memory, str) and not memory:
+        raise InvalidArgumentError("the list of devices is empty")
+    answer = json.loads(
+        _core.plan(
+            opened,
+            device=str(device),
+            memory=[parse_size(size, whole or 1) for size in _listed(memory)],
+            compute=[_seconds(time) for time in _listed(compute)],
+            link_rate=_rate(link),
+            disk_rate=_rate(disk),
+            ram=_size(ram),
+            context=0 if context is None else _count("context", context),
+            batch=_count("batch", batch),
+            reserve=_size(reserve),
+            headroom=_size(headroom),
+            flags=_SCHEDULES[schedule] | (0 if vram is None else _core.PLAN_WHOLE_CARD),
+        )
+    )
+    for warning in answer["warnings"]:
+        warnings.warn(warning, stacklevel=2)
+    return read_plan(answer)
+
+
+def _listed(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+
+
+def _number(given: object, kind: str) -> float:
+    if isinstance(given, bool) or not isinstance(given, Real):
+        raise InvalidArgumentError(f"{given!r} is not a {kind}: give a number or a string")
+    return float(given)
+
+
+def _seconds(time: float | str) -> float:
+    return _core.parse_duration(time) if isinstance(time, str) else _number(time, "time")
+
+
+def _rate(rate: float | str | None) -> float:
+    if rate is None:
+        return 0
+    return _core.parse_rate(rate if isinstance(rate, str) else repr(_number(rate, "rate")))
+
+
+def _size(size: Size | None) -> int:
+    return 0 if size is None else parse_size(size) or _core.PLAN_NOTHING
+
+
+def _count(name: str, count: object) -> int:
+    if isinstance(count, bool) or not isinstance(count, Integral) or not 0 < int(count) < 2**63:
+        raise InvalidArgumentError(f"the {name} must be a whole number above 0, not {count!r}")
+    return int(count)
