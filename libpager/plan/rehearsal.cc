@@ -140,6 +140,8 @@ void Rehearsal::AddDisk(std::span<NetworkForecast> forecasts, Bytes host_budget)
 Limit FindLimit(const StepTimes& times) {
   if (times.link_time == Seconds{}) return Limit::kCompute;
   if (times.is_lower_bound) return Limit::kUnknown;
+  // Several links work at once, so their summed time may exceed a step that never waits.
+  if (times.step <= *times.compute * (1 + kNegligibleCost)) return Limit::kCompute;
   if (times.disk_time > std::max(times.link_time, *times.compute)) return Limit::kDisk;
   return times.link_time > *times.compute ? Limit::kLink : Limit::kCompute;
 }

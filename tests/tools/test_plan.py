@@ -40,6 +40,14 @@ def test_planned_bytes_are_those_of_a_run(llama, budget):
         assert planned[key] == measured[key], key
 
 
+def test_a_budget_alone_plans_for_the_device_that_run_picks(tmp_path):
+    model = write_safetensors(tmp_path / "model.safetensors", blocks(width=1024))
+    planned = answer("plan", model, "--budget=50%")
+    measured = answer("run", model, "--budget=50%", "--steps=3")
+    for key in ["resident_bytes", "ring_bytes", "streamed_bytes_per_step"]:
+        assert planned[key] == measured[key], key
+
+
 def test_the_minimum_is_the_one_that_run_names(llama):
     planned = answer("plan", llama, "--budget=1KiB", *HOST, status=1)
     minimum = planned["minimum_budget_bytes"]

@@ -113,6 +113,9 @@ std::string ToHtml(const Forecast& forecast, std::span<const CurvePoint> curve) 
     html +=
         "<h2>Timeline of a step</h2>\n<p>Colour is busy and grey is waiting. The disk is not "
         "shown.</p>\n";
+    if (forecast.devices.size() > 1) {
+      html += "<p>Each device's timeline starts with its wait while the others compute.</p>\n";
+    }
     html += ForEachPart(forecast, DrawStep);
   }
   return html + List("Unknown", forecast.unknown) + List("Assumptions", forecast.assumptions) +
