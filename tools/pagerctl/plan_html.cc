@@ -83,7 +83,7 @@ std::string ForEachPart(const Forecast& forecast, std::string (*draw)(const Part
   return html;
 }
 
-std::string List(const char* heading, const std::vector<std::string>& sentences) {
+std::string BulletList(const char* heading, const std::vector<std::string>& sentences) {
   if (sentences.empty()) return "";
   std::string html = Format("<h2>{}</h2>\n<ul>\n", heading);
   for (const std::string& sentence : sentences) html += Format("<li>{}</li>\n", Escape(sentence));
@@ -118,8 +118,8 @@ std::string ToHtml(const Forecast& forecast, std::span<const CurvePoint> curve) 
     }
     html += ForEachPart(forecast, DrawStep);
   }
-  return html + List("Unknown", forecast.unknown) + List("Assumptions", forecast.assumptions) +
-         "</body></html>\n";
+  return html + BulletList("Unknown", forecast.unknown) +
+         BulletList("Assumptions", forecast.assumptions) + "</body></html>\n";
 }
 
 }  // namespace libpager
