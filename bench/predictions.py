@@ -20,6 +20,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 SHAPES = ["llama-3.1-8b", "flux1-dev", "minimax-h3-pruned-int8"]
 BUDGETS = ["25%", "50%", "75%"]
@@ -64,7 +65,7 @@ def write_model(shape: Path, path: Path) -> None:
         os.pwrite(file.fileno(), header, 0)
 
 
-def pagerctl(program: str, command: str, model: Path, **options: object) -> dict:
+def pagerctl(program: str, command: str, model: Path, **options: object) -> Any:
     flags = [f"--{name}={value}" for name, value in options.items()]
     done = subprocess.run([program, command, model, "--json", *flags], stdout=subprocess.PIPE)
     if done.returncode != 0:
@@ -72,7 +73,7 @@ def pagerctl(program: str, command: str, model: Path, **options: object) -> dict
     return json.loads(done.stdout)
 
 
-def compare(program: str, model: Path, device: str, budget: str, compute: float):
+def compare(program: str, model: Path, device: str, budget: str, compute: float) -> tuple[Any, Any]:
     """What `run` measures, and what `plan` predicts from that run's link and unpaged step."""
     run = pagerctl(program, "run", model, device=device, budget=budget, compute=compute, steps=3)
     plan = pagerctl(
@@ -97,7 +98,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", default="cuda", choices=["cuda", "host"])
     parser.add_argument("--scratch", help="a folder with room for the largest model")
     parser.add_argument("--link", type=float, default=50e9, help="bytes a second, until measured")
-    parser.add_argument("--seconds", type=float, default=122, help="start no run after this long")
+    parser.add_argument("--seconds", type=float, default=600, help="start no run after this long")
     return parser.parse_args()
 
 
@@ -108,7 +109,7 @@ def main() -> int:
     errors, bytes_agree = [], True
 
     def is_late() -> bool:
-        return time.monotonic() - start > arguments.seconds
+        return bool(time.monotonic() - start > arguments.seconds)
 
     print("| shape | budget | compute/link | link GB/s | predicted | measured | error | bytes |")
     print("|---|---|---|---|---|---|---|---|", flush=True)

@@ -24,7 +24,9 @@ class PathTracker {
     if (value > std::numeric_limits<int64_t>::max()) return Visit({JsonValue::kOtherNumber});
     return number_integer(static_cast<int64_t>(value));
   }
-  bool number_float(double, const std::string&) { return Visit({JsonValue::kOtherNumber}); }
+  bool number_float(double, const std::string& text) {
+    return Visit({JsonValue::kOtherNumber, 0, text});
+  }
   bool string(const std::string& text) { return Visit({JsonValue::kString, 0, text}); }
   bool binary(const nlohmann::json::binary_t&) { return false; }
   bool start_object(size_t) { return Enter(JsonValue::kObject); }

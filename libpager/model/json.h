@@ -15,7 +15,7 @@ struct JsonValue {
   enum Type { kNull, kBoolean, kInteger, kOtherNumber, kString, kArray, kObject };
   Type type = kNull;
   int64_t integer = 0;    // Of kInteger and kBoolean.
-  std::string_view text;  // Of kString. Valid during the visit.
+  std::string_view text;  // Of kString and kOtherNumber. Valid during the visit.
 };
 
 // The keys that lead from the root to a value. An element of an array has an empty key.

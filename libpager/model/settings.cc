@@ -1,5 +1,8 @@
 #include "libpager/model/settings.h"
 
+#include <charconv>
+#include <cmath>
+
 #include "libpager/base/error.h"
 #include "libpager/model/json.h"
 #include "libpager/model/read_limits.h"
@@ -19,25 +22,33 @@ std::string DottedKey(JsonPath path) {
   return key;
 }
 
+// People and other tools also write 8 as 8.0 or "8".
+std::optional<int64_t> WholeNumberIn(const JsonValue& value) {
+  if (value.type == JsonValue::kInteger || value.type == JsonValue::kBoolean) return value.integer;
+  const char* end = value.text.data() + value.text.size();
+  double number = 0;
+  const auto [stop, error] = std::from_chars(value.text.data(), end, number);
+  const bool whole = error == std::errc() && stop == end && std::abs(number) < 0x1p53 &&
+                     number == std::trunc(number);
+  return whole ? std::optional(static_cast<int64_t>(number)) : std::nullopt;
+}
+
 }  // namespace
 
 Settings Settings::FromJson(std::string_view text, const std::string& subject) {
   Settings settings;
   Bytes key_bytes = 0;
   VisitJson(text, subject, [&](JsonPath path, const JsonValue& value) {
-    const bool is_integer = value.type == JsonValue::kInteger || value.type == JsonValue::kBoolean;
-    if (!is_integer && value.type != JsonValue::kString) return;
+    const std::optional<int64_t> number = WholeNumberIn(value);
+    if (!number && value.type != JsonValue::kString) return;
     const std::string key = DottedKey(path);
     key_bytes += key.size();
     if (settings.entries_.size() >= kMaxKeys || key_bytes > kMaxHeaderBytes) {
       Fail(PAGER_ERROR_BAD_FILE, "{} has more keys than the limit of {}, or of {} bytes in all",
            subject, kMaxKeys, kMaxHeaderBytes);
     }
-    if (is_integer) {
-      settings.Append(key, value.integer);
-    } else {
-      settings.Append(key, value.text);
-    }
+    if (number) settings.Append(key, *number);
+    if (value.type == JsonValue::kString) settings.Append(key, value.text);
   });
   return settings;
 }

@@ -6,14 +6,6 @@
 
 namespace libpager {
 
-void Counters::AddTo(pager_stats& stats) const {
-  stats.uploaded_bytes += uploaded_bytes;
-  stats.staged_bytes += staged_bytes;
-  stats.demand_fills += demand_fills;
-  stats.mapping_calls += mapping_calls;
-  stats.host_waits += host_waits;
-}
-
 Tenant::Tenant(const Manifest& manifest, const Layout& layout, Source& source, Address base)
     : manifest(manifest),
       layout(layout),

@@ -15,7 +15,15 @@ struct Counters {
   uint64_t mapping_calls = 0;
   uint64_t host_waits = 0;
 
-  void AddTo(pager_stats& stats) const;
+  // To other Counters, or to a pager_stats.
+  template <typename Totals>
+  void AddTo(Totals& totals) const {
+    totals.uploaded_bytes += uploaded_bytes;
+    totals.staged_bytes += staged_bytes;
+    totals.demand_fills += demand_fills;
+    totals.mapping_calls += mapping_calls;
+    totals.host_waits += host_waits;
+  }
 };
 
 // One vbar's part of the page table: its pages, its frames and its plan. The pager's lock guards

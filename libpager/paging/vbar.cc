@@ -108,11 +108,8 @@ void Vbar::Close() {
   pager_.OvercomeEvenIfLost([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) { return Leave(); },
                             &tenant_);
   const Lock lock(pager_.mutex_);
-  pager_.counters_.uploaded_bytes += tenant_.counters.uploaded_bytes;
+  tenant_.counters.AddTo(pager_.counters_);
   pager_.counters_.staged_bytes += source_.staged_bytes();
-  pager_.counters_.demand_fills += tenant_.counters.demand_fills;
-  pager_.counters_.mapping_calls += tenant_.counters.mapping_calls;
-  pager_.counters_.host_waits += tenant_.counters.host_waits;
   for (auto& [tenant, weight] : pager_.last_pinned_) {
     if (tenant == &tenant_) tenant = nullptr;
   }

@@ -212,6 +212,9 @@ TEST_F(MeaningTest, ReadsAttentionFromAConfig) {
   EXPECT_EQ(nested.element_bytes, 2);
   EXPECT_EQ(AttentionOf(R"({"n_layer":12,"n_head":12,"n_embd":768})").ElementsPerToken(),
             12 * 2 * 768);
+  EXPECT_EQ(
+      AttentionOf(R"({"n_layer":2.0,"n_head":8,"n_head_kv":"4","n_embd":64})").ElementsPerToken(),
+      2 * 4 * (8 + 8));
   EXPECT_EQ(AttentionOf(R"({"num_hidden_layers":61,"kv_lora_rank":512,"qk_rope_head_dim":64})")
                 .ElementsPerToken(),
             61 * 576);

@@ -21,7 +21,7 @@ _TYPES = (PagedTensor,)
 class Linear(nn.Linear):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         parameters = self._parameters
-        weight = parameters.get("weight")
+        weight: Any = parameters.get("weight")
         if (
             type(weight) is not PagedTensor
             or type(input) is not torch.Tensor
@@ -39,7 +39,7 @@ class Linear(nn.Linear):
         """A copy has plain parameters, so it is a plain layer, which loads without libpager."""
         if type(self) is not Linear:
             return super().__reduce_ex__(protocol)
-        return object.__new__, (nn.Linear,), self.__getstate__()
+        return object.__new__, (nn.Linear,), vars(self)
 
 
 def shorten_linear_layers(root: nn.Module) -> None:
