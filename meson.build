@@ -4,7 +4,15 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=0.61',
-  default_options: ['c_std=c11', 'cpp_std=c++20', 'buildtype=release', 'warning_level=2'],
+  default_options: [
+    'c_std=c11',
+    'cpp_std=c++20',
+    'buildtype=release',
+    'warning_level=2',
+    # Parsing the headers once for a dozen files halves the time of a build.
+    'unity=on',
+    'unity_size=12',
+  ],
 )
 
 cpp = meson.get_compiler('cpp')

@@ -2,6 +2,8 @@
 
 BUILD_PACKAGES=(g++ meson ninja-build pkg-config libabsl-dev libcli11-dev libfmt-dev
   nlohmann-json3-dev python3)
+TEST_PACKAGES=("${BUILD_PACKAGES[@]}" libbenchmark-dev libgmock-dev libgtest-dev python3-dev
+  python3-venv)
 
 say() { echo "${0##*/}: $*" >&2; }
 
