@@ -5,4 +5,9 @@ if benchmark_dep.found()
     executable('abi_bench', 'abi_bench.cc', dependencies: [commands_dep, benchmark_dep]),
     timeout: 600,
   )
+  benchmark(
+    'experts',
+    executable('experts_bench', 'experts_bench.cc', dependencies: pager_static_dep),
+    timeout: 600,
+  )
 endif

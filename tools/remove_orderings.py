@@ -78,7 +78,7 @@ ORDERINGS = [
     Ordering(
         "before-write",
         "libpager/paging/pin.cc",
-        "lease.access == Access::kWrite || pager_.options_.check",
+        "lease.changes_memory() || pager_.options_.check",
         "pager_.options_.check",
     ),
     Ordering("before-write-back", "libpager/paging/unpin.cc", "written.Add(end);"),
@@ -86,6 +86,32 @@ ORDERINGS = [
         "after-write-back",
         "libpager/paging/unpin.cc",
         "if (wrote) page.reads.Add(write_back.fence);",
+    ),
+    Ordering(
+        "before-revert",
+        "libpager/paging/vbar.cc",
+        "if (Obstacle copying = page.Unfinished()) return copying;",
+    ),
+    Ordering(
+        "graph-before-overwrite",
+        "libpager/paging/capture.cc",
+        "for (const Event reader : slot.readers) device_.StreamWait(copies_.get(), reader);",
+    ),
+    Ordering(
+        "graph-before-read",
+        "libpager/paging/capture.cc",
+        "device_.StreamWait(*lease.stream, ring_[slot_of_[page]].filled);",
+    ),
+    Ordering(
+        "graph-before-remap",
+        "libpager/paging/graph_pin.cc",
+        "if (Obstacle unfinished = page.Unfinished()) return unfinished;",
+    ),
+    Ordering(
+        "graph-aliases",
+        "libpager/paging/graph_pin.cc",
+        "tenant_.pages[alias.page].reads.Add(end);",
+        ";",
     ),
     Ordering(
         "callers-event", "libpager/source/link.cc", "device_.StreamWait(relay_.get(), event);"

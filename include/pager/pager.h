@@ -50,6 +50,7 @@ typedef struct pager_plan pager_plan;
 typedef struct pager_t pager_t;
 typedef struct pager_vbar pager_vbar;
 typedef struct pager_lease pager_lease;
+typedef struct pager_graph pager_graph;
 
 /* The library's version, such as "0.1.0". */
 PAGER_API const char* pager_version(void);
@@ -76,6 +77,10 @@ typedef int (*pager_read_fn)(void* user, uint64_t offset, void* out, uint64_t by
 /* An embedding table that a step only reads rows of. It is left out of the first plan wherever the
  * device can read it in place; see PAGER_PIN_ROWS. */
 #define PAGER_TENSOR_TABLE 1u
+
+/* Experts of a mixture, of which you pin only the routed ones, with pager_pin_ranges(). They are
+ * cached by how often they are used, and their model gets the smallest pages. */
+#define PAGER_TENSOR_ROUTED 2u
 
 typedef struct pager_tensor {
   size_t struct_size;
@@ -220,6 +225,10 @@ typedef void (*pager_log_fn)(void* user, pager_log_level level, const char* mess
 /* A pinning budget of nothing: every read is staged. */
 #define PAGER_NO_PINNING UINT64_MAX
 
+/* A budget of whatever the device has free, less a headroom; see pager_set_headroom(). Unless one
+ * is set, that is an eighth of what is free now, and at least 1 GiB or a quarter of it. */
+#define PAGER_BUDGET_AUTO UINT64_MAX
+
 typedef struct pager_options {
   size_t struct_size;
   const char* device;      /* "host", "cuda" or "cuda:N". NULL or "auto": a GPU, else the host. */
@@ -253,8 +262,9 @@ typedef struct pager_stats {
   uint64_t mapping_calls;  /* Frames created, mapped, unmapped or released. */
   uint64_t host_waits;     /* Times that a caller's thread waited for the device. */
 
-  uint64_t leases;        /* Held now. */
-  double stalled_seconds; /* How long the oldest transfer that could move has not. */
+  uint64_t leases;         /* Held now. */
+  double stalled_seconds;  /* How long the oldest transfer that could move has not. */
+  uint64_t headroom_bytes; /* See pager_set_headroom(). */
 } pager_stats;
 
 PAGER_API pager_status pager_create(const pager_options* options, pager_t** pager);
@@ -270,6 +280,12 @@ PAGER_API const char* pager_device(const pager_t* pager);
  * leases still hold goes back as they end. */
 PAGER_API pager_status pager_set_budget(pager_t* pager, uint64_t budget);
 
+/* Keeps this much of the device free for everything else, by lowering the budget while others take
+ * memory and raising it again, up to what was set, when they give it back. Free memory is read
+ * every few pins. The budget never falls below what the largest weight or a graph needs. With 0,
+ * the budget stops following. */
+PAGER_API pager_status pager_set_headroom(pager_t* pager, uint64_t headroom);
+
 /* Never waits for the device. */
 PAGER_API pager_status pager_get_stats(pager_t* pager, pager_stats* stats);
 
@@ -280,16 +296,25 @@ PAGER_API pager_status pager_get_stats(pager_t* pager, pager_stats* stats);
 PAGER_API pager_status pager_vbar_open(pager_t* pager, const pager_model* model, pager_vbar** vbar);
 
 /* Waits for the queued work that reads the vbar, and frees it. Fails with PAGER_ERROR_BUSY while it
- * has a lease. NULL is ignored. */
+ * has a lease or a graph. NULL is ignored. */
 PAGER_API pager_status pager_vbar_close(pager_vbar* vbar);
 
 /* Among vbars in use at the same time, a higher priority is served first and equals share. The
  * default is 0. An idle vbar gives way to any other. */
 PAGER_API pager_status pager_vbar_set_priority(pager_vbar* vbar, int32_t priority);
 
+/* Says how many rows of activations (tokens, pixels) a weight is multiplied with. Where that
+ * differs among weights, as in diffusion transformers, the plan then streams when there is compute
+ * to hide it. It affects speed only, from the next step on. */
+PAGER_API pager_status pager_vbar_set_rows(pager_vbar* vbar, uint32_t weight, uint64_t rows);
+
 /* Gives back the device memory of all that is not pinned, waiting for the work that reads it. The
  * next pin loads it again. */
 PAGER_API pager_status pager_vbar_unload(pager_vbar* vbar);
+
+/* Forgets what write leases wrote, so that every weight has its source's bytes again. It waits for
+ * the queued work on those weights, and fails with PAGER_ERROR_BUSY while the vbar has a lease. */
+PAGER_API pager_status pager_vbar_revert(pager_vbar* vbar);
 
 /* Never waits for the device. */
 PAGER_API pager_status pager_vbar_get_stats(pager_vbar* vbar, pager_stats* stats);
@@ -341,6 +366,27 @@ PAGER_API pager_status pager_unpin(pager_lease* lease);
 /* The same, for work that ends at `event`, a CUevent already recorded. The event is yours again on
  * return. */
 PAGER_API pager_status pager_unpin_after(pager_lease* lease, void* event);
+
+/* ---- CUDA graphs. ---- */
+
+/* Opens a capture scope, for one graph. Call it before cuStreamBeginCapture, after three steps of
+ * the pins that the graph will have. Until the scope ends, pins to read on capturing streams put
+ * their copies and fences into the graph, and other pins on the vbar are busy. With no scope, a pin
+ * on a capturing stream fails. It waits for the resident pages, and fails with
+ * PAGER_ERROR_UNSUPPORTED if a page that streams would have to be staged. */
+PAGER_API pager_status pager_capture_begin(pager_vbar* vbar, pager_graph** graph);
+
+/* Call it after cuStreamEndCapture and cuGraphInstantiate. PAGER_ERROR_BUSY means that a lease of
+ * the capture is still held; after any other failure the graph can only be destroyed. */
+PAGER_API pager_status pager_capture_end(pager_graph* graph);
+
+/* Launch the graph only between this and pager_unpin(), on `stream`. The lease brings back all that
+ * the graph needs, whatever ran or was evicted meanwhile, and is the vbar's only one. It is refused
+ * if the budget is now too small, or if the graph streams and weights were edited since. */
+PAGER_API pager_status pager_pin_graph(pager_graph* graph, void* stream, pager_lease** lease);
+
+/* Ends its scope too, and fails as that does with PAGER_ERROR_BUSY. NULL is ignored. */
+PAGER_API pager_status pager_graph_destroy(pager_graph* graph);
 
 #ifdef __cplusplus
 }

@@ -1,5 +1,6 @@
 // libpager for C++: owning handles over pager.h, which states the contract of each call. Failures
-// are thrown as pager::Error. Destroy leases before their vbar, and vbars before their pager.
+// are thrown as pager::Error. Destroy leases and graphs before their vbar, and vbars before their
+// pager.
 #ifndef PAGER_PAGER_HPP_
 #define PAGER_PAGER_HPP_
 
@@ -150,6 +151,7 @@ class Pager {
 
   std::string Device() const { return pager_device(get()); }
   void SetBudget(uint64_t budget) { detail::Check(pager_set_budget(get(), budget)); }
+  void SetHeadroom(uint64_t headroom) { detail::Check(pager_set_headroom(get(), headroom)); }
   pager_stats Stats() const { return detail::Fetch<pager_stats>(pager_get_stats, get()); }
 
   pager_t* get() const noexcept { return handle_.get(); }
@@ -204,7 +206,11 @@ class Vbar {
   }
 
   void SetPriority(int32_t priority) { detail::Check(pager_vbar_set_priority(get(), priority)); }
+  void SetRows(uint32_t weight, uint64_t rows) {
+    detail::Check(pager_vbar_set_rows(get(), weight, rows));
+  }
   void Unload() { detail::Check(pager_vbar_unload(get())); }
+  void Revert() { detail::Check(pager_vbar_revert(get())); }
   pager_stats Stats() const { return detail::Fetch<pager_stats>(pager_vbar_get_stats, get()); }
 
   // What the destructor does, but a failure is thrown and leaves the vbar open.
@@ -217,6 +223,23 @@ class Vbar {
 
  private:
   std::unique_ptr<pager_vbar, detail::Closer<pager_vbar_close>> handle_;
+};
+
+// Opens a capture scope.
+class Graph {
+ public:
+  explicit Graph(Vbar& vbar)
+      : handle_(detail::Make<pager_graph>(pager_capture_begin, vbar.get())) {}
+
+  void EndCapture() { detail::Check(pager_capture_end(get())); }
+  Lease Pin(void* stream) {
+    return Lease(detail::Make<pager_lease>(pager_pin_graph, get(), stream));
+  }
+
+  pager_graph* get() const noexcept { return handle_.get(); }
+
+ private:
+  std::unique_ptr<pager_graph, detail::Closer<pager_graph_destroy>> handle_;
 };
 
 }  // namespace pager

@@ -23,7 +23,15 @@ const Item& At(const std::vector<Item>& items, uint32_t index, const char* kind)
 }
 
 uint32_t FlagsOf(const Weight& weight) {
+  if (weight.kind == WeightKind::kRouted) return PAGER_TENSOR_ROUTED;
   return weight.kind == WeightKind::kTable ? PAGER_TENSOR_TABLE : 0;
+}
+
+WeightKind KindOf(const pager_tensor& tensor) {
+  if (tensor.flags == 0) return WeightKind::kDense;
+  if (tensor.flags == PAGER_TENSOR_TABLE) return WeightKind::kTable;
+  if (tensor.flags == PAGER_TENSOR_ROUTED) return WeightKind::kRouted;
+  Fail(PAGER_ERROR_UNSUPPORTED, "tensor '{}' has unknown flags", Printable(tensor.name));
 }
 
 Origin OriginOf(const pager_tensor& tensor, pager_model& model) {
@@ -69,9 +77,7 @@ pager_status pager_model_add_tensor(pager_model* model, const pager_tensor* tens
   return Guarded([&] {
     const pager_tensor given = CopyIn(tensor, "tensor");
     const char* name = &Required(given.name, "tensor->name");
-    if ((given.flags & ~PAGER_TENSOR_TABLE) != 0) {
-      Fail(PAGER_ERROR_UNSUPPORTED, "tensor '{}' has unknown flags", Printable(name));
-    }
+    const WeightKind kind = KindOf(given);
     const auto shape = RequiredArray(given.shape, given.rank, "tensor->shape");
     Manifest& manifest = ManifestToChange(model);
     const TensorId id = manifest.Add({.name = name,
@@ -81,8 +87,7 @@ pager_status pager_model_add_tensor(pager_model* model, const pager_tensor* tens
                                       .origin = OriginOf(given, *model),
                                       .alignment = given.alignment,
                                       .tail_padding = given.tail_padding},
-                                     given.weight_name != nullptr ? given.weight_name : name,
-                                     given.flags != 0 ? WeightKind::kTable : WeightKind::kDense);
+                                     given.weight_name != nullptr ? given.weight_name : name, kind);
     GiveIndices(manifest, id, index, weight);
   });
 }

@@ -1,6 +1,6 @@
 #include "libpager/api/boundary.h"
 #include "libpager/os/process.h"
-#include "libpager/paging/vbar.h"
+#include "libpager/paging/graph.h"
 
 using namespace libpager;
 
@@ -25,6 +25,11 @@ struct pager_vbar : ForkAware {
 
 struct pager_lease : ForkAware {
   Lease lease;
+};
+
+struct pager_graph : ForkAware {
+  explicit pager_graph(Vbar& vbar) : graph(vbar) {}
+  Graph graph;
 };
 
 namespace {
@@ -62,17 +67,20 @@ Access AccessFrom(uint32_t flags) {
   return flags == PAGER_PIN_ROWS ? Access::kRows : Access::kRead;
 }
 
+std::optional<Stream> StreamFrom(void* stream) {
+  if (stream == PAGER_NO_STREAM) return {};
+  return Stream{reinterpret_cast<uintptr_t>(stream)};
+}
+
 template <typename Item>
 pager_status Pin(pager_vbar* vbar, const Item* items, size_t count, void* stream, uint32_t flags,
                  pager_lease** lease) {
   return Guarded([&] {
     pager_lease*& result = Required(lease, "lease");
-    std::optional<Stream> named;
-    if (stream != PAGER_NO_STREAM) named = Stream{reinterpret_cast<uintptr_t>(stream)};
     std::unique_ptr<pager_lease> pinned(new pager_lease);
     Usable(vbar, "vbar")
-        .vbar->Pin(RequiredArray(items, count, "what to pin"), named, AccessFrom(flags),
-                   pinned->lease);
+        .vbar->Pin(RequiredArray(items, count, "what to pin"), StreamFrom(stream),
+                   AccessFrom(flags), pinned->lease);
     result = pinned.release();
   });
 }
@@ -109,6 +117,10 @@ pager_status pager_set_budget(pager_t* pager, uint64_t budget) {
   return Guarded([&] { Usable(pager, "pager").pager.SetBudget(budget); });
 }
 
+pager_status pager_set_headroom(pager_t* pager, uint64_t headroom) {
+  return Guarded([&] { Usable(pager, "pager").pager.SetHeadroom(headroom); });
+}
+
 pager_status pager_get_stats(pager_t* pager, pager_stats* stats) {
   return Guarded([&] { CopyOut(Usable(pager, "pager").pager.Stats(), stats, "stats"); });
 }
@@ -134,8 +146,16 @@ pager_status pager_vbar_set_priority(pager_vbar* vbar, int32_t priority) {
   return Guarded([&] { Usable(vbar, "vbar").vbar->SetPriority(priority); });
 }
 
+pager_status pager_vbar_set_rows(pager_vbar* vbar, uint32_t weight, uint64_t rows) {
+  return Guarded([&] { Usable(vbar, "vbar").vbar->SetRows(weight, rows); });
+}
+
 pager_status pager_vbar_unload(pager_vbar* vbar) {
   return Guarded([&] { Usable(vbar, "vbar").vbar->Unload(); });
+}
+
+pager_status pager_vbar_revert(pager_vbar* vbar) {
+  return Guarded([&] { Usable(vbar, "vbar").vbar->Revert(); });
 }
 
 pager_status pager_vbar_get_stats(pager_vbar* vbar, pager_stats* stats) {
@@ -165,4 +185,32 @@ pager_status pager_unpin_after(pager_lease* lease, void* event) {
   if (event == nullptr)
     return Guarded([] { Fail(PAGER_ERROR_INVALID_ARGUMENT, "`event` is NULL"); });
   return Unpin(lease, Event{reinterpret_cast<uintptr_t>(event)});
+}
+
+pager_status pager_capture_begin(pager_vbar* vbar, pager_graph** graph) {
+  return Guarded([&] {
+    pager_graph*& result = Required(graph, "graph");
+    result = new pager_graph(*Usable(vbar, "vbar").vbar);
+  });
+}
+
+pager_status pager_capture_end(pager_graph* graph) {
+  return Guarded([&] { Usable(graph, "graph").graph.EndCapture(); });
+}
+
+pager_status pager_pin_graph(pager_graph* graph, void* stream, pager_lease** lease) {
+  return Guarded([&] {
+    pager_lease*& result = Required(lease, "lease");
+    std::unique_ptr<pager_lease> pinned(new pager_lease);
+    Usable(graph, "graph").graph.Pin(StreamFrom(stream), pinned->lease);
+    result = pinned.release();
+  });
+}
+
+pager_status pager_graph_destroy(pager_graph* graph) {
+  if (graph == nullptr || graph->inherited()) return PAGER_OK;
+  const pager_status status = pager_capture_end(graph);
+  if (graph->graph.capturing()) return status;
+  delete graph;
+  return PAGER_OK;
 }

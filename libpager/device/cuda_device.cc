@@ -162,13 +162,10 @@ class CudaDevice final : public Device {
                                                                             : std::nullopt;
   }
 
-  void CheckCallerStream(Stream stream) override {
+  bool IsCapturing(Stream stream) override {
     int status = kCaptureStatusNone;
     PAGER_CALL(cuStreamIsCapturing, Handle(stream), &status);
-    if (status != kCaptureStatusNone) {
-      Fail(PAGER_ERROR_UNSUPPORTED,
-           "the stream is capturing a CUDA graph, whose replay would read unpinned memory");
-    }
+    return status != kCaptureStatusNone;
   }
 
   Event CreateEvent() override {

@@ -68,8 +68,8 @@ class Device {
   virtual void DestroyStream(Stream stream) noexcept = 0;
   // Unlike its handle, never reused. Old drivers cannot tell.
   virtual std::optional<uint64_t> StreamId(Stream stream) = 0;
-  // Throws if work queued on a caller's stream would not simply run.
-  virtual void CheckCallerStream(Stream stream) = 0;
+  // Whether work queued on it goes into a graph instead of running. Throws if it is no stream.
+  virtual bool IsCapturing(Stream stream) = 0;
 
   virtual Event CreateEvent() = 0;
   virtual void DestroyEvent(Event event) noexcept = 0;

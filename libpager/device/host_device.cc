@@ -114,8 +114,9 @@ void HostDevice::DestroyStream(Stream stream) noexcept {
   undertaker_.Post([finishing = Streams::Get().Remove(stream)] {});
 }
 
-void HostDevice::CheckCallerStream(Stream stream) {
+bool HostDevice::IsCapturing(Stream stream) {
   if (stream != Stream::kNull) Streams::Get().Find(stream);
+  return false;
 }
 
 void HostDevice::Enqueue(Stream stream, std::function<void()> work) {

@@ -34,7 +34,7 @@ class HostDevice final : public Device {
   Stream CreateStream() override;
   void DestroyStream(Stream stream) noexcept override;
   std::optional<uint64_t> StreamId(Stream stream) override { return static_cast<uint64_t>(stream); }
-  void CheckCallerStream(Stream stream) override;
+  bool IsCapturing(Stream stream) override;
 
   Event CreateEvent() override;
   void DestroyEvent(Event event) noexcept override;

@@ -1,5 +1,6 @@
 #include "libpager/model/manifest.h"
 
+#include <algorithm>
 #include <bit>
 #include <numeric>
 
@@ -69,6 +70,10 @@ void Manifest::SetOrder(std::vector<WeightId> order) {
     }
   }
   order_ = std::move(order);
+}
+
+bool Manifest::HasRoutedWeights() const {
+  return std::ranges::find(weights_, WeightKind::kRouted, &Weight::kind) != weights_.end();
 }
 
 std::optional<TensorId> Manifest::Find(const std::string& name) const {

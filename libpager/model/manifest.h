@@ -46,6 +46,7 @@ enum class WeightKind {
   kDense,   // Read whole in every step.
   kTable,   // An untied embedding: a step reads a few rows.
   kExpert,  // One expert of a mixture, or a fused stack of them.
+  kRouted,  // The same, from a caller who says that it pins only the routed ones.
 };
 
 // The tensors that are pinned together.
@@ -73,6 +74,7 @@ class Manifest {
   const std::vector<Weight>& weights() const { return weights_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
   Bytes bytes() const { return bytes_; }
+  bool HasRoutedWeights() const;
   std::optional<TensorId> Find(const std::string& name) const;
 
   // The weights that one step pins: as set, or else each once, by number.

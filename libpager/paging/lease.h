@@ -2,13 +2,14 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include "libpager/paging/graph_footprint.h"
 #include "libpager/source/source.h"
 
 namespace libpager {
 
 class Vbar;
 
-enum class Access { kRead, kRows, kWrite };
+enum class Access { kRead, kRows, kWrite, kGraph };
 
 // One pin, filled in by its Vbar. It unpins when it is destroyed; if that fails, its memory stays
 // pinned for good.
@@ -26,6 +27,7 @@ struct Lease {
   Lease& operator=(const Lease&) = delete;
 
   Address AddressOf(TensorId tensor) const;
+  bool changes_memory() const { return access == Access::kWrite || access == Access::kGraph; }
 
   // Does nothing if it is not held. It has ended if `vbar` is null, whether or not this throws.
   void Unpin(std::optional<Event> after = {});
@@ -35,12 +37,14 @@ struct Lease {
   Access access = Access::kRead;
   bool whole_weights = true;  // Ranges take no part in the cycle.
   bool in_place = false;
+  bool captured = false;  // It is part of a graph, and unknown to the page table.
 
   absl::InlinedVector<Span, 4> spans;  // By tensor.
   absl::InlinedVector<WeightId, 4> weights;
   absl::InlinedVector<PageRange, 4> pages;  // None if it is read in place.
   std::optional<uint64_t> first_ticket;
   std::vector<Overlay> overlays;
+  std::shared_ptr<const GraphFootprint> footprint;  // With Access::kGraph.
 };
 
 }  // namespace libpager

@@ -1,1 +1,19 @@
-layer_sources = files('checking.cc', 'frame_pool.cc', 'invariants.cc', 'lease.cc', 'page.cc', 'page_table.cc', 'pager.cc', 'pin.cc', 'tenancy.cc', 'tenant.cc', 'unpin.cc', 'vbar.cc', 'victim.cc')
+layer_sources = files(
+  'budget.cc',
+  'capture.cc',
+  'checking.cc',
+  'frame_pool.cc',
+  'graph.cc',
+  'graph_pin.cc',
+  'invariants.cc',
+  'lease.cc',
+  'page.cc',
+  'page_table.cc',
+  'pager.cc',
+  'pin.cc',
+  'tenancy.cc',
+  'tenant.cc',
+  'unpin.cc',
+  'vbar.cc',
+  'victim.cc',
+)

@@ -6,7 +6,7 @@ Obstacle Page::Settle() {
   if (filling == nullptr) return {};
   if (!filling->queued()) return {.transfer = filling};
   writes.Add(filling->fences());
-  if (filling->error() != nullptr) held = false;
+  if (filling->failed()) held = false;
   filling = nullptr;
   return {};
 }

@@ -75,6 +75,7 @@ PageTable::Choice PageTable::Acquire(Page& page, Urgency urgency) {
   Tenant& tenant = *page.tenant;
   const Bytes bytes = tenant.layout.page_bytes();
   const bool demand = urgency == Urgency::kDemand;
+  if (Frame* cold = HasRoomInShare(tenant) ? nullptr : tenant.ColdFrame()) return {cold};
   for (;;) {
     const bool room = pool_.bytes() - pool_.retiring_bytes() + bytes <= frame_budget();
     Victim victim;

@@ -1,28 +1,6 @@
 #include "libpager/paging/pager.h"
 
-#include <absl/cleanup/cleanup.h>
-
-#include <set>
-
-#include "libpager/plan/bookkeeping.h"
-
 namespace libpager {
-namespace {
-
-Bytes PinnedHostBytes(std::span<Tenant* const> tenants) {
-  std::set<const Window*> counted;
-  Bytes bytes = 0;
-  for (const Tenant* tenant : tenants) {
-    for (const std::shared_ptr<Window>& window : tenant->source.windows().all()) {
-      if (window->state != Window::State::kRefused && counted.insert(window.get()).second) {
-        bytes += window->bytes;
-      }
-    }
-  }
-  return bytes;
-}
-
-}  // namespace
 
 Pager::Pager(const Options& options)
     : options_(WithEnvironment(options)),
@@ -32,72 +10,10 @@ Pager::Pager(const Options& options)
       registrar_(link_, options_.pinning_budget),
       readers_(link_, registrar_),
       table_(link_, registrar_, options_.budget),
+      limit_(options_.budget),
       fitter_([this] { device_->AdoptThread(); }) {
   if (options_.check) check_buffer_.emplace(link_, kCheckBytes);
-}
-
-void Pager::SetBudget(Bytes budget) try {
-  device_->ThrowIfLost();
-  Bytes previous = 0;
-  {
-    const Lock lock(mutex_);
-    const Bytes minimum = tenancy_.MinimumBudget() + table_.bookkeeping_bytes();
-    if (budget < minimum) {
-      Fail(PAGER_ERROR_BUDGET_TOO_SMALL,
-           "a budget of {} is below the largest weight; the smallest that works is {} ({} bytes)",
-           FormatSize(budget), FormatSizeAtLeast(minimum), minimum);
-    }
-    previous = table_.budget();
-    table_.SetBudget(budget);
-    tenancy_.SetBudget(table_.frame_budget());
-  }
-  absl::Cleanup restore = [&] {
-    const Lock lock(mutex_);
-    if (table_.budget() != budget) return;
-    table_.SetBudget(previous);
-    tenancy_.SetBudget(table_.frame_budget());
-  };
-  Overcome([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return FitBudget(); });
-  std::move(restore).Cancel();
-} catch (...) {
-  Rethrow();
-}
-
-Bytes Pager::BookkeepingOf(std::span<Tenant* const> tenants) const {
-  if (device_->info().is_host) return 0;
-  Bytes vbar_bytes = 0;
-  for (const Tenant* tenant : tenants) vbar_bytes += tenant->manifest.bytes();
-  return BookkeepingBytes(vbar_bytes, PinnedHostBytes(tenants), device_->info().granularity);
-}
-
-void Pager::UpdateBookkeeping() {
-  table_.SetBookkeeping(BookkeepingOf(tenancy_.tenants()));
-  tenancy_.SetBudget(table_.frame_budget());
-}
-
-Obstacle Pager::FitBudget() {
-  table_.Trim();
-  Obstacle obstacle = table_.pool().Reap();
-  return table_.device_bytes() > table_.budget() ? obstacle : Obstacle{};
-}
-
-void Pager::FitBudgetInBackground() {
-  table_.Trim();
-  if (fitting_ || table_.pool().retiring_bytes() == 0) return;
-  fitter_.Post([this] {
-    try {
-      OvercomeEvenIfLost([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-        Obstacle obstacle = table_.pool().Reap();
-        fitting_ = static_cast<bool>(obstacle);
-        return obstacle;
-      });
-    } catch (const std::exception& error) {
-      log_.Warn(Format("cannot give memory back yet: {}", error.what()));
-      const Lock lock(mutex_);
-      fitting_ = false;
-    }
-  });
-  fitting_ = true;
+  if (options_.budget == kNoLimit) SetHeadroom(DefaultHeadroom());
 }
 
 void Pager::Wait(const Obstacle& obstacle, std::string_view label) {
@@ -142,7 +58,8 @@ pager_stats Pager::StatsOf(Tenant* const only) {
   }
   const Lock lock(mutex_);
   stats.budget_bytes = table_.budget();
-  stats.minimum_budget_bytes = tenancy_.MinimumBudget() + table_.bookkeeping_bytes();
+  stats.minimum_budget_bytes = MinimumBudget();
+  stats.headroom_bytes = headroom_;
   const auto tenants = only != nullptr ? std::span(&only, 1) : std::span(tenancy_.tenants());
   for (const Tenant* tenant : tenants) tenant->AddTo(stats);
   stats.pinned_host_bytes = PinnedHostBytes(tenants);

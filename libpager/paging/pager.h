@@ -11,6 +11,8 @@ namespace libpager {
 // One device and one budget. Thread-safe. Every Vbar must be destroyed before it.
 class Pager {
  public:
+  static constexpr Bytes kNoLimit = PAGER_BUDGET_AUTO;
+
   explicit Pager(const Options& options);
 
   Device& device() const { return *device_; }
@@ -18,6 +20,7 @@ class Pager {
   Link& link() { return link_; }
 
   void SetBudget(Bytes budget);
+  void SetHeadroom(Bytes headroom);
   pager_stats Stats();
 
   // Releases what is still retiring, so that destruction leaks nothing. Throws if a vbar is open.
@@ -27,6 +30,7 @@ class Pager {
   void CheckInvariants();
 
  private:
+  friend class Graph;
   friend class Vbar;
 
   // Calls `attempt` under the lock until it meets no obstacle, waiting for each without the lock.
@@ -49,10 +53,19 @@ class Pager {
   // The same for giving things back, which goes on if the device is lost meanwhile.
   void OvercomeEvenIfLost(const std::function<Obstacle()>& attempt, Tenant* waiter = nullptr);
 
+  // budget.cc
+  Bytes DefaultHeadroom();
+  void FollowFreeMemory(bool now);
+  void LookAtFreeMemory(bool anew);
+  Bytes MinimumBudget() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ApplyBudget() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AwaitBudget();
+  static Bytes PinnedHostBytes(std::span<Tenant* const> tenants);
   Bytes BookkeepingOf(std::span<Tenant* const> tenants) const;
   void UpdateBookkeeping() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Obstacle FitBudget() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FitBudgetInBackground() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   pager_stats StatsOf(Tenant* only);
 
   // Rethrows the exception in flight. The first to find the device lost adds what was pinned.
@@ -71,6 +84,11 @@ class Pager {
 
   Mutex mutex_;
   PageTable table_ ABSL_GUARDED_BY(mutex_);
+  Bytes limit_ ABSL_GUARDED_BY(mutex_);           // The budget that the caller set.
+  Bytes affordable_ ABSL_GUARDED_BY(mutex_) = 0;  // What left the headroom free at the last look.
+  bool budget_is_stale_ ABSL_GUARDED_BY(mutex_) = false;  // A graph no longer holds it up.
+  std::atomic<Bytes> headroom_ = 0;
+  std::atomic<uint32_t> pins_with_headroom_ = 0;
   Tenancy tenancy_ ABSL_GUARDED_BY(mutex_);
   Counters counters_ ABSL_GUARDED_BY(mutex_);  // Of closed vbars, and of the pager itself.
   std::array<std::pair<const Tenant*, WeightId>, 4> last_pinned_ ABSL_GUARDED_BY(mutex_){};

@@ -10,10 +10,7 @@ void Vbar::Pin(std::span<const WeightId> weights, std::optional<Stream> stream, 
   lease.stream = stream;
   lease.access = access;
   for (const WeightId weight : weights) {
-    if (weight >= manifest_->weights().size()) {
-      Fail(PAGER_ERROR_INVALID_ARGUMENT, "there is no weight {}: the model has {}", weight,
-           manifest_->weights().size());
-    }
+    RequireWeight(weight);
     lease.weights.push_back(weight);
     lease.pages.push_back(layout_.Pages(weight));
     for (const auto& [tensor, vbar_offset, bytes] : layout_.Placements(weight)) {
@@ -52,9 +49,10 @@ void Vbar::Acquire(Lease& lease) {
   uint64_t first_new_frame = 0;
   try {
     pager_.device().ThrowIfLost();
-    if (lease.stream) pager_.device().CheckCallerStream(*lease.stream);
     std::ranges::sort(lease.spans, {}, &Lease::Span::tensor);
     for (const Lease::Span& span : lease.spans) file_watch_.BeforeUse(span.tensor);
+    if (lease.stream && pager_.device().IsCapturing(*lease.stream)) return PinInCapture(lease);
+    pager_.FollowFreeMemory(lease.access == Access::kGraph);
     const auto pages = lease.access == Access::kRows ? lease.pages : decltype(lease.pages)();
     pager_.Overcome(
         [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) {
@@ -83,7 +81,12 @@ void Vbar::Acquire(Lease& lease) {
   }
 }
 
-void Vbar::Admit(Lease& lease) {
+void Vbar::RequireNoConflict(const Lease& lease) const {
+  if (lease.footprint != nullptr) RequireReplayable(*lease.footprint);
+  if (tenant_.held_by_graph) {
+    Fail(PAGER_ERROR_BUSY, "'{}' is busy: a graph is being {}, and has the whole model",
+         Printable(NameOf(lease)), tenant_.capture != nullptr ? "captured" : "launched");
+  }
   const bool writing = lease.access == Access::kWrite;
   for (const WeightId weight : lease.weights) {
     const Tenant::WeightLeases& others = tenant_.weight_leases[weight];
@@ -92,12 +95,23 @@ void Vbar::Admit(Lease& lease) {
            Printable(manifest_->weights()[weight].name));
     }
   }
-  const bool could_be_in_place = lease.access == Access::kRows &&
-                                 std::ranges::all_of(lease.spans, [&](const Lease::Span& span) {
-                                   return source_.MayReadInPlace(span.tensor);
-                                 });
+}
+
+bool Vbar::CouldReadInPlace(const Lease& lease) const {
+  return lease.access == Access::kRows &&
+         std::ranges::all_of(lease.spans, [&](const Lease::Span& span) {
+           return source_.MayReadInPlace(span.tensor);
+         });
+}
+
+void Vbar::Admit(Lease& lease) {
+  RequireNoConflict(lease);
+  const bool writing = lease.access == Access::kWrite;
+  const bool for_graph = lease.access == Access::kGraph;
+  const bool could_be_in_place = CouldReadInPlace(lease);
   const bool in_cycle = lease.whole_weights && !could_be_in_place;
-  pager_.tenancy_.BeforePin(tenant_, could_be_in_place ? 0 : lease.weights.size());
+  const size_t uses = for_graph ? tenant_.follower.step_length() : lease.weights.size();
+  pager_.tenancy_.BeforePin(tenant_, could_be_in_place ? 0 : uses);
   if (tenant_.follower.Review()) tenant_.Replan();
   if (lease.whole_weights) Prefetch();
   lease.in_place = could_be_in_place && ShouldReadInPlace(lease);
@@ -113,6 +127,7 @@ void Vbar::Admit(Lease& lease) {
 
   lease.vbar = this;
   ++tenant_.leases;
+  tenant_.held_by_graph = for_graph;
   lease.first_ticket.reset();
   for (const WeightId weight : lease.weights) {
     tenant_.weight_leases[weight] = {tenant_.weight_leases[weight].count + 1, writing};
@@ -162,16 +177,16 @@ Obstacle Vbar::Bring(const Lease& lease, Pending& pending) {
       }
       if (!page.writes.empty() && page.writes.Prune() != nullptr) pending.fences.Add(page.writes);
       // The checking mode reads overlays on the host, so their write-backs must have landed.
-      if (lease.access == Access::kWrite || pager_.options_.check) pending.fences.Add(page.reads);
+      if (lease.changes_memory() || pager_.options_.check) pending.fences.Add(page.reads);
     }
   }
-  return {};
+  return lease.footprint != nullptr ? MapAliases(*lease.footprint) : Obstacle{};
 }
 
 void Vbar::OrderAfter(const Lease& lease, Pending& pending) {
   for (const TransferPtr& transfer : pending.transfers) {
     if (!transfer->queued()) pager_.Wait({.transfer = transfer}, NameOf(lease));
-    if (const std::exception_ptr error = transfer->error()) std::rethrow_exception(error);
+    transfer->ThrowIfFailed();
     pending.fences.Add(transfer->fences());
   }
   if (!lease.stream || pager_.options_.sync || pager_.options_.check) {

@@ -15,7 +15,9 @@ Tenant::Tenant(const Manifest& manifest, const Layout& layout, Source& source, A
       weight_leases(manifest.weights().size()),
       follower(manifest,
                GuessCycle(manifest, [&](TensorId id) { return source.MayReadInPlace(id); }),
-               layout.page_bytes() / 4) {}
+               layout.page_bytes() / 4) {
+  if (manifest.HasRoutedWeights()) heat_.emplace(layout.page_count());
+}
 
 void Tenant::Adopt(Frame& frame, SlotId slot) {
   if (frame.owner != this) {
@@ -57,7 +59,7 @@ void Tenant::Replan() {
     if (frames > 0 && page.pins > 0 && !in_cycle[Id(page)]) --frames;
   }
   Plan plan = MakePlan(manifest, layout, follower.cycle(), frames,
-                       source.MostlyStaged() ? Fills::kStaged : Fills::kDirect);
+                       source.MostlyStaged() ? Fills::kStaged : Fills::kDirect, planned_rows_);
   slots_.assign(plan.slot_count, nullptr);
   plan_ = std::move(plan);
 
@@ -81,7 +83,20 @@ void Tenant::Replan() {
   fill_step_start_ = uses == 0 ? 0 : follower.position() / uses * uses;
 }
 
-void Tenant::Touch(Page& page) const {
+void Tenant::SetRows(WeightId weight, uint64_t rows) {
+  rows_.resize(manifest.weights().size());
+  rows_changed_ |= std::exchange(rows_[weight], rows) != rows;
+}
+
+void Tenant::ReviewRows() {
+  if (!std::exchange(rows_changed_, false)) return;
+  if (!NeedsNewPlan(manifest, follower.cycle(), planned_rows_, rows_)) return;
+  planned_rows_ = rows_;
+  if (planned_frames_) Replan();
+}
+
+void Tenant::Touch(Page& page) {
+  if (heat_ && page.last_pinned != pins) heat_->Touch(Id(page), planned_frames_.value_or(0));
   // Neighbours in one page are pinned one after the other, which says nothing of its next turn.
   if (const uint64_t gap = pins - page.last_pinned; page.last_pinned != 0 && gap > 1) {
     page.usual_gap = page.usual_gap == 0 ? gap : (3 * page.usual_gap + gap) / 4;
@@ -89,9 +104,35 @@ void Tenant::Touch(Page& page) const {
   page.last_pinned = pins;
 }
 
-uint64_t Tenant::ExpectedWait(const Page& page) const {
+double Tenant::Worth(const Page& page) const {
+  if (heat_) return heat_->Of(Id(page));
   const uint64_t gap = page.usual_gap != 0 ? page.usual_gap : 2 * manifest.weights().size();
-  return std::max(gap, pins - page.last_pinned);
+  return -static_cast<double>(std::max(gap, pins - page.last_pinned));  // Its expected wait.
+}
+
+Frame* Tenant::ColdFrame() {
+  constexpr size_t kFramesPerVictim = 128;
+  if (!heat_) return nullptr;
+  const auto is_cached = [](const Page& page) {
+    return page.held && page.pins == 0 && page.frame->slot == kNoSlot;
+  };
+  while (!cold_.empty()) {
+    const auto [page, last_pinned] = cold_.back();
+    cold_.pop_back();
+    if (page->last_pinned == last_pinned && is_cached(*page)) return page->frame;
+  }
+  std::vector<std::pair<double, const Page*>> cached;
+  for (Frame* frame : frames_) {
+    const Page* holder = frame->holder;
+    if (frame->slot == kNoSlot && (holder == nullptr || !holder->held)) return frame;
+    if (holder != nullptr && is_cached(*holder)) cached.emplace_back(Worth(*holder), holder);
+  }
+  if (cached.empty()) return nullptr;
+  const size_t count = DivideUp(cached.size(), kFramesPerVictim);
+  std::ranges::partial_sort(cached, cached.begin() + static_cast<ptrdiff_t>(count));
+  for (size_t i = count; i-- > 1;)
+    cold_.emplace_back(cached[i].second, cached[i].second->last_pinned);
+  return cached.front().second->frame;
 }
 
 const Fill* Tenant::DueFill() {

@@ -1,12 +1,15 @@
 #pragma once
 
-#include <array>
+#include <list>
 
 #include "libpager/paging/page.h"
 #include "libpager/plan/follower.h"
+#include "libpager/plan/heat.h"
 #include "libpager/source/source.h"
 
 namespace libpager {
+
+class Capture;
 
 struct Counters {
   Bytes uploaded_bytes = 0;
@@ -54,9 +57,17 @@ class Tenant {
   void PlanFor(Bytes bytes);
   void Replan();
 
-  // Notes a pin, for the demand cache. The page expected last is the first to be evicted.
-  void Touch(Page& page) const;
-  uint64_t ExpectedWait(const Page& page) const;
+  // The plan takes the rows in at the end of a step, and only if they matter.
+  void SetRows(WeightId weight, uint64_t rows);
+  void ReviewRows();
+
+  // Notes a pin, for the demand cache. The page of least worth is the first to be evicted.
+  void Touch(Page& page);
+  double Worth(const Page& page) const;
+
+  // The unpinned frame of least worth in a mixture's demand cache, or null. A mixture has thousands
+  // and misses all the time, so this looks them over only once for many calls.
+  Frame* ColdFrame();
 
   // The next fill of the plan, if its slot's earlier page has had its turn. It stays the next until
   // FinishFill.
@@ -78,6 +89,10 @@ class Tenant {
   uint32_t shared_end_leases = 0;
   Follower follower;
 
+  std::list<size_t> graph_frames;  // How many each of its graphs needs.
+  bool held_by_graph = false;      // That lease is then its only one.
+  Capture* capture = nullptr;      // While a capture scope is open.
+
   // Its standing among the pager's tenants.
   int32_t priority = 0;
   Bytes share = 0;  // Nothing while it is idle.
@@ -95,7 +110,12 @@ class Tenant {
   Bytes peak_bytes_ = 0;
   Plan plan_;
   std::optional<uint32_t> planned_frames_;
+  std::vector<uint64_t> rows_;
+  std::vector<uint64_t> planned_rows_;
+  bool rows_changed_ = false;
   std::vector<Frame*> slots_;
+  std::optional<Heat> heat_;                            // If it has routed weights.
+  std::vector<std::pair<const Page*, uint64_t>> cold_;  // With `last_pinned`; the coldest last.
   size_t next_fill_ = 0;
   int64_t fill_step_start_ = 0;  // The follower's position at the start of that fill's step.
 };

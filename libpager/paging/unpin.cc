@@ -1,12 +1,13 @@
-#include <absl/cleanup/cleanup.h>
-
 #include "libpager/paging/vbar.h"
 
 namespace libpager {
 
 void Vbar::Unpin(Lease& lease, std::optional<Event> after) try {
+  if (lease.captured) return UnpinInCapture(lease, after);
   pager_.device().ThrowIfLost();
-  if (lease.stream) pager_.device().CheckCallerStream(*lease.stream);
+  if (lease.stream && pager_.device().IsCapturing(*lease.stream)) {
+    Fail(PAGER_ERROR_UNSUPPORTED, "the stream has begun capturing a CUDA graph since the pin");
+  }
   if (pager_.options_.sync || pager_.options_.check) return UnpinSlowly(lease, after);
   const Lock lock(pager_.mutex_);
   GuardPages(lease, RecordEnd(lease, after));
@@ -15,7 +16,7 @@ void Vbar::Unpin(Lease& lease, std::optional<Event> after) try {
   // in between, they then run beside its next kernel instead of lengthening that wait.
   if (lease.first_ticket && (tenant_.leases > 0 || tenant_.follower.between_steps())) Prefetch();
 } catch (...) {
-  if (lease.vbar != nullptr && pager_.device().lost()) {
+  if (lease.vbar != nullptr && !lease.captured && pager_.device().lost()) {
     const Lock lock(pager_.mutex_);
     Release(lease);
   }
@@ -58,10 +59,11 @@ void Vbar::GuardPages(const Lease& lease, const FencePtr& end) {
     write_back = source_.WriteBack(lease.overlays, reservation_.base(), written);
   }
   if (lease.in_place) tenant_.reads_in_place.Add(end);
+  if (lease.footprint != nullptr) GuardFootprint(*lease.footprint, end);
   for (const PageRange range : lease.pages) {
     for (PageId id = range.begin; id < range.end; ++id) {
       Page& page = tenant_.pages[id];
-      (wrote ? page.writes : page.reads).Add(end);
+      (lease.changes_memory() ? page.writes : page.reads).Add(end);
       if (wrote) page.reads.Add(write_back.fence);
     }
   }
@@ -71,6 +73,7 @@ void Vbar::GuardPages(const Lease& lease, const FencePtr& end) {
 void Vbar::Release(Lease& lease) {
   lease.vbar = nullptr;
   --tenant_.leases;
+  tenant_.held_by_graph = false;
   for (size_t i = 0; i < lease.weights.size(); ++i) {
     --tenant_.weight_leases[lease.weights[i]].count;
     if (lease.first_ticket) tenant_.follower.Unpinned(*lease.first_ticket + i);

@@ -40,26 +40,24 @@ Vbar::Ptr Vbar::Open(Pager& pager, std::shared_ptr<const Manifest> manifest) try
 void Vbar::Join() {
   {
     const Lock lock(pager_.mutex_);
-    PageTable& table = pager_.table_;
     std::vector<Tenant*> tenants = pager_.tenancy_.tenants();
     tenants.push_back(&tenant_);
     const Bytes bookkeeping = pager_.BookkeepingOf(tenants);
     const Bytes minimum =
         std::max(layout_.minimum_budget(), pager_.tenancy_.MinimumBudget()) + bookkeeping;
-    if (table.budget() < minimum) {
+    if (pager_.limit_ < minimum) {
       const Weight& widest = manifest_->weights()[layout_.widest_weight()];
       Fail(PAGER_ERROR_BUDGET_TOO_SMALL,
            "a budget of {} is too small for the largest weight, '{}' ({}); the smallest that works "
            "is {} ({} bytes)",
-           FormatSize(table.budget()), Printable(widest.name), FormatSize(widest.bytes),
+           FormatSize(pager_.limit_), Printable(widest.name), FormatSize(widest.bytes),
            FormatSizeAtLeast(minimum), minimum);
     }
     pager_.tenancy_.Add(tenant_);
     joined_ = true;
     pager_.UpdateBookkeeping();
   }
-  pager_.Overcome([&]()
-                      ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) { return pager_.FitBudget(); });
+  pager_.AwaitBudget();
   source_.windows().Queue();
 }
 
@@ -67,6 +65,20 @@ void Vbar::SetPriority(int32_t priority) {
   pager_.device().ThrowIfLost();
   const Lock lock(pager_.mutex_);
   pager_.tenancy_.SetPriority(tenant_, priority);
+}
+
+void Vbar::RequireWeight(WeightId weight) const {
+  if (weight >= manifest_->weights().size()) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "there is no weight {}: the model has {}", weight,
+         manifest_->weights().size());
+  }
+}
+
+void Vbar::SetRows(WeightId weight, uint64_t rows) {
+  pager_.device().ThrowIfLost();
+  RequireWeight(weight);
+  const Lock lock(pager_.mutex_);
+  tenant_.SetRows(weight, rows);
 }
 
 Obstacle Vbar::RetireUnpinned(uint64_t first_serial) {
@@ -88,11 +100,38 @@ void Vbar::Unload() {
       &tenant_);
 }
 
-Obstacle Vbar::Leave() {
+void Vbar::RequireNoLease() const {
   if (tenant_.leases > 0) {
     Fail(PAGER_ERROR_BUSY, "the vbar still has {} lease{}", tenant_.leases,
          tenant_.leases == 1 ? "" : "s");
   }
+}
+
+void Vbar::Revert() try {
+  pager_.device().ThrowIfLost();
+  pager_.Overcome(
+      [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) -> Obstacle {
+        RequireNoLease();
+        std::vector<Page*> edited;
+        for (Page& page : tenant_.pages) {
+          if (!source_.HasOverlay(tenant_.Id(page))) continue;
+          if (Obstacle copying = page.Unfinished()) return copying;
+          edited.push_back(&page);
+        }
+        for (Page* page : edited) {
+          if (page->held) pager_.table_.pool().Evict(*page->frame);
+        }
+        source_.DropOverlays();
+        return {};
+      },
+      &tenant_);
+} catch (...) {
+  pager_.Rethrow();
+}
+
+Obstacle Vbar::Leave() {
+  RequireNoLease();
+  if (!tenant_.graph_frames.empty()) Fail(PAGER_ERROR_BUSY, "the vbar still has a graph");
   const bool lost = pager_.device().lost();
   if (FencePtr fence = lost ? nullptr : tenant_.reads_in_place.Prune()) return {.fence = fence};
   for (Page& page : tenant_.pages) {
@@ -129,6 +168,7 @@ void Vbar::Closer::operator()(Vbar* vbar) const {
 }
 
 std::string_view Vbar::NameOf(const Lease& lease) const {
+  if (lease.access == Access::kGraph) return "the graph";
   return lease.weights.empty() ? std::string_view() : manifest_->weights()[lease.weights[0]].name;
 }
 

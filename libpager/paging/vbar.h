@@ -24,7 +24,9 @@ class Vbar {
   const Layout& layout() const { return layout_; }
   pager_stats Stats() { return pager_.StatsOf(&tenant_); }
   void SetPriority(int32_t priority);
+  void SetRows(WeightId weight, uint64_t rows);
   void Unload();
+  void Revert();
 
   // These fill in `lease`, which must be new. With no stream, they wait for the bytes.
   void Pin(std::span<const WeightId> weights, std::optional<Stream> stream, Access access,
@@ -34,6 +36,7 @@ class Vbar {
 
  private:
   friend struct Lease;
+  friend class Graph;
 
   class Reservation {
    public:
@@ -59,11 +62,15 @@ class Vbar {
 
   // vbar.cc
   void Join();
+  void RequireWeight(WeightId weight) const;
   Obstacle RetireUnpinned(uint64_t first_serial = 0) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  void RequireNoLease() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   Obstacle Leave() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
 
   // pin.cc
   void Acquire(Lease& lease);
+  void RequireNoConflict(const Lease& lease) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  bool CouldReadInPlace(const Lease& lease) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   void Admit(Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   [[noreturn]] void RefuseForRoom(const Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   bool ShouldReadInPlace(const Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
@@ -71,6 +78,17 @@ class Vbar {
   void OrderAfter(const Lease& lease, Pending& pending);
   bool FindAddressesInPlace(Lease& lease);
   void RollBack(Lease& lease, uint64_t first_new_frame) noexcept;
+
+  // graph_pin.cc
+  void Pin(std::shared_ptr<const GraphFootprint> footprint, std::optional<Stream> stream,
+           Lease& lease);
+  void RequireReplayable(const GraphFootprint& footprint) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  Obstacle MapAliases(const GraphFootprint& footprint) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  void GuardFootprint(const GraphFootprint& footprint, const FencePtr& end)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  void PinInCapture(Lease& lease);
+  void UnpinInCapture(Lease& lease, std::optional<Event> after);
 
   // unpin.cc
   void Unpin(Lease& lease, std::optional<Event> after);

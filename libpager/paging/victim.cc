@@ -28,7 +28,7 @@ auto Worth(const Frame& frame, const Page* page) {
                     holder != nullptr && holder->filling != nullptr && !holder->filling->queued(),
                     frame.slot == kNoSlot ? 0 : frame.slot + 1, has_bytes,
                     // On a tie the latest goes, which is what a cycle needs.
-                    cached ? ~owner.ExpectedWait(*holder) : 0, cached ? ~holder->last_pinned : 0);
+                    cached ? owner.Worth(*holder) : 0, cached ? ~holder->last_pinned : 0);
 }
 
 }  // namespace

@@ -17,6 +17,9 @@ Layout::Layout(const Manifest& manifest, Bytes page_bytes)
     : page_bytes_(page_bytes), offsets_(manifest.tensors().size()) {
   Bytes end = 0;
   for (const Weight& weight : manifest.weights()) {
+    // So that fused experts straddle as few pages as they can.
+    if (weight.kind == WeightKind::kRouted && weight.bytes >= 16 * page_bytes)
+      end = RoundUp(end, page_bytes);
     const size_t first_segment = segments_.size();
     const auto first_placement = static_cast<uint32_t>(placements_.size());
     for (const TensorId id : weight.tensors) {
@@ -69,8 +72,10 @@ TensorId Layout::MainTensor(PageId page) const {
 
 Layout ChooseLayout(const Manifest& manifest, Bytes budget, Bytes granularity) {
   const Bytes model = manifest.bytes();
-  const Bytes smallest = std::max({granularity, std::min(kSmallPage, std::bit_floor(model / 1024)),
-                                   std::bit_ceil(model / kMostPages)});
+  const Bytes finest = std::max(granularity, std::bit_ceil(model / kMostPages));
+  // A miss moves whole pages, with whatever other experts lie in them.
+  if (manifest.HasRoutedWeights()) return {manifest, finest};
+  const Bytes smallest = std::max(finest, std::min(kSmallPage, std::bit_floor(model / 1024)));
   // A page is the unit of waste, in the ring and at the end of the budget.
   Bytes page = std::max(smallest, std::bit_floor(std::min({kLargePage, budget / 64, model / 128})));
   for (;; page /= 2) {

@@ -4,6 +4,7 @@ layer_sources = files(
   'cycle.cc',
   'follower.cc',
   'forecast.cc',
+  'heat.cc',
   'layout.cc',
   'networks.cc',
   'no_cost.cc',

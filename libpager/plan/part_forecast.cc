@@ -85,7 +85,7 @@ std::optional<TokenForecast> ExpectToken(const Network& network, const NetworkFo
     double experts = 0;
     for (const Weight& weight : network.parts[i].manifest->weights()) {
       if (weight.kind == WeightKind::kTable) continue;
-      (weight.kind == WeightKind::kExpert ? experts : dense) += static_cast<double>(weight.bytes);
+      (weight.kind != WeightKind::kDense ? experts : dense) += static_cast<double>(weight.bytes);
     }
     // Every token reads the dense weights, so they are the first to stay.
     const auto room = static_cast<double>(forecast.parts[i].device_bytes());

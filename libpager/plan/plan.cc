@@ -39,20 +39,40 @@ double Slowness(const Plan& plan, const Layout& layout, std::span<const double> 
 
 }  // namespace
 
-std::vector<double> ComputeShares(const Manifest& manifest, const Cycle& cycle) {
+std::vector<double> ComputeShares(const Manifest& manifest, const Cycle& cycle, Rows rows) {
+  // With fewer rows, a GPU's time goes to reading the weight.
+  constexpr double kFewestRows = 256;
   std::vector<double> shares;
   double total = 0;
   for (const Use& use : cycle) {
-    total += shares.emplace_back(static_cast<double>(manifest.weights()[use.weight].bytes + 1));
+    const auto bytes = static_cast<double>(manifest.weights()[use.weight].bytes + 1);
+    const double passes = rows.empty() ? 0 : static_cast<double>(rows[use.weight]) / kFewestRows;
+    total += shares.emplace_back(bytes * std::max(passes, 1.0));
   }
   for (double& share : shares) share /= total;
   return shares;
 }
 
+bool NeedsNewPlan(const Manifest& manifest, const Cycle& cycle, Rows planned, Rows now) {
+  // Above the share of a language model's head, which has one row in a prompt and in decoding.
+  constexpr double kLargestDrift = 0.08;
+  const std::vector<double> before = ComputeShares(manifest, cycle, planned);
+  const std::vector<double> after = ComputeShares(manifest, cycle, now);
+  double drift = 0;
+  double least = 0;
+  double most = 0;
+  for (size_t use = 0; use < cycle.size(); ++use) {
+    drift += after[use] - before[use];
+    least = std::min(least, drift);
+    most = std::max(most, drift);
+  }
+  return most - least > kLargestDrift;
+}
+
 Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle, uint32_t frames,
-              Fills fills) {
+              Fills fills, Rows rows) {
   using Laps = RingPlanner::Laps;
-  const std::vector<double> shares = ComputeShares(manifest, cycle);
+  const std::vector<double> shares = ComputeShares(manifest, cycle, rows);
   const RingPlanner planner(layout, cycle, shares);
   if (planner.pages_used() <= frames) {
     return planner.Assemble(RingPlanner::Selection(layout.page_count()), 0, Laps::kEven);

@@ -36,12 +36,18 @@ struct Plan {
 
 enum class Fills { kDirect, kStaged };
 
+// For each weight, how many rows of activations it is applied to. Empty if that is alike for all.
+using Rows = std::span<const uint64_t>;
+
 // Divides `frames` between resident pages and a ring, so that a step is near its floor whether the
 // link or compute limits it. The plan has no slots if there is no cycle, or too little room for it.
 Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle, uint32_t frames,
-              Fills fills);
+              Fills fills, Rows rows = {});
 
-// Each use's share of a step's compute, taken to go by its bytes.
-std::vector<double> ComputeShares(const Manifest& manifest, const Cycle& cycle);
+// Each use's share of a step's compute, taken to go by its bytes times its rows.
+std::vector<double> ComputeShares(const Manifest& manifest, const Cycle& cycle, Rows rows = {});
+
+// Whether the work falls so differently through the step that a new plan is worth its reloads.
+bool NeedsNewPlan(const Manifest& manifest, const Cycle& cycle, Rows planned, Rows now);
 
 }  // namespace libpager

@@ -21,12 +21,13 @@ inline bool LiesReadableInPlace(const Tensor& tensor) {
          extent->offset % (tensor.alignment != 0 ? tensor.alignment : kInPlaceAlignment) == 0;
 }
 
-// Tables that the device reads where they are take no part in the step.
+// Routed experts, and tables that the device reads where they are, take no part in the step.
 template <typename Predicate>
 Cycle GuessCycle(const Manifest& manifest, Predicate is_read_in_place) {
   std::vector<WeightId> order = manifest.Order();
   std::erase_if(order, [&](WeightId id) {
     const Weight& weight = manifest.weights()[id];
+    if (weight.kind == WeightKind::kRouted) return true;
     return weight.kind == WeightKind::kTable &&
            std::ranges::all_of(weight.tensors, is_read_in_place);
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+
 #include "libpager/plan/sources.h"
 
 namespace libpager {
@@ -65,8 +66,7 @@ const std::string& Source::Label(PageId page) const {
   return manifest_.weights()[manifest_.tensors()[layout_.MainTensor(page)].weight].name;
 }
 
-TransferPtr Source::Upload(PageId page, Address base, FenceSet after, Urgency urgency) {
-  std::vector<Copy> copies;
+std::vector<Piece> Source::Divide(PageId page, Address base, std::vector<Copy>& copies) const {
   std::vector<Piece> pieces;
   for (const Segment& segment : layout_.Segments(page)) {
     const Address to = base + segment.vbar_offset;
@@ -87,8 +87,18 @@ TransferPtr Source::Upload(PageId page, Address base, FenceSet after, Urgency ur
     copies.push_back({piece.to, piece.window->At(FileOffset(piece)), piece.bytes});
     return true;
   });
+  return pieces;
+}
 
-  std::vector<ReadJob> jobs = SplitAmongReaders(pieces);
+std::optional<std::vector<Copy>> Source::DirectCopies(PageId page, Address base) const {
+  std::vector<Copy> copies;
+  if (!Divide(page, base, copies).empty()) return {};
+  return copies;
+}
+
+TransferPtr Source::Upload(PageId page, Address base, FenceSet after, Urgency urgency) {
+  std::vector<Copy> copies;
+  std::vector<ReadJob> jobs = SplitAmongReaders(Divide(page, base, copies));
   auto transfer =
       std::make_shared<Transfer>(link_, urgency, std::move(after), Label(page), jobs.size() + 1);
   for (ReadJob& job : jobs) job.transfer = transfer;
@@ -158,14 +168,35 @@ Lane::Queued Source::WriteBack(std::span<const Overlay> overlays, Address base,
     overlay = buffer;
     overlay_bytes_ += segment->bytes;
     written_[segment->tensor] = true;
+    ++version_;
   }
   return queued;
+}
+
+bool Source::HasOverlay(PageId page) const {
+  return std::ranges::any_of(layout_.Segments(page), [&](const Segment& segment) {
+    return overlays_[layout_.Index(segment)] != nullptr;
+  });
+}
+
+void Source::DropOverlays() {
+  if (overlay_bytes_ == 0) return;
+  std::ranges::fill(overlays_, nullptr);
+  written_.assign(written_.size(), false);
+  overlay_bytes_ = 0;
+  ++version_;
 }
 
 bool Source::MayReadInPlace(TensorId id) const {
   const Window* window = windows_.Of(id).get();
   return window != nullptr && window->state != Window::State::kRefused && !written_[id] &&
          LiesReadableInPlace(manifest_.tensors()[id]);
+}
+
+void Source::AwaitRegistration(PageId page) {
+  for (const Segment& segment : layout_.Segments(page)) {
+    if (const auto& window = windows_.Of(segment.tensor)) registrar_.Await(window);
+  }
 }
 
 std::optional<Address> Source::AddressInPlace(TensorId tensor) {

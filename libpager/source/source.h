@@ -33,14 +33,24 @@ class Source {
   Lane::Queued WriteBack(std::span<const Overlay> overlays, Address base, const FenceSet& after);
   // Whether the device will probably be able to read the tensor where it is, over the link.
   bool MayReadInPlace(TensorId id) const;
+  // The copies that fill `page`, or nothing if the CPU has to read a part of it first.
+  std::optional<std::vector<Copy>> DirectCopies(PageId page, Address base) const;
+  bool HasOverlay(PageId page) const;
+  // No queued work may use them.
+  void DropOverlays();
+  // Changes whenever some bytes come to have another source.
+  uint64_t version() const { return version_; }
 
   // The calls for a weight that the caller has a lease on. They may be slow, so it holds no lock.
 
+  void AwaitRegistration(PageId page);
   std::optional<Address> AddressInPlace(TensorId tensor);
   Overlay ReserveOverlay(const Segment& segment);
   void Read(const Segment& segment, std::span<std::byte> out) const;
 
  private:
+  // Adds the page's direct copies to `copies`, and returns what is left to read.
+  std::vector<Piece> Divide(PageId page, Address base, std::vector<Copy>& copies) const;
   void AddConstant(std::vector<Copy>& copies, const PinnedBuffer& constant, Address to,
                    Bytes bytes) const;
   void AddPiece(std::vector<Piece>& pieces, const Segment& segment, Address to) const;
@@ -57,6 +67,7 @@ class Source {
   std::vector<std::shared_ptr<PinnedBuffer>> overlays_;  // Of each segment.
   std::vector<bool> written_;                            // Of each tensor.
   Bytes overlay_bytes_ = 0;
+  uint64_t version_ = 0;
   std::atomic<Bytes> staged_bytes_ = 0;
   FileWindows windows_;
 };

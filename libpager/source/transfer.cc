@@ -1,5 +1,7 @@
 #include "libpager/source/transfer.h"
 
+#include "libpager/base/error.h"
+
 namespace libpager {
 
 Lane::Queued Transfer::Submit(std::span<const Copy> copies) {
@@ -35,9 +37,20 @@ FenceSet Transfer::fences() const {
   return fences_;
 }
 
-std::exception_ptr Transfer::error() const {
+bool Transfer::failed() const {
   const Lock lock(mutex_);
-  return error_;
+  return error_ != nullptr;
+}
+
+// Each thread gets its own exception. The C++ runtime counts a shared one's owners where
+// ThreadSanitizer cannot see, so its users would be shown a race.
+void Transfer::ThrowIfFailed() const {
+  const Lock lock(mutex_);
+  try {
+    if (error_ != nullptr) std::rethrow_exception(error_);
+  } catch (const Error& error) {
+    throw Error(error.status(), error.what());
+  }
 }
 
 }  // namespace libpager

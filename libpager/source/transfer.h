@@ -24,7 +24,8 @@ class Transfer {
   bool queued() const { return parts_.load(std::memory_order_acquire) == 0; }
   void WaitUntilQueued();
   FenceSet fences() const;
-  std::exception_ptr error() const;
+  bool failed() const;
+  void ThrowIfFailed() const;
 
  private:
   Link& link_;

@@ -133,10 +133,9 @@ TEST_F(Driver, APinInsideAGraphCaptureIsRefused) {
   void* stream = NewStream();
   pager::Lease lease = vbar.Pin(0, stream);
   ASSERT_EQ(sim::cuStreamBeginCapture(stream, 0), cuda::kSuccess);
-  EXPECT_FAILS(vbar.Pin(0, stream), PAGER_ERROR_UNSUPPORTED, "capturing");
+  EXPECT_FAILS(vbar.Pin(0, stream), PAGER_ERROR_UNSUPPORTED, "no capture scope");
   EXPECT_FAILS(lease.Unpin(), PAGER_ERROR_UNSUPPORTED, "capturing");
-  void* graph = nullptr;
-  ASSERT_EQ(sim::cuStreamEndCapture(stream, &graph), cuda::kSuccess);
+  ASSERT_EQ(sim::cuStreamEndCapture(stream, nullptr), cuda::kSuccess);
   lease.Unpin();
   EXPECT_THAT(Logged(PAGER_LOG_INFO), Contains(HasSubstr("locked in RAM")));
 }

@@ -1,9 +1,11 @@
 # One contract, linked once against the simulated GPU and once against nothing, to find a real card.
 contract = static_library(
   'contract',
+  '../support/engine_graph.cc',
   '../support/rig.cc',
   'budget_test.cc',
   'debugging_test.cc',
+  'graph_test.cc',
   'reading_test.cc',
   'sources_test.cc',
   dependencies: test_deps + [commands_dep],
@@ -18,6 +20,7 @@ test(
     'abi_test.cc',
     'driver_test.cc',
     'faults_test.cc',
+    'headroom_test.cc',
     'host_memory_test.cc',
     'ledger_test.cc',
     'ordering_test.cc',

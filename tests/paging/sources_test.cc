@@ -131,6 +131,24 @@ TEST_P(Contract, AWriteIsNotLostToAnEvictionRightBehindIt) {
   for (const uint32_t id : {1, 0}) Use(vbar, model, id, NewStream());
 }
 
+TEST_P(Contract, RevertBringsBackTheSourcesBytes) {
+  const TestModel model({page() + 8, 3 * page(), 100, 2 * page()});
+  for (const Bytes budget : {4 * page(), 16 * page()}) {
+    pager::Pager pager(Options(budget));
+    pager::Vbar vbar(pager, model.model);
+    void* stream = NewStream();
+    for (const uint32_t id : {1, 2}) {
+      const pager::Lease lease = vbar.Pin(id, stream, PAGER_PIN_WRITE);
+      Read(stream, lease.Address(id), model.contents[id], kSlow);
+      Write(stream, lease.Address<void>(id), "edited");
+      EXPECT_FAILS(vbar.Revert(), PAGER_ERROR_BUSY, "lease");
+    }
+    vbar.Revert();
+    EXPECT_EQ(vbar.Stats().overlay_bytes, 0U);
+    Steps(vbar, model, NewStream(), 2);
+  }
+}
+
 TEST_P(Contract, AWriteLeaseIsExclusiveForItsWeightAlone) {
   const TestModel model({page() / 2, page() / 4});
   pager::Pager pager(Options(page()));

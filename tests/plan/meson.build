@@ -3,6 +3,7 @@ test(
   executable(
     'plan_test',
     '../base/base_test.cc',
+    'heat_test.cc',
     'plan_test.cc',
     dependencies: test_deps + [plan_dep],
     override_options: test_options,

@@ -47,6 +47,26 @@ TEST(Layouts, PagesShrinkForSmallModelsAndTightBudgets) {
   EXPECT_EQ(ChooseLayout(OfSizes({kMiB, kMiB}), kGiB, 2 * kMiB).page_bytes(), 2 * kMiB);
 }
 
+// As in FLUX, the second half of the model does three times the work for its bytes.
+TEST(Plans, FollowTheRowsOfEachWeight) {
+  const Manifest manifest = OfSizes(std::vector(400, 48 * kMiB));
+  std::vector<uint64_t> rows(400, 3000);
+  const Cycle cycle = OneAtATime(manifest.Order());
+  EXPECT_FALSE(NeedsNewPlan(manifest, cycle, {}, rows));
+  std::fill_n(rows.begin(), 200, 1000);
+  EXPECT_TRUE(NeedsNewPlan(manifest, cycle, {}, rows));
+
+  const Layout layout(manifest, 16 * kMiB);
+  const std::vector<double> shares = ComputeShares(manifest, cycle, rows);
+  const Seconds floor(static_cast<double>(manifest.bytes()) / 2 / 50e9);
+  const auto slowness = [&](Rows known) {
+    const Plan plan = MakePlan(manifest, layout, cycle, 600, Fills::kDirect, known);
+    return Simulate(plan, layout, {shares, floor, 50e9}).step / floor;
+  };
+  EXPECT_GT(slowness({}), 1.2);
+  EXPECT_LT(slowness(rows), 1.05);
+}
+
 TEST(Plans, ComeNearTheFloorWhateverLimitsTheStep) {
   const Manifest llama = Llama();
   const Layout layout(llama, 16 * kMiB);

@@ -50,6 +50,7 @@ Result cuStreamGetId(StreamHandle handle, unsigned long long* id) {
   return ServeOnStream(Call::cuStreamGetId, handle, [&](Driver& driver, StreamState& stream) {
     if (!driver.config.stream_ids) return kNotSupported;
     if (id == nullptr) return kInvalidValue;
+    if (stream.capture.active()) return stream.capture.Invalidate(kCaptureUnsupported);
     *id = stream.timeline.id;
     return kSuccess;
   });
@@ -57,14 +58,14 @@ Result cuStreamGetId(StreamHandle handle, unsigned long long* id) {
 
 Result cuStreamQuery(StreamHandle handle) {
   return ServeOnStream(Call::cuStreamQuery, handle, [&](Driver& driver, StreamState& stream) {
-    if (stream.capturing) return kCaptureUnsupported;
+    if (stream.capture.active()) return stream.capture.Invalidate(kCaptureUnsupported);
     return driver.Poll(WorkOf(driver, stream), stream.polls_left);
   });
 }
 
 Result cuStreamSynchronize(StreamHandle handle) {
   return ServeOnStream(Call::cuStreamSynchronize, handle, [&](Driver& driver, StreamState& stream) {
-    if (stream.capturing) return kCaptureUnsupported;
+    if (stream.capture.active()) return stream.capture.Invalidate(kCaptureUnsupported);
     driver.Synchronize(WorkOf(driver, stream));
     return kSuccess;
   });
@@ -74,38 +75,14 @@ Result cuStreamWaitEvent(StreamHandle handle, EventHandle awaited, unsigned flag
   return ServeOnStream(Call::cuStreamWaitEvent, handle, [&](Driver& driver, StreamState& stream) {
     if (flags != 0) return kInvalidValue;
     return WithEvent(driver, awaited, [&](const EventState& event) {
+      if (stream.capture.active() || event.capture.graph != nullptr) {
+        return WaitInCapture(stream, event.capture);
+      }
       driver.BeginCommand(stream);
       stream.timeline.clock.Join(event.clock);
       driver.EndCommand(stream);
       return kSuccess;
     });
-  });
-}
-
-Result cuStreamBeginCapture(StreamHandle handle, int mode) {
-  return ServeOnStream(Call::cuStreamBeginCapture, handle, [&](Driver&, StreamState& stream) {
-    if (mode < 0 || mode > kCaptureModeRelaxed) return kInvalidValue;
-    if (stream.kind == StreamState::Kind::kLegacy) return kCaptureUnsupported;
-    if (stream.capturing) return kIllegalState;
-    stream.capturing = true;
-    return kSuccess;
-  });
-}
-
-Result cuStreamEndCapture(StreamHandle handle, void** graph) {
-  return ServeOnStream(Call::cuStreamEndCapture, handle, [&](Driver&, StreamState& stream) {
-    if (!stream.capturing) return kIllegalState;
-    stream.capturing = false;
-    if (graph != nullptr) *graph = nullptr;
-    return kSuccess;
-  });
-}
-
-Result cuStreamIsCapturing(StreamHandle handle, int* status) {
-  return ServeOnStream(Call::cuStreamIsCapturing, handle, [&](Driver&, StreamState& stream) {
-    if (status == nullptr) return kInvalidValue;
-    *status = stream.capturing ? kCaptureStatusActive : kCaptureStatusNone;
-    return kSuccess;
   });
 }
 
@@ -130,6 +107,8 @@ Result cuEventRecord(EventHandle recorded, StreamHandle handle) {
   return ServeOnStream(Call::cuEventRecord, handle, [&](Driver& driver, StreamState& stream) {
     return WithEvent(driver, recorded, [&](EventState& event) {
       if (event.context != stream.context) return kInvalidHandle;
+      event.capture = stream.capture.active() ? stream.capture : CapturePoint{};
+      if (stream.capture.active()) return kSuccess;
       driver.BeginCommand(stream);
       event.clock = stream.timeline.clock;
       event.polls_left = -1;
@@ -141,8 +120,11 @@ Result cuEventRecord(EventHandle recorded, StreamHandle handle) {
 
 Result cuEventQuery(EventHandle handle) {
   return Serve(Call::cuEventQuery, [&](Driver& driver) {
-    return WithEvent(driver, handle,
-                     [&](EventState& event) { return driver.Poll(event.clock, event.polls_left); });
+    if (const Result error = CheckSafeInCaptures(driver)) return error;
+    return WithEvent(driver, handle, [&](EventState& event) {
+      if (event.capture.graph != nullptr) return event.capture.Invalidate(kCapturedEvent);
+      return driver.Poll(event.clock, event.polls_left);
+    });
   });
 }
 

@@ -166,14 +166,18 @@ Result LaunchChecksum(Driver& driver, StreamState& stream, const ChecksumJob& jo
 Result cuMemcpyHtoDAsync(Pointer to, const void* from, size_t size, StreamHandle handle) {
   return ServeOnStream(Call::cuMemcpyHtoDAsync, handle, [&](Driver& driver, StreamState& stream) {
     if (size == 0) return kSuccess;
-    return Upload(driver, stream, {FromOpaque(from), size}, {to, size, true});
+    return RunOrCapture(driver, stream, [=](Driver& now, StreamState& on) {
+      return Upload(now, on, {FromOpaque(from), size}, {to, size, true});
+    });
   });
 }
 
 Result cuMemcpyDtoHAsync(void* to, Pointer from, size_t size, StreamHandle handle) {
   return ServeOnStream(Call::cuMemcpyDtoHAsync, handle, [&](Driver& driver, StreamState& stream) {
     if (size == 0) return kSuccess;
-    return Download(driver, stream, {from, size}, {FromOpaque(to), size, true});
+    return RunOrCapture(driver, stream, [=](Driver& now, StreamState& on) {
+      return Download(now, on, {from, size}, {FromOpaque(to), size, true});
+    });
   });
 }
 
@@ -220,13 +224,16 @@ Result cuLaunchKernel(Function function, unsigned grid_x, unsigned grid_y, unsig
     }
     ChecksumJob job;
     std::memcpy(&job, arguments[0], sizeof(job));
-    return LaunchChecksum(driver, stream, job, grid_x);
+    return RunOrCapture(driver, stream, [=](Driver& now, StreamState& on) {
+      return LaunchChecksum(now, on, job, grid_x);
+    });
   });
 }
 
 Result cuLaunchHostFunc(StreamHandle handle, void (*function)(void*), void* argument) {
   return ServeOnStream(Call::cuLaunchHostFunc, handle, [&](Driver& driver, StreamState& stream) {
     if (function == nullptr) return kInvalidValue;
+    if (stream.capture.active()) return kNotSupported;
     driver.BeginCommand(stream);
     driver.Enqueue(stream, {.run = [&driver, function, argument, earlier = stream.timeline.clock] {
                      driver.scheduler.Observe(earlier);  // The function may tell other threads.

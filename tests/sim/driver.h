@@ -4,18 +4,22 @@
 
 #include "libpager/device/cuda_abi.h"
 
-#define PAGER_SIM_APPLICATION_CALLS(X)                 \
-  X(cuCtxCreate, 3020, (Context*, unsigned, int))      \
-  X(cuCtxDestroy, 4000, (Context))                     \
-  X(cuCtxSetCurrent, 4000, (Context))                  \
-  X(cuCtxSynchronize, 2000, ())                        \
-  X(cuStreamQuery, 2000, (StreamHandle))               \
-  X(cuStreamSynchronize, 2000, (StreamHandle))         \
-  X(cuStreamBeginCapture, 10010, (StreamHandle, int))  \
-  X(cuStreamEndCapture, 10000, (StreamHandle, void**)) \
-  X(cuEventSynchronize, 2000, (EventHandle))           \
-  X(cuMemAlloc, 3020, (Pointer*, size_t))              \
-  X(cuMemFree, 3020, (Pointer))                        \
+#define PAGER_SIM_APPLICATION_CALLS(X)                                       \
+  X(cuCtxCreate, 3020, (Context*, unsigned, int))                            \
+  X(cuCtxDestroy, 4000, (Context))                                           \
+  X(cuCtxSetCurrent, 4000, (Context))                                        \
+  X(cuCtxSynchronize, 2000, ())                                              \
+  X(cuStreamQuery, 2000, (StreamHandle))                                     \
+  X(cuStreamSynchronize, 2000, (StreamHandle))                               \
+  X(cuStreamBeginCapture, 10010, (StreamHandle, int))                        \
+  X(cuStreamEndCapture, 10000, (StreamHandle, void**))                       \
+  X(cuGraphInstantiateWithFlags, 11040, (void**, void*, unsigned long long)) \
+  X(cuGraphLaunch, 10000, (void*, StreamHandle))                             \
+  X(cuGraphExecDestroy, 10000, (void*))                                      \
+  X(cuGraphDestroy, 10000, (void*))                                          \
+  X(cuEventSynchronize, 2000, (EventHandle))                                 \
+  X(cuMemAlloc, 3020, (Pointer*, size_t))                                    \
+  X(cuMemFree, 3020, (Pointer))                                              \
   X(cuLaunchHostFunc, 10000, (StreamHandle, void (*)(void*), void*))
 
 #define PAGER_SIM_CALLS(X) \
@@ -44,6 +48,10 @@ using namespace cuda;
   X(kNotPermitted, NOT_PERMITTED, 800)                       \
   X(kNotSupported, NOT_SUPPORTED, 801)                       \
   X(kCaptureUnsupported, STREAM_CAPTURE_UNSUPPORTED, 900)    \
+  X(kCaptureInvalidated, STREAM_CAPTURE_INVALIDATED, 901)    \
+  X(kCaptureUnjoined, STREAM_CAPTURE_UNJOINED, 904)          \
+  X(kCaptureIsolation, STREAM_CAPTURE_ISOLATION, 905)        \
+  X(kCapturedEvent, CAPTURED_EVENT, 907)                     \
   X(kUnknown, UNKNOWN, 999)
 
 #define PAGER_SIM_DEFINE(name, driver_name, value) inline constexpr Result name = value;

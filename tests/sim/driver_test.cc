@@ -130,7 +130,38 @@ TEST_F(DriverTest, StreamIdsAreNeverReused) {
   EXPECT_NE(after, before);
 }
 
-TEST_F(DriverTest, CaptureIsAFlagOnTheStream) {
+TEST_F(DriverTest, AGraphKeepsItsDependenciesAndNoOthers) {
+  for (const bool ordered : {true, false}) {
+    void* graph = nullptr;
+    EXPECT_OK(cuStreamBeginCapture(a, 0));
+    Order(a, b);
+    EXPECT_OK(Read(a, page));
+    if (ordered) Order(a, b);
+    EXPECT_OK(Write(b, alias));
+    Order(b, a);
+    EXPECT_OK(cuStreamEndCapture(a, &graph));
+    EXPECT_EQ(PendingOperations(), 0U);
+    EXPECT_OK(cuGraphLaunch(graph, b));
+    EXPECT_OK(cuStreamSynchronize(b));
+    EXPECT_EQ(TakeOffences(), ordered ? Offences{} : Offences{Offence::kWriteAfterRead});
+    EXPECT_OK(cuGraphDestroy(graph));
+  }
+}
+
+TEST_F(DriverTest, ACaptureFailsIfItIsNotJoinedOrAnEventIsQueried) {
+  EXPECT_OK(cuStreamBeginCapture(a, 0));
+  Order(a, b);
+  EXPECT_OK(Write(b, page));
+  EXPECT_EQ(cuStreamEndCapture(a, nullptr), kCaptureUnjoined);
+
+  const EventHandle earlier = Record(b);
+  EXPECT_OK(cuStreamBeginCapture(a, 0));
+  EXPECT_EQ(cuEventQuery(earlier), kCaptureUnsupported);
+  EXPECT_EQ(cuStreamEndCapture(a, nullptr), kCaptureInvalidated);
+  EXPECT_OK(cuEventDestroy(earlier));
+}
+
+TEST_F(DriverTest, AStreamSaysWhetherItIsCapturing) {
   int status = -1;
   EXPECT_EQ(cuStreamBeginCapture(nullptr, 0), kCaptureUnsupported);
   EXPECT_OK(cuStreamBeginCapture(a, 0));

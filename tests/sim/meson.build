@@ -5,6 +5,7 @@ sim_library = shared_library(
   'calls.cc',
   'cuda_context.cc',
   'cuda_device_memory.cc',
+  'cuda_graph.cc',
   'cuda_host_memory.cc',
   'cuda_loader.cc',
   'cuda_stream.cc',

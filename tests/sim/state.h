@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tests/sim/calls.h"
+#include "tests/sim/graph.h"
 #include "tests/sim/machine.h"
 
 namespace libpager::sim {
@@ -17,13 +18,14 @@ struct StreamState {
   Timeline timeline;
   Handle context = 0;
   Kind kind = Kind::kLegacy;
-  bool capturing = false;
+  CapturePoint capture;
   int polls_left = -1;  // How many more queries answer not-ready; negative until it is drawn.
 };
 
 struct EventState {
   Handle context = 0;
   Clock clock;
+  CapturePoint capture;  // If its last record was captured.
   int polls_left = -1;
 };
 
@@ -92,6 +94,8 @@ class Driver : public Machine {
   std::map<Handle, StreamState> streams;
   std::vector<Handle> free_stream_handles;
   std::map<Handle, EventState> events;
+  std::map<Handle, std::shared_ptr<const GraphState>> graphs;
+  std::weak_ptr<GraphState> global_capture;
   std::map<Handle, Handle> modules;  // To their contexts.
   std::map<MemoryHandle, std::shared_ptr<Memory>> memory_handles;
   std::map<std::thread::id, uint64_t> device_wide_waits;

@@ -22,12 +22,15 @@ Consumer::Consumer(Link& link, size_t slots)
 
 void Consumer::Read(Stream stream, size_t slot, Address address, Bytes bytes, Timing timing) {
   sum_counts_[slot] = std::clamp<Bytes>(bytes / kBytesPerBlock, 1, kMostBlocks);
-  // So that a read that never ran cannot pass on the strength of the one before it.
-  *reinterpret_cast<ChecksumWord*>(sums_.data() + slot * kSlotBytes) = ~ChecksumWord{0};
+  Forget(slot);
   device_.LaunchChecksum(stream,
                          {address, bytes, sums_address_ + slot * kSlotBytes,
                           Nanoseconds(timing.delay), Nanoseconds(timing.duration)},
                          sum_counts_[slot]);
+}
+
+void Consumer::Forget(size_t slot) {
+  *reinterpret_cast<ChecksumWord*>(sums_.data() + slot * kSlotBytes) = ~ChecksumWord{0};
 }
 
 ChecksumWord Consumer::Result(size_t slot) const {

@@ -19,6 +19,8 @@ class Consumer {
 
   // Valid once the read has finished.
   ChecksumWord Result(size_t slot) const;
+  // So that a read that never ran cannot pass on the strength of the one before it.
+  void Forget(size_t slot);
 
  private:
   Device& device_;

@@ -1,0 +1,152 @@
+// How much a pager may take: the caller's limit, lowered to what the device can spare.
+#include <absl/cleanup/cleanup.h>
+
+#include <set>
+
+#include "libpager/paging/pager.h"
+#include "libpager/plan/bookkeeping.h"
+
+namespace libpager {
+namespace {
+
+// Asking a GPU for its free memory takes 5 microseconds, and asking Linux far longer.
+constexpr uint32_t kPinsPerLookOnGpu = 8;
+constexpr uint32_t kPinsPerLookOnHost = 256;
+
+}  // namespace
+
+void Pager::SetBudget(Bytes budget) try {
+  device_->ThrowIfLost();
+  if (budget == kNoLimit && headroom_ == 0) SetHeadroom(DefaultHeadroom());
+  Bytes previous = 0;
+  {
+    const Lock lock(mutex_);
+    if (const Bytes minimum = MinimumBudget(); budget < minimum) {
+      Fail(PAGER_ERROR_BUDGET_TOO_SMALL,
+           "a budget of {} is below the largest weight; the smallest that works is {} ({} bytes)",
+           FormatSize(budget), FormatSizeAtLeast(minimum), minimum);
+    }
+    previous = std::exchange(limit_, budget);
+    ApplyBudget();
+  }
+  absl::Cleanup restore = [&] {
+    const Lock lock(mutex_);
+    if (limit_ != budget) return;
+    limit_ = previous;
+    ApplyBudget();
+  };
+  AwaitBudget();
+  std::move(restore).Cancel();
+} catch (...) {
+  Rethrow();
+}
+
+Bytes Pager::DefaultHeadroom() {
+  const Bytes free = device_->ReadMemory().free;
+  return std::max({free / 8, std::min(kGiB, free / 4), Bytes{1}});
+}
+
+void Pager::SetHeadroom(Bytes headroom) try {
+  device_->ThrowIfLost();
+  const Bytes previous = headroom_.exchange(headroom);
+  absl::Cleanup restore = [&] { headroom_ = previous; };
+  LookAtFreeMemory(/*anew=*/true);
+  std::move(restore).Cancel();
+} catch (...) {
+  Rethrow();
+}
+
+void Pager::FollowFreeMemory(bool now) {
+  if (headroom_.load(std::memory_order_relaxed) == 0) return;
+  const uint32_t interval = device_->info().is_host ? kPinsPerLookOnHost : kPinsPerLookOnGpu;
+  if (++pins_with_headroom_ % interval == 0 || now) LookAtFreeMemory(/*anew=*/false);
+}
+
+// Each change makes new plans. So a little more than the headroom is left free, and the budget
+// moves only when free memory leaves a band around that.
+void Pager::LookAtFreeMemory(bool anew) {
+  {
+    const Lock lock(mutex_);  // So that no frame is created between the two readings.
+    const Bytes headroom = headroom_;
+    const Bytes reachable = table_.device_bytes() + device_->ReadMemory().free;
+    const Bytes spare = reachable - std::min(reachable, headroom);
+    const bool in_band = affordable_ <= spare && spare - affordable_ <= headroom / 4;
+    if (!std::exchange(budget_is_stale_, false) && !anew && in_band) return;
+    affordable_ = spare - std::min(spare, headroom / 8);
+    ApplyBudget();
+  }
+  AwaitBudget();
+}
+
+Bytes Pager::MinimumBudget() const { return tenancy_.MinimumBudget() + table_.bookkeeping_bytes(); }
+
+// The headroom gives way to what a model or a graph cannot run without.
+void Pager::ApplyBudget() {
+  Bytes budget = limit_;
+  if (headroom_ != 0 || limit_ == kNoLimit) {
+    Bytes graphs = table_.bookkeeping_bytes();
+    for (const Tenant* tenant : tenancy_.tenants()) {
+      if (tenant->graph_frames.empty()) continue;
+      graphs += std::ranges::max(tenant->graph_frames) * tenant->layout.page_bytes();
+    }
+    budget = std::min(limit_, std::max({affordable_, MinimumBudget(), graphs}));
+  }
+  table_.SetBudget(budget);
+  tenancy_.SetBudget(table_.frame_budget());
+}
+
+void Pager::AwaitBudget() {
+  Overcome([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return FitBudget(); });
+}
+
+Bytes Pager::PinnedHostBytes(std::span<Tenant* const> tenants) {
+  std::set<const Window*> counted;
+  Bytes bytes = 0;
+  for (const Tenant* tenant : tenants) {
+    for (const std::shared_ptr<Window>& window : tenant->source.windows().all()) {
+      if (window->state != Window::State::kRefused && counted.insert(window.get()).second) {
+        bytes += window->bytes;
+      }
+    }
+  }
+  return bytes;
+}
+
+Bytes Pager::BookkeepingOf(std::span<Tenant* const> tenants) const {
+  if (device_->info().is_host) return 0;
+  Bytes vbar_bytes = 0;
+  for (const Tenant* tenant : tenants) vbar_bytes += tenant->manifest.bytes();
+  return BookkeepingBytes(vbar_bytes, PinnedHostBytes(tenants), device_->info().granularity);
+}
+
+void Pager::UpdateBookkeeping() {
+  table_.SetBookkeeping(BookkeepingOf(tenancy_.tenants()));
+  ApplyBudget();
+}
+
+Obstacle Pager::FitBudget() {
+  table_.Trim();
+  Obstacle obstacle = table_.pool().Reap();
+  return table_.device_bytes() > table_.budget() ? obstacle : Obstacle{};
+}
+
+void Pager::FitBudgetInBackground() {
+  table_.Trim();
+  if (fitting_ || table_.pool().retiring_bytes() == 0) return;
+  fitter_.Post([this] {
+    try {
+      OvercomeEvenIfLost([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+        Obstacle obstacle = table_.pool().Reap();
+        fitting_ = static_cast<bool>(obstacle);
+        return obstacle;
+      });
+    } catch (const std::exception& error) {
+      log_.Warn(Format("cannot give memory back yet: {}", error.what()));
+      const Lock lock(mutex_);
+      fitting_ = false;
+    }
+  });
+  fitting_ = true;
+}
+
+}  // namespace libpager

@@ -1,0 +1,153 @@
+#include "libpager/paging/capture.h"
+
+#include <algorithm>
+#include <map>
+
+#include "libpager/base/error.h"
+
+namespace libpager {
+namespace {
+
+std::vector<PageId> DistinctPages(const Lease& lease) {
+  std::vector<PageId> pages;
+  for (const PageRange range : lease.pages) {
+    for (PageId page = range.begin; page < range.end; ++page) pages.push_back(page);
+  }
+  std::ranges::sort(pages);
+  pages.erase(std::unique(pages.begin(), pages.end()), pages.end());
+  return pages;
+}
+
+}  // namespace
+
+Capture::Capture(Device& device, const Tenant& tenant, size_t frames)
+    : device_(device),
+      tenant_(tenant),
+      slot_of_(tenant.plan().slots),
+      copies_(device),
+      ring_(tenant.plan().ring_slots),
+      used_(slot_of_.size()),
+      spare_frames_(frames - std::min<size_t>(frames, tenant.plan().slot_count)) {}
+
+Capture::~Capture() {
+  for (const Event event : events_) device_.DestroyEvent(event);
+}
+
+GraphFootprint Capture::Planned() const {
+  std::vector<bool> planned(slot_of_.size());
+  std::vector<Slot> ring(ring_.size());
+  for (const Fill& fill : tenant_.plan().fills) {
+    planned[fill.page] = true;
+    if (Streams(fill.page)) ring[slot_of_[fill.page]].occupant = fill.page;
+  }
+  return Describe(planned, ring);
+}
+
+GraphFootprint Capture::Finish() const {
+  if (failure_) std::rethrow_exception(failure_);
+  GraphFootprint footprint = Describe(used_, ring_);
+  footprint.tensors = tensors_;
+  footprint.copied_bytes = copied_bytes_;
+  footprint.uses_sources = forked_ || read_in_place_;
+  return footprint;
+}
+
+GraphFootprint Capture::Describe(const std::vector<bool>& used,
+                                 const std::vector<Slot>& ring) const {
+  GraphFootprint footprint{.source_version = tenant_.source.version()};
+  for (PageId page = 0; page < used.size(); ++page) {
+    if (!used[page]) continue;
+    const PageId holder = Streams(page) ? ring[slot_of_[page]].occupant.value_or(page) : page;
+    if (holder == page) {
+      footprint.held.push_back(page);
+    } else {
+      footprint.aliases.push_back({page, holder});
+    }
+  }
+  return footprint;
+}
+
+void Capture::CheckRoom(const Lease& lease, std::span<const PageId> pages) const {
+  std::map<SlotId, PageId> wanted;
+  size_t unplanned = 0;
+  bool clash = false;
+  for (const PageId page : pages) {
+    if (slot_of_[page] == kNoSlot && !used_[page]) ++unplanned;
+    if (!Streams(page)) continue;
+    const Slot& slot = ring_[slot_of_[page]];
+    clash |=
+        !wanted.emplace(slot_of_[page], page).second || (slot.pins > 0 && slot.occupant != page);
+  }
+  if (!clash && unplanned <= spare_frames_) return;
+  Fail(PAGER_ERROR_UNSUPPORTED,
+       "the plan has no room for '{}' at this point of the step. A graph needs the same pins in "
+       "every step: run three such steps before the capture",
+       Printable(tenant_.manifest.weights()[lease.weights[0]].name));
+}
+
+void Capture::Pin(const Lease& lease) {
+  if (failure_) std::rethrow_exception(failure_);
+  if (forked_ && !device_.IsCapturing(copies_.get())) {
+    Fail(PAGER_ERROR_UNSUPPORTED, "a capture scope is for one graph, and its capture has ended");
+  }
+  const std::vector<PageId> pages = DistinctPages(lease);
+  CheckRoom(lease, pages);
+  try {
+    if (!start_) start_ = Record(*lease.stream);
+    for (const PageId page : pages) {
+      if (!Streams(page)) continue;
+      if (ring_[slot_of_[page]].occupant != page) CopyIn(page);
+      device_.StreamWait(*lease.stream, ring_[slot_of_[page]].filled);
+    }
+    for (const Lease::Span& span : lease.spans) tensors_.push_back(span.tensor);
+  } catch (...) {
+    failure_ = std::current_exception();
+    throw;
+  }
+  for (const PageId page : pages) {
+    if (Streams(page)) ++ring_[slot_of_[page]].pins;
+    if (slot_of_[page] == kNoSlot && !used_[page]) --spare_frames_;
+    used_[page] = true;
+  }
+  read_in_place_ |= lease.in_place;
+  ++leases_;
+}
+
+void Capture::CopyIn(PageId page) {
+  if (!std::exchange(forked_, true)) device_.StreamWait(copies_.get(), *start_);
+  Slot& slot = ring_[slot_of_[page]];
+  for (const Event reader : slot.readers) device_.StreamWait(copies_.get(), reader);
+  slot.readers.clear();
+  const std::vector<Copy> copies = tenant_.source.DirectCopies(page, tenant_.base).value();
+  for (const Copy& copy : copies) device_.Upload(copies_.get(), copy.device, copy.host, copy.bytes);
+  slot.filled = Record(copies_.get());
+  slot.occupant = page;
+  copied_bytes_ += tenant_.layout.Payload(page);
+}
+
+// The lease ends whatever happens: a capture that has failed cannot be tried again.
+void Capture::Unpin(const Lease& lease) noexcept {
+  --leases_;
+  try {
+    std::optional<Event> end;
+    for (const PageId page : DistinctPages(lease)) {
+      if (!Streams(page)) continue;
+      if (!end) end = Record(*lease.stream);
+      Slot& slot = ring_[slot_of_[page]];
+      slot.readers.push_back(*end);
+      --slot.pins;
+    }
+  } catch (...) {
+    failure_ = std::current_exception();
+  }
+}
+
+// Not a Fence: an event of a capture may never be queried, nor its stream asked for its id.
+Event Capture::Record(Stream stream) {
+  if (events_.size() == events_.capacity()) events_.reserve(2 * events_.size() + 1);
+  events_.push_back(device_.CreateEvent());
+  device_.Record(events_.back(), stream);
+  return events_.back();
+}
+
+}  // namespace libpager

@@ -1,0 +1,80 @@
+#include "libpager/paging/graph.h"
+
+namespace libpager {
+
+Graph::Graph(Vbar& vbar) : vbar_(vbar), pager_(vbar.pager_), tenant_(vbar.tenant_) {
+  try {
+    pager_.device().ThrowIfLost();
+    if (pager_.device().info().is_host) {
+      Fail(PAGER_ERROR_UNSUPPORTED, "the host device has no graphs");
+    }
+    Plan();
+  } catch (...) {
+    pager_.Rethrow();
+  }
+}
+
+void Graph::Plan() {
+  std::shared_ptr<const GraphFootprint> planned;
+  {
+    const Lock lock(pager_.mutex_);
+    vbar_.RequireNoLease();
+    pager_.tenancy_.BeforePin(tenant_, 0);
+    if (tenant_.follower.Review()) tenant_.Replan();
+    capture_ = std::make_unique<Capture>(pager_.device(), tenant_,
+                                         tenant_.share / tenant_.layout.page_bytes());
+    planned = std::make_shared<GraphFootprint>(capture_->Planned());
+  }
+  RequireDirectCopies();
+  vbar_.Pin(planned, std::nullopt, scope_);
+  const Lock lock(pager_.mutex_);
+  if (tenant_.source.version() != planned->source_version) {
+    Fail(PAGER_ERROR_BUSY, "the weights were changed while the capture began");
+  }
+  tenant_.graph_frames.push_back(planned->held.size());
+  listing_ = std::prev(tenant_.graph_frames.end());
+  tenant_.capture = capture_.get();
+}
+
+// Nothing may wait for the driver during the capture, so every window that it could use is awaited.
+void Graph::RequireDirectCopies() {
+  for (PageId page = 0; page < tenant_.layout.page_count(); ++page) {
+    tenant_.source.AwaitRegistration(page);
+  }
+  const Lock lock(pager_.mutex_);
+  for (PageId page = 0; page < tenant_.layout.page_count(); ++page) {
+    if (!capture_->Streams(page) || tenant_.source.DirectCopies(page, tenant_.base)) continue;
+    Fail(PAGER_ERROR_UNSUPPORTED,
+         "a graph cannot stream '{}', which the CPU has to read first: raise the pinning budget, "
+         "or the budget until the whole model fits",
+         Printable(tenant_.source.Label(page)));
+  }
+}
+
+void Graph::EndCapture() {
+  const Lock lock(pager_.mutex_);
+  if (capture_ == nullptr) return;
+  if (capture_->leases() > 0) Fail(PAGER_ERROR_BUSY, "a lease of the capture is still held");
+  tenant_.capture = nullptr;
+  const std::unique_ptr<Capture> ended = std::move(capture_);
+  vbar_.Release(scope_);  // Nothing has run under it.
+  footprint_ = std::make_shared<GraphFootprint>(ended->Finish());
+  *listing_ = footprint_->held.size();
+}
+
+void Graph::Pin(std::optional<Stream> stream, Lease& lease) {
+  if (footprint_ == nullptr) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "the graph's capture has {}",
+         capturing() ? "not ended" : "failed");
+  }
+  vbar_.Pin(footprint_, stream, lease);
+}
+
+Graph::~Graph() {
+  const Lock lock(pager_.mutex_);
+  if (tenant_.capture == capture_.get()) tenant_.capture = nullptr;
+  tenant_.graph_frames.erase(listing_);
+  pager_.budget_is_stale_ = true;
+}
+
+}  // namespace libpager

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vector>
+
+#include "libpager/plan/layout.h"
+
+namespace libpager {
+
+// What a graph takes for granted each time that it runs. The page table sees none of its work.
+struct GraphFootprint {
+  struct Alias {
+    PageId page;
+    PageId holder;  // The page of `held` whose frame it is copied into.
+  };
+
+  // Pages that the graph only reads, and the last page that it copies into each frame of its ring.
+  // So these are held both before and after it runs, and also if it never does.
+  std::vector<PageId> held;
+  std::vector<Alias> aliases;
+  std::vector<TensorId> tensors;
+  Bytes copied_bytes = 0;
+  bool uses_sources = false;  // It has their addresses built in, as of `source_version`.
+  uint64_t source_version = 0;
+};
+
+}  // namespace libpager

@@ -1,0 +1,277 @@
+// A step as a CUDA graph: a replay reads the right bytes, or is refused.
+#include <fstream>
+#include <numeric>
+
+#include "libpager/device/host_device.h"
+#include "tests/support/engine_graph.h"
+#include "tests/support/rig.h"
+
+namespace libpager::test {
+namespace {
+
+Stream Typed(void* stream) { return Stream{reinterpret_cast<uintptr_t>(stream)}; }
+
+// A graph that reads every weight of a model, slowly.
+class CapturedStep {
+ public:
+  CapturedStep(Device& device, pager::Vbar& vbar, const TestModel& model)
+      : model_(model), vbar_(vbar), link_(device, log_, {}), scope_(vbar) {}
+
+  // Weights take turns on the streams, the first of which is captured.
+  void Capture(const std::vector<void*>& streams, const std::function<void()>& also = {}) {
+    graph_.emplace(streams[0], [&] {
+      for (void* other : std::span(streams).subspan(1)) Order(streams[0], other);
+      for (uint32_t id = 0; id < model_.size(); ++id) Read(id, streams[id % streams.size()]);
+      if (also) also();
+      for (void* other : std::span(streams).subspan(1)) Order(other, streams[0]);
+    });
+    scope_.EndCapture();
+  }
+
+  void Launch(void* stream) {
+    for (uint32_t id = 0; id < model_.size(); ++id) consumer_.Forget(id);
+    pager::Lease lease = scope_.Pin(stream);
+    graph_->Launch(stream);
+    lease.Unpin();
+    launched_ = link_.events().Record(Typed(stream));
+  }
+
+  void Check() {
+    link_.Wait(*launched_);
+    for (uint32_t id = 0; id < model_.size(); ++id) {
+      const auto bytes = std::as_bytes(std::span(model_.contents[id]));
+      EXPECT_EQ(consumer_.Result(id), Checksum(bytes.data(), bytes.size())) << "weight " << id;
+    }
+  }
+
+  void Replay(void* stream) {
+    Launch(stream);
+    Check();
+  }
+
+  pager::Graph& scope() { return scope_; }
+
+ private:
+  void Read(uint32_t id, void* stream) {
+    const bool table = model_.model.Weight(id).flags == PAGER_TENSOR_TABLE;
+    pager::Lease lease = vbar_.Pin(id, stream, table ? PAGER_PIN_ROWS : 0);
+    const auto address = reinterpret_cast<Address>(lease.Address(id));
+    const Bytes bytes = model_.contents[id].size();
+    consumer_.Read(Typed(stream), id, address, bytes, {.delay = Seconds(5e-4)});
+    lease.Unpin();
+  }
+
+  void Order(void* first, void* then) {
+    const Event event = link_.device().CreateEvent();
+    link_.device().Record(event, Typed(first));
+    link_.device().StreamWait(Typed(then), event);
+    link_.device().DestroyEvent(event);
+  }
+
+  const TestModel& model_;
+  pager::Vbar& vbar_;
+  Log log_;
+  Link link_;
+  Consumer consumer_{link_, model_.size()};
+  pager::Graph scope_;
+  std::optional<EngineGraph> graph_;
+  FencePtr launched_;
+};
+
+class Graphs : public Rig {
+ protected:
+  void SetUp() override { Start("cuda"); }
+
+  TestModel Odd(uint32_t count) { return TestModel(std::vector(count, page() + page() / 3 + 8)); }
+};
+
+TEST_F(Graphs, ReplaysAreRightAndMapNothing) {
+  for (const int percent : {25, 50, 200}) {
+    const TestModel model = Odd(32);
+    pager::Pager pager(Options(model.bytes * percent / 100));
+    pager::Vbar vbar(pager, model.model);
+    void* stream = NewStream();
+    Steps(vbar, model, stream, 3);
+    CapturedStep step(device(), vbar, model);
+    step.Capture({stream});
+    step.Replay(stream);
+    const pager_stats before = pager.Stats();
+    for (int replay = 0; replay < 3; ++replay) step.Replay(replay == 1 ? NewStream() : stream);
+    const pager_stats after = pager.Stats();
+    EXPECT_EQ(after.mapping_calls, before.mapping_calls);
+    EXPECT_EQ(after.demand_fills, before.demand_fills);
+    EXPECT_EQ(after.uploaded_bytes > before.uploaded_bytes, percent < 100);
+    EXPECT_LE(after.peak_device_bytes, after.budget_bytes);
+  }
+}
+
+TEST_F(Graphs, ACaptureMaySpanStreams) {
+  const TestModel model = Odd(32);
+  pager::Pager pager(Options(model.bytes / 2));
+  pager::Vbar vbar(pager, model.model);
+  CapturedStep step(device(), vbar, model);
+  step.Capture({NewStream(), NewStream(), NewStream()});
+  for (int replay = 0; replay < 2; ++replay) step.Replay(NewStream());
+}
+
+TEST_F(Graphs, AReplayIsRightAfterEvictionAnotherModelAndOtherPlans) {
+  const TestModel model = Odd(32);
+  const TestModel other = Odd(24);
+  pager::Pager pager(Options(model.bytes / 2));
+  pager::Vbar vbar(pager, model.model);
+  pager::Vbar other_vbar(pager, other.model);
+  void* stream = NewStream();
+  void* second = NewStream();
+  CapturedStep step(device(), vbar, model);
+  step.Capture({stream});
+
+  const std::function<void()> interruptions[] = {
+      [&] { vbar.Unload(); },
+      [&] { Steps(other_vbar, other, second, 2, kSlow / 10); },
+      [&] { Steps(vbar, model, second, 1, kSlow / 10); },
+      [&] { Use(vbar, model, 20, second, kSlow); },
+      [&] {
+        pager.SetBudget(model.bytes / 4);
+        Steps(vbar, model, second, 1, kSlow / 10);
+        pager.SetBudget(model.bytes * 3 / 4);
+        Steps(vbar, model, second, 1, kSlow / 10);
+      },
+  };
+  for (const auto& interrupt : interruptions) {
+    step.Launch(stream);
+    interrupt();  // While the graph may still be running.
+    step.Check();
+    step.Replay(stream);
+    interrupt();
+    step.Replay(stream);
+  }
+}
+
+TEST_F(Graphs, AReplayIsRefusedWhileTheBudgetIsTooSmall) {
+  const TestModel model = Odd(32);
+  pager::Pager pager(Options(model.bytes / 2));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  CapturedStep step(device(), vbar, model);
+  step.Capture({stream});
+  pager.SetBudget(model.bytes / 4);
+  EXPECT_FAILS(step.Replay(stream), PAGER_ERROR_BUDGET_TOO_SMALL, "the graph");
+  pager.SetBudget(model.bytes / 2);
+  step.Replay(stream);
+}
+
+TEST_F(Graphs, AReplaySeesEditsOrIsRefused) {
+  for (const bool streams : {false, true}) {
+    TestModel model = Odd(32);
+    pager::Pager pager(Options(streams ? model.bytes / 2 : 2 * model.bytes));
+    pager::Vbar vbar(pager, model.model);
+    void* stream = NewStream();
+    const auto edit_all = [&](const std::string& text) {
+      for (uint32_t id = 0; id < model.size(); ++id) {
+        const pager::Lease lease = vbar.Pin(id, stream, PAGER_PIN_WRITE);
+        Write(stream, lease.Address<void>(id), model.contents[id].replace(0, text.size(), text));
+      }
+    };
+    CapturedStep stale(device(), vbar, model);
+    stale.Capture({stream});
+    edit_all("first");
+    if (streams) {
+      EXPECT_FAILS(stale.Replay(stream), PAGER_ERROR_UNSUPPORTED, "capture it again");
+    } else {
+      stale.Replay(NewStream());
+    }
+    CapturedStep fresh(device(), vbar, model);
+    fresh.Capture({stream});
+    edit_all("second");
+    fresh.Replay(NewStream());
+  }
+}
+
+TEST_F(Graphs, ATableIsReadInPlaceAndOutlivesTheLaunch) {
+  std::vector<Bytes> sizes(16, page());
+  sizes[0] = 4 * page();
+  const TestModel model(sizes, [](uint32_t id, pager_tensor& tensor, const std::string&) {
+    if (id == 0) tensor.flags = PAGER_TENSOR_TABLE;
+  });
+  pager::Pager pager(Options(8 * page()));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  CapturedStep step(device(), vbar, model);
+  step.Capture({stream});
+  step.Replay(stream);
+  EXPECT_FAILS(vbar.Close(), PAGER_ERROR_BUSY, "graph");
+}
+
+TEST_F(Graphs, StagedPagesAreRefusedBeforeTheCaptureUnlessTheyStay) {
+  const TestModel model = Odd(16);
+  pager_options options = Options(model.bytes / 2);
+  options.pinning_budget = PAGER_NO_PINNING;
+  pager::Pager pager(options);
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  EXPECT_FAILS(pager::Graph(vbar), PAGER_ERROR_UNSUPPORTED, "pinning budget");
+  Steps(vbar, model, stream);
+  pager.SetBudget(2 * model.bytes);
+  CapturedStep step(device(), vbar, model);
+  step.Capture({stream});
+  vbar.Unload();
+  step.Replay(stream);
+}
+
+TEST_F(Graphs, WhatAGraphCannotHoldIsRefusedAndLeavesItWhole) {
+  const TestModel model = Odd(32);
+  pager::Pager pager(Options(model.bytes / 2));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  void* outside = NewStream();
+  std::vector<uint32_t> all(model.size());
+  std::iota(all.begin(), all.end(), 0);
+  CapturedStep step(device(), vbar, model);
+  EXPECT_FAILS(pager::Graph(vbar), PAGER_ERROR_BUSY, "lease");
+  EXPECT_FAILS(step.scope().Pin(outside), PAGER_ERROR_INVALID_ARGUMENT, "not ended");
+  step.Capture({stream}, [&] {
+    EXPECT_FAILS(vbar.Pin(0, stream, PAGER_PIN_WRITE), PAGER_ERROR_UNSUPPORTED, "only pin to read");
+    EXPECT_FAILS(vbar.Pin(all, stream), PAGER_ERROR_UNSUPPORTED, "no room");
+    EXPECT_FAILS(vbar.Pin(0, outside), PAGER_ERROR_BUSY, "being captured");
+    const pager::Lease held = vbar.Pin(31, stream);
+    EXPECT_FAILS(step.scope().EndCapture(), PAGER_ERROR_BUSY, "still held");
+  });
+  {
+    const pager::Lease launching = step.scope().Pin(stream);
+    EXPECT_FAILS(vbar.Pin(0, outside), PAGER_ERROR_BUSY, "being launched");
+  }
+  {
+    const pager::Lease reading = vbar.Pin(0, outside);
+    EXPECT_FAILS(step.Replay(stream), PAGER_ERROR_BUSY, "lease");
+  }
+  Steps(vbar, model, outside);  // A lease with no launch under it changed nothing.
+  step.Replay(stream);
+}
+
+TEST_F(Graphs, AScopeIsForOneCapture) {
+  const TestModel model = Odd(32);
+  pager::Pager pager(Options(model.bytes / 2));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  const pager::Graph scope(vbar);
+  const EngineGraph first(stream, [&] {
+    for (uint32_t id = 0; id < model.size(); ++id) vbar.Pin(id, stream).Unpin();
+  });
+  const EngineGraph second(
+      stream, [&] { EXPECT_FAILS(vbar.Pin(0, stream), PAGER_ERROR_UNSUPPORTED, "for one graph"); });
+}
+
+TEST_F(Graphs, AChangedFileIsAnErrorByTheNextReplay) {
+  const TestModel model = Odd(16);
+  pager::Pager pager(Options(model.bytes / 2));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  CapturedStep step(device(), vbar, model);
+  step.Capture({stream});
+  step.Replay(stream);
+  std::ofstream(model.path, std::ios::app) << "more";
+  EXPECT_FAILS(step.Replay(stream), PAGER_ERROR_FILE_CHANGED, "changed");
+}
+
+}  // namespace
+}  // namespace libpager::test

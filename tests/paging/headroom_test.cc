@@ -1,0 +1,91 @@
+// A budget that follows the device's free memory.
+#include "tests/sim/sim.h"
+#include "tests/support/engine_graph.h"
+#include "tests/support/rig.h"
+
+namespace libpager::test {
+namespace {
+
+class Headroom : public Simulated {
+ protected:
+  // Others hold all of the device but this many pages.
+  void LeaveToThePager(Bytes pages) {
+    ASSERT_TRUE(sim::SetForeignBytes(device().ReadMemory().total - pages * page()));
+  }
+  Bytes FreePages() { return device().ReadMemory().free / page(); }
+};
+
+TEST_F(Headroom, TheBudgetGivesWayToOthersAndGrowsBack) {
+  const TestModel model = Layers(96, 1);
+  LeaveToThePager(160);
+  pager::Pager pager(Options(PAGER_BUDGET_AUTO));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  EXPECT_EQ(pager.Stats().headroom_bytes, 40 * page());
+  Steps(vbar, model, stream);
+  EXPECT_EQ(vbar.Stats().loaded_bytes, model.bytes);
+
+  for (const Bytes pages : {120, 90, 60}) {
+    LeaveToThePager(pages);
+    for (uint32_t weight = 0; weight < 8; ++weight) Use(vbar, model, weight, stream);
+    EXPECT_GE(FreePages(), 40U);
+    Steps(vbar, model, stream, 2);
+    EXPECT_THAT(FreePages(), ::testing::AllOf(::testing::Ge(40U), ::testing::Le(50U)));
+  }
+  LeaveToThePager(160);
+  Steps(vbar, model, stream, 2);
+  EXPECT_EQ(vbar.Stats().loaded_bytes, model.bytes);
+}
+
+TEST_F(Headroom, SmallChangesInFreeMemoryMakeNoNewPlan) {
+  const TestModel model = Layers(96, 1);
+  LeaveToThePager(100);
+  pager::Pager pager(Options(PAGER_BUDGET_AUTO));
+  pager.SetHeadroom(32 * page());
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  Steps(vbar, model, stream, 2);
+  const uint64_t calls = pager.Stats().mapping_calls;
+  for (const Bytes pages : {97, 103, 100}) {
+    LeaveToThePager(pages);
+    Steps(vbar, model, stream);
+  }
+  EXPECT_EQ(pager.Stats().mapping_calls, calls);
+}
+
+TEST_F(Headroom, TheBudgetStaysBetweenTheLargestWeightAndWhatWasSet) {
+  const TestModel model = Layers(16, 4);
+  LeaveToThePager(100);
+  pager::Pager pager(Options(20 * page()));
+  pager::Vbar vbar(pager, model.model);
+  pager.SetHeadroom(10 * page());
+  EXPECT_EQ(pager.Stats().budget_bytes, 20 * page());
+  pager.SetHeadroom(1000 * page());
+  EXPECT_EQ(pager.Stats().budget_bytes, 4 * page());
+  Steps(vbar, model, NewStream());
+  pager.SetHeadroom(0);
+  EXPECT_EQ(pager.Stats().budget_bytes, 20 * page());
+}
+
+TEST_F(Headroom, AGraphKeepsWhatItNeeds) {
+  const TestModel model = Layers(96, 1);
+  LeaveToThePager(100);
+  pager::Pager pager(Options(PAGER_BUDGET_AUTO));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  {
+    pager::Graph scope(vbar);
+    const EngineGraph graph(stream, [&] {
+      for (uint32_t id = 0; id < model.size(); ++id) vbar.Pin(id, stream).Unpin();
+    });
+    scope.EndCapture();
+    LeaveToThePager(80);
+    const pager::Lease lease = scope.Pin(stream);
+    graph.Launch(stream);
+  }
+  Steps(vbar, model, stream);
+  EXPECT_GE(FreePages(), 25U);
+}
+
+}  // namespace
+}  // namespace libpager::test
