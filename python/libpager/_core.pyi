@@ -1,11 +1,15 @@
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, TypeVar, overload
 
-_Layout = TypeVar("_Layout")
 _Result = TypeVar("_Result")
 
 NO_PINNING: int
+BUDGET_AUTO: int
+PIN_ROWS: int
+PIN_WRITE: int
+TENSOR_TABLE: int
+TENSOR_ROUTED: int
 PLAN_WHOLE_CARD: int
 PLAN_TOGETHER: int
 PLAN_IN_TURN: int
@@ -32,11 +36,13 @@ def plan(
 def bytes_capsule(address: int, size: int, cuda_index: int | None) -> Any: ...
 def call_pinned(
     function: Callable[[list[Any]], _Result],
-    reads: Sequence[tuple[Operand[Any], bool]],
-    rows: bool = False,
+    uses: Sequence[tuple[Operand, bool, Sequence[tuple[int, int]]]],
+    flags: int = 0,
 ) -> _Result: ...
+def launch(replay: Callable[[], object], graphs: Sequence[Graph]) -> None: ...
+def empty_stats(device: str) -> dict[str, Any]: ...
 def make_torch_function(
-    torch: ModuleType, consumers: dict[Any, int | None]
+    torch: ModuleType, consumers: dict[Any, int | None], observe: Callable[[Any, Any, Any], None]
 ) -> Callable[..., Any]: ...
 
 class Model:
@@ -51,9 +57,9 @@ class Model:
         dtype: str,
         shape: Sequence[int],
         size: int,
-        path: bytes | None,
+        path: bytes,
         offset: int,
-        table: bool,
+        flags: int,
     ) -> tuple[int, int]: ...
     def tensors(self) -> list[tuple[str, str, tuple[int, ...], int, str, str, int]]: ...
     @property
@@ -62,25 +68,32 @@ class Model:
 class Pager:
     def __init__(self, device: str, budget: int, pinning_budget: int) -> None: ...
     def set_budget(self, budget: int) -> None: ...
+    def set_headroom(self, headroom: int) -> None: ...
     def stats(self) -> dict[str, Any]: ...
     @property
     def device(self) -> str: ...
 
 class Vbar:
     def __init__(
-        self, pager: Pager, model: Model, sources: object, current_stream: Callable[[], int] | None
+        self, pager: Pager, model: Model, current_stream: Callable[[], int] | None
     ) -> None: ...
     def set_priority(self, priority: int) -> None: ...
+    def set_rows(self, weight: int, rows: int) -> None: ...
+    def revert(self) -> None: ...
     def stats(self) -> dict[str, Any]: ...
-    @property
-    def pager(self) -> Pager: ...
 
-class Operand(Generic[_Layout]):
-    def __init__(self, vbar: Vbar, tensor: int, weight: int, layout: _Layout) -> None: ...
-    def with_layout(self, layout: _Layout) -> Operand[_Layout]: ...
-    @property
-    def vbar(self) -> Vbar: ...
-    @property
-    def tensor(self) -> int: ...
-    @property
-    def layout(self) -> _Layout: ...
+class Graph:
+    def __init__(self, vbar: Vbar) -> None: ...
+    def end_capture(self) -> None: ...
+
+class Operand:
+    def __init__(
+        self,
+        vbar: Vbar,
+        tensor: int,
+        weight: int,
+        layout: object,
+        extent: tuple[int, int],
+        routed: bool,
+    ) -> None: ...
+    def count_use(self) -> bool: ...

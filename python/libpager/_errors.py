@@ -34,4 +34,4 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class UnsupportedError(Error):
-    """This cannot be done with paged weights, such as writing to one or taking its address."""
+    """This cannot be done with paged weights, such as taking one's address."""

@@ -19,22 +19,30 @@ def parse_size(size: int | str, whole: int = 0) -> int:
     return operator.index(size)
 
 
+def parse_budget(budget: int | str, whole: int = 0) -> int:
+    return _core.BUDGET_AUTO if budget == "auto" else parse_size(budget, whole)
+
+
 class Pager:
     """A hard budget of memory on one device, for the models that are loaded into it.
 
-    `budget` is bytes or a size such as "8GiB". `device` is "auto" (a GPU if there is one), "cpu"
-    or "host", "cuda" or "cuda:N". `pinning_budget` limits how much of the models' files is locked
-    in RAM for direct copies: None chooses from the RAM available, and 0 stages every read.
+    `budget` is bytes, a size such as "8GiB", or "auto": whatever is free, less a headroom.
+    `device` is "auto" (a GPU if there is one), "cpu" or "host", "cuda" or "cuda:N".
+    `pinning_budget` limits how much of the models' files is locked in RAM for direct copies: None
+    chooses from the RAM available, and 0 stages every read.
 
     Its memory is freed when it and its models are no longer referenced.
     """
 
     def __init__(
-        self, budget: int | str, device: str = "auto", pinning_budget: int | str | None = None
+        self,
+        budget: int | str = "auto",
+        device: str = "auto",
+        pinning_budget: int | str | None = None,
     ) -> None:
         pinning = 0 if pinning_budget is None else parse_size(pinning_budget) or _core.NO_PINNING
         name = str(device)  # A torch.device prints as its name.
-        self._handle = _core.Pager("host" if name == "cpu" else name, parse_size(budget), pinning)
+        self._handle = _core.Pager("host" if name == "cpu" else name, parse_budget(budget), pinning)
 
     @property
     def budget(self) -> int:
@@ -43,7 +51,16 @@ class Pager:
 
     @budget.setter
     def budget(self, budget: int | str) -> None:
-        self._handle.set_budget(parse_size(budget))
+        self._handle.set_budget(parse_budget(budget))
+
+    @property
+    def headroom(self) -> int:
+        """Bytes of the device that are kept free, by lowering the budget as others take memory."""
+        return int(self.stats()["headroom_bytes"])
+
+    @headroom.setter
+    def headroom(self, headroom: int | str) -> None:
+        self._handle.set_headroom(parse_size(headroom))
 
     @property
     def device(self) -> str:

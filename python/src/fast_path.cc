@@ -42,10 +42,12 @@ struct Arguments {
 
 class FastPath {
  public:
-  FastPath(nb::handle torch, nb::dict consumers)
+  FastPath(nb::handle torch, nb::dict consumers, nb::callable observe)
       : consumers_(std::move(consumers)),
+        observe_(std::move(observe)),
         tensor_type_(torch.attr("Tensor")),
         parameter_type_(torch.attr("nn").attr("Parameter")),
+        out_of_memory_(torch.attr("OutOfMemoryError")),
         is_grad_enabled_(torch.attr("is_grad_enabled")),
         is_tracing_(torch.attr("_C").attr("_is_tracing")),
         dispatch_mode_count_(torch.attr("_C").attr("_len_torch_dispatch_stack")),
@@ -68,6 +70,8 @@ class FastPath {
   struct Paged {
     size_t position;
     bool requires_grad;
+    PyObject* tensor;
+    bool observed;
   };
 
   // Returns no object if the call has to take the general path.
@@ -82,8 +86,11 @@ class FastPath {
       if (type.is(paged_type)) {
         const bool requires_grad = RequiresGrad(value);
         if (grad_enabled && requires_grad) return {};
-        paged[leases.size()] = {position, requires_grad};
-        leases.Add(nb::cast<Operand&>(nb::getattr(value, operand_name_)));
+        Operand* operand = nullptr;
+        if (!nb::try_cast(nb::getattr(value, operand_name_), operand) || operand == nullptr)
+          return {};
+        paged[leases.size()] = {position, requires_grad, value.ptr(), operand->CountUse()};
+        leases.Add(*operand);
       } else if (type.is(tensor_type_) || type.is(parameter_type_)) {
         // Autograd would save the pinned tensor for this one's gradient.
         if (grad_enabled && RequiresGrad(value)) return {};
@@ -102,9 +109,17 @@ class FastPath {
       pinned[read] = leases.Resolve(read, paged[read].requires_grad);
       arguments.values[paged[read].position] = pinned[read].ptr();
     }
-    nb::object result = Own(PyObject_Vectorcall(function, arguments.values.data(),
-                                                arguments.positional, arguments.keywords.ptr()));
+    PyObject* returned = PyObject_Vectorcall(function, arguments.values.data(),
+                                             arguments.positional, arguments.keywords.ptr());
+    if (returned == nullptr && PyErr_ExceptionMatches(out_of_memory_.ptr()) != 0) {
+      PyErr_Clear();  // The general path makes room.
+      return {};
+    }
+    nb::object result = Own(returned);
     leases.Unpin();
+    for (const Paged& one : std::span(paged).first(leases.size())) {
+      if (one.observed) observe_(nb::handle(function), nb::handle(one.tensor), result);
+    }
     return result;
   }
 
@@ -130,8 +145,10 @@ class FastPath {
   }
 
   nb::dict consumers_;
+  nb::callable observe_;
   nb::object tensor_type_;
   nb::object parameter_type_;
+  nb::object out_of_memory_;
   nb::object is_grad_enabled_;
   nb::object is_tracing_;
   nb::object dispatch_mode_count_;
@@ -164,13 +181,13 @@ PyObject* TorchFunction(PyObject* capsule, PyObject* const* given, Py_ssize_t co
 
 }  // namespace
 
-nb::object MakeTorchFunction(nb::handle torch, nb::dict consumers) {
+nb::object MakeTorchFunction(nb::handle torch, nb::dict consumers, nb::callable observe) {
   static PyMethodDef definition{
       .ml_name = "__torch_function__",
       .ml_meth = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(TorchFunction)),
       .ml_flags = METH_FASTCALL,
   };
-  const nb::capsule path(new FastPath(torch, std::move(consumers)),
+  const nb::capsule path(new FastPath(torch, std::move(consumers), std::move(observe)),
                          [](void* owned) noexcept { delete static_cast<FastPath*>(owned); });
   return Own(PyCFunction_New(&definition, path.ptr()));
 }

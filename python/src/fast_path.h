@@ -10,6 +10,7 @@ namespace libpager::python {
 //
 // `consumers` maps each function to None or, for an embedding lookup, to the position of its table.
 // `torch` is the module: PyTorch is reached through Python alone, so one build fits every version.
-nb::object MakeTorchFunction(nb::handle torch, nb::dict consumers);
+// Now and then, `observe` gets the function, one of its paged arguments, and its result.
+nb::object MakeTorchFunction(nb::handle torch, nb::dict consumers, nb::callable observe);
 
 }  // namespace libpager::python

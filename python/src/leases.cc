@@ -51,32 +51,53 @@ void Leases::Pin(uint32_t flags) {
 }
 
 pager_status Leases::PinEachVbar(uint32_t flags) {
-  std::pmr::vector<uint32_t> weights(&arena_);
-  weights.reserve(reads_.size());
   for (size_t first = 0; first < reads_.size(); ++first) {
-    if (reads_[first].lease != nullptr) continue;
-    const Vbar& vbar = reads_[first].operand->vbar();
-    const std::span<Read> rest = std::span(reads_).subspan(first);
-    weights.clear();
-    for (const Read& read : rest) {
-      const uint32_t weight = read.operand->weight();
-      if (&read.operand->vbar() == &vbar && std::ranges::find(weights, weight) == weights.end()) {
-        weights.push_back(weight);
-      }
-    }
-
-    void* stream = vbar.CurrentStream();
-    pager_lease* lease = nullptr;
-    const pager_status status = WithoutGil([&] {
-      return pager_pin(vbar.get(), weights.data(), weights.size(), stream, flags, &lease);
-    });
+    Read& read = reads_[first];
+    if (read.lease != nullptr) continue;
+    const pager_status status = read.graph != nullptr
+                                    ? read.graph->Pin(read.lease)
+                                    : PinOperands(std::span(reads_).subspan(first), flags);
     if (status != PAGER_OK) return status;
-    reads_[first].owns_lease = true;
-    for (Read& read : rest) {
-      if (&read.operand->vbar() == &vbar) read.lease = lease;
-    }
+    read.owns_lease = true;
   }
   return PAGER_OK;
+}
+
+// Those that share a vbar with the first, in one lease.
+pager_status Leases::PinOperands(std::span<Read> reads, uint32_t flags) {
+  const Vbar& vbar = reads[0].operand->vbar();
+  const auto shares_vbar = [&](const Read& read) { return &read.operand->vbar() == &vbar; };
+  const bool by_range =
+      flags == PAGER_PIN_WRITE || std::ranges::any_of(reads, [&](const Read& read) {
+        return shares_vbar(read) && read.operand->routed();
+      });
+  std::pmr::vector<uint32_t> weights(&arena_);
+  std::pmr::vector<pager_range> ranges(&arena_);
+  weights.reserve(reads.size());
+  for (const Read& read : reads) {
+    if (!shares_vbar(read)) continue;
+    const Operand& operand = *read.operand;
+    if (by_range) {
+      for (const auto& [offset, bytes] :
+           read.parts.empty() ? std::span(&operand.extent(), 1) : read.parts) {
+        ranges.push_back({operand.tensor(), offset, bytes});
+      }
+    } else if (std::ranges::find(weights, operand.weight()) == weights.end()) {
+      weights.push_back(operand.weight());
+    }
+  }
+
+  void* stream = vbar.CurrentStream();
+  pager_lease* lease = nullptr;
+  const pager_status status = WithoutGil([&] {
+    return by_range
+               ? pager_pin_ranges(vbar.get(), ranges.data(), ranges.size(), stream, flags, &lease)
+               : pager_pin(vbar.get(), weights.data(), weights.size(), stream, flags, &lease);
+  });
+  for (Read& read : reads) {
+    if (shares_vbar(read)) read.lease = lease;
+  }
+  return status;
 }
 
 pager_status Leases::End() noexcept {
@@ -92,7 +113,8 @@ pager_status Leases::End() noexcept {
       }
       if (status != PAGER_OK) failure = status;
     }
-    read = {.operand = read.operand};
+    read.lease = nullptr;
+    read.owns_lease = false;
   }
 
   if (pinned_) ++completed_operations;

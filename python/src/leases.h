@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory_resource>
+#include <span>
 #include <vector>
 
 #include "python/src/operand.h"
@@ -18,8 +19,12 @@ class Leases {
   Leases& operator=(const Leases&) = delete;
   ~Leases();
 
-  // Adds an operand, which must outlive this object. Reads are numbered from 0.
-  void Add(Operand& operand) { reads_.push_back({.operand = &operand}); }
+  // What is added must outlive this object. Reads are numbered from 0. Given `parts`, the operation
+  // touches no other bytes of the operand's tensor.
+  void Add(Operand& operand, std::span<const Extent> parts = {}) {
+    reads_.push_back({.operand = &operand, .parts = parts});
+  }
+  void Add(const Graph& graph) { reads_.push_back({.graph = &graph}); }
 
   // Pins every operand, on the current stream. If other threads' operations fill the budget, waits
   // for them. `flags` are PAGER_PIN_*.
@@ -38,16 +43,19 @@ class Leases {
   static constexpr size_t kUsualReads = 4;
 
   struct Read {
-    Operand* operand;
+    Operand* operand = nullptr;
+    std::span<const Extent> parts;
+    const Graph* graph = nullptr;  // Instead of an operand.
     pager_lease* lease = nullptr;
     bool owns_lease = false;
   };
 
   pager_status PinEachVbar(uint32_t flags);
+  pager_status PinOperands(std::span<Read> reads, uint32_t flags);
   pager_status End() noexcept;
 
   // An ordinary operation allocates nothing.
-  std::array<std::byte, 256> buffer_;
+  std::array<std::byte, 384> buffer_;
   std::pmr::monotonic_buffer_resource arena_{buffer_.data(), buffer_.size()};
   std::pmr::vector<Read> reads_{&arena_};
   bool active_ = false;

@@ -24,8 +24,8 @@ Model::Model(const nb::bytes& path) {
 std::pair<uint32_t, uint32_t> Model::AddTensor(const std::string& name, const std::string& weight,
                                                const std::string& dtype,
                                                const std::vector<int64_t>& shape, uint64_t bytes,
-                                               const std::optional<nb::bytes>& path,
-                                               uint64_t offset, bool table) {
+                                               const nb::bytes& path, uint64_t offset,
+                                               uint32_t flags) {
   const pager_tensor tensor{
       .struct_size = sizeof(pager_tensor),
       .name = name.c_str(),
@@ -33,11 +33,10 @@ std::pair<uint32_t, uint32_t> Model::AddTensor(const std::string& name, const st
       .dtype = dtype.c_str(),
       .shape = shape.data(),
       .rank = static_cast<uint32_t>(shape.size()),
-      .flags = table ? PAGER_TENSOR_TABLE : 0,
+      .flags = flags,
       .bytes = bytes,
-      .path = path ? path->c_str() : nullptr,
-      .offset = path ? offset : 0,
-      .memory = path ? nullptr : reinterpret_cast<const void*>(offset),
+      .path = path.c_str(),
+      .offset = offset,
   };
   std::pair<uint32_t, uint32_t> numbers;
   Check(pager_model_add_tensor(model_.get(), &tensor, &numbers.first, &numbers.second));

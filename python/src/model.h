@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -17,13 +16,12 @@ class Model {
   Model();
   explicit Model(const nb::bytes& path);
 
-  // Declares a tensor at `offset` in the file at `path`, or with no path at the address `offset`.
-  // Returns the numbers of the tensor and of its weight.
+  // Declares a tensor at `offset` in the file at `path`. Returns the numbers of the tensor and of
+  // its weight.
   std::pair<uint32_t, uint32_t> AddTensor(const std::string& name, const std::string& weight,
                                           const std::string& dtype,
                                           const std::vector<int64_t>& shape, uint64_t bytes,
-                                          const std::optional<nb::bytes>& path, uint64_t offset,
-                                          bool table);
+                                          const nb::bytes& path, uint64_t offset, uint32_t flags);
 
   // One tuple of (name, dtype, shape, bytes, weight, path, offset) for each tensor.
   nb::list Tensors() const;

@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "python/src/dlpack.h"
@@ -24,18 +25,31 @@ uint64_t ParseSize(const std::string& text, uint64_t whole) {
   return bytes;
 }
 
-nb::object CallPinned(const nb::callable& function,
-                      const std::vector<std::pair<Operand*, bool>>& reads, bool rows) {
+// An operand, whether its pinned tensor requires gradients, and the parts of it that are touched.
+using Use = std::tuple<Operand*, bool, std::vector<Extent>>;
+
+nb::object CallPinned(const nb::callable& function, const std::vector<Use>& uses, uint32_t flags) {
   Leases leases;
-  for (const auto& [operand, requires_grad] : reads) leases.Add(*operand);
-  leases.Pin(rows ? PAGER_PIN_ROWS : 0);
+  for (const auto& [operand, requires_grad, parts] : uses) {
+    if (operand == nullptr) Raise(PAGER_ERROR_UNSUPPORTED, "a tracer's paged tensor has no values");
+    leases.Add(*operand, parts);
+  }
+  leases.Pin(flags);
   nb::list tensors;
-  for (size_t read = 0; read < reads.size(); ++read) {
-    tensors.append(leases.Resolve(read, reads[read].second));
+  for (size_t use = 0; use < uses.size(); ++use) {
+    tensors.append(leases.Resolve(use, std::get<bool>(uses[use])));
   }
   nb::object result = function(tensors);
   leases.Unpin();
   return result;
+}
+
+void Launch(const nb::callable& replay, const std::vector<const Graph*>& graphs) {
+  Leases leases;
+  for (const Graph* graph : graphs) leases.Add(*graph);
+  leases.Pin(0);
+  replay();
+  leases.Unpin();
 }
 
 void Define(nb::module_& module) {
@@ -43,17 +57,24 @@ void Define(nb::module_& module) {
   nb::set_leak_warnings(false);
 
   module.attr("NO_PINNING") = PAGER_NO_PINNING;
+  module.attr("BUDGET_AUTO") = PAGER_BUDGET_AUTO;
+  module.attr("PIN_ROWS") = PAGER_PIN_ROWS;
+  module.attr("PIN_WRITE") = PAGER_PIN_WRITE;
+  module.attr("TENSOR_TABLE") = PAGER_TENSOR_TABLE;
+  module.attr("TENSOR_ROUTED") = PAGER_TENSOR_ROUTED;
   module.def("version", pager_version);
   module.def("parse_size", ParseSize, "text"_a, "whole"_a);
   module.def("bytes_capsule", BytesCapsule, "address"_a, "size"_a, "cuda_index"_a.none());
-  module.def("call_pinned", CallPinned, "function"_a, "reads"_a, "rows"_a = false);
-  module.def("make_torch_function", MakeTorchFunction, "torch"_a, "consumers"_a);
+  module.def("call_pinned", CallPinned, "function"_a, "uses"_a, "flags"_a = 0);
+  module.def("launch", Launch, "replay"_a, "graphs"_a);
+  module.def("empty_stats", [](const char* device) { return ToDict(device, {}); }, "device"_a);
+  module.def("make_torch_function", MakeTorchFunction, "torch"_a, "consumers"_a, "observe"_a);
 
   nb::class_<Model>(module, "Model")
       .def(nb::init<>())
       .def(nb::init<const nb::bytes&>(), "path"_a)
       .def("add_tensor", &Model::AddTensor, "name"_a, "weight"_a, "dtype"_a, "shape"_a, "size"_a,
-           "path"_a.none(), "offset"_a, "table"_a)
+           "path"_a, "offset"_a, "flags"_a)
       .def("tensors", &Model::Tensors)
       .def_prop_ro("size", [](const Model& model) { return model.Info().bytes; });
 
@@ -61,23 +82,26 @@ void Define(nb::module_& module) {
       .def(nb::init<const std::string&, uint64_t, uint64_t>(), "device"_a, "budget"_a,
            "pinning_budget"_a)
       .def("set_budget", &Pager::SetBudget, "budget"_a)
+      .def("set_headroom", &Pager::SetHeadroom, "headroom"_a)
       .def("stats", &Pager::Stats)
       .def_prop_ro("device", &Pager::Device);
 
   nb::class_<Vbar>(module, "Vbar")
-      .def(nb::init<nb::handle_t<Pager>, const Model&, nb::object, nb::object>(), "pager"_a,
-           "model"_a, "sources"_a, "current_stream"_a.none())
+      .def(nb::init<nb::handle_t<Pager>, const Model&, nb::object>(), "pager"_a, "model"_a,
+           "current_stream"_a.none())
       .def("set_priority", &Vbar::SetPriority, "priority"_a)
-      .def("stats", &Vbar::Stats)
-      .def_prop_ro("pager", &Vbar::pager);
+      .def("set_rows", &Vbar::SetRows, "weight"_a, "rows"_a)
+      .def("revert", &Vbar::Revert)
+      .def("stats", &Vbar::Stats);
+
+  nb::class_<Graph>(module, "Graph")
+      .def(nb::init<nb::handle_t<Vbar>>(), "vbar"_a)
+      .def("end_capture", &Graph::EndCapture);
 
   nb::class_<Operand>(module, "Operand")
-      .def(nb::init<nb::handle_t<Vbar>, uint32_t, uint32_t, nb::object>(), "vbar"_a, "tensor"_a,
-           "weight"_a, "layout"_a)
-      .def("with_layout", &Operand::WithLayout, "layout"_a)
-      .def_prop_ro("vbar", &Operand::vbar_object)
-      .def_prop_ro("tensor", &Operand::tensor)
-      .def_prop_ro("layout", &Operand::layout);
+      .def(nb::init<nb::handle_t<Vbar>, uint32_t, uint32_t, nb::object, Extent, bool>(), "vbar"_a,
+           "tensor"_a, "weight"_a, "layout"_a, "extent"_a, "routed"_a)
+      .def("count_use", &Operand::CountUse);
 
   DefinePlanner(module);
 }

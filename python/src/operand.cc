@@ -4,16 +4,15 @@
 
 namespace libpager::python {
 
-Operand::Operand(nb::handle_t<Vbar> vbar, uint32_t tensor, uint32_t weight, nb::object layout)
+Operand::Operand(nb::handle_t<Vbar> vbar, uint32_t tensor, uint32_t weight, nb::object layout,
+                 Extent extent, bool routed)
     : vbar_object_(nb::borrow(vbar)),
       vbar_(nb::cast<Vbar*>(vbar)),
       tensor_(tensor),
       weight_(weight),
-      layout_(std::move(layout)) {}
-
-Operand Operand::WithLayout(nb::object layout) const {
-  return {nb::handle_t<Vbar>(vbar_object_), tensor_, weight_, std::move(layout)};
-}
+      layout_(std::move(layout)),
+      extent_(std::move(extent)),
+      routed_(routed) {}
 
 nb::object Operand::Resolve(const pager_lease* lease, bool requires_grad) {
   void* address = nullptr;

@@ -2,31 +2,38 @@
 
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "python/src/pager.h"
 
 namespace libpager::python {
 
+using Extent = std::pair<uint64_t, uint64_t>;  // An offset in a tensor, and a size.
+
 // What stands behind one paged tensor: which tensor of which vbar, and how its bytes are viewed.
 // The GIL guards it.
 class Operand {
  public:
-  // `layout.at(address, requires_grad)` makes the framework's tensor over an address.
-  Operand(nb::handle_t<Vbar> vbar, uint32_t tensor, uint32_t weight, nb::object layout);
-
-  // Another view of the same bytes.
-  Operand WithLayout(nb::object layout) const;
+  // `layout.at(address, requires_grad)` makes the framework's tensor over an address, and `extent`
+  // is the bytes that it spans. Of a `routed` tensor only those are pinned.
+  Operand(nb::handle_t<Vbar> vbar, uint32_t tensor, uint32_t weight, nb::object layout,
+          Extent extent, bool routed);
 
   // The framework's tensor over the lease's address. It must not be read after the lease ends.
   nb::object Resolve(const pager_lease* lease, bool requires_grad);
 
+  // Whether this use is one of the few whose shapes are worth a look.
+  bool CountUse() { return uses_++ % kUsesPerLook == 0; }
+
   Vbar& vbar() const { return *vbar_; }
-  nb::object vbar_object() const { return vbar_object_; }
-  nb::object layout() const { return layout_; }
+  const Extent& extent() const { return extent_; }
+  bool routed() const { return routed_; }
   uint32_t tensor() const { return tensor_; }
   uint32_t weight() const { return weight_; }
 
  private:
+  static constexpr uint32_t kUsesPerLook = 32;
+
   struct Resolved {
     void* address = nullptr;
     bool requires_grad = false;
@@ -38,6 +45,9 @@ class Operand {
   uint32_t tensor_;
   uint32_t weight_;
   nb::object layout_;
+  Extent extent_;
+  bool routed_;
+  uint32_t uses_ = 0;
   // The latest first. A tied table has two addresses: one for its rows, one for all of it.
   std::array<Resolved, 2> resolved_;
 };

@@ -3,7 +3,6 @@
 #include <utility>
 
 namespace libpager::python {
-namespace {
 
 nb::dict ToDict(const char* device, const pager_stats& stats) {
   nb::dict fields;
@@ -26,10 +25,9 @@ nb::dict ToDict(const char* device, const pager_stats& stats) {
   fields["host_waits"] = stats.host_waits;
   fields["leases"] = stats.leases;
   fields["stalled_seconds"] = stats.stalled_seconds;
+  fields["headroom_bytes"] = stats.headroom_bytes;
   return fields;
 }
-
-}  // namespace
 
 Pager::Pager(const std::string& device, uint64_t budget, uint64_t pinning_budget) {
   const pager_options options{
@@ -50,26 +48,25 @@ void Pager::SetBudget(uint64_t budget) {
   Check(WithoutGil([&] { return pager_set_budget(pager_, budget); }));
 }
 
+void Pager::SetHeadroom(uint64_t headroom) {
+  Check(WithoutGil([&] { return pager_set_headroom(pager_, headroom); }));
+}
+
 nb::dict Pager::Stats() const {
   pager_stats stats{.struct_size = sizeof(pager_stats)};
   Check(pager_get_stats(pager_, &stats));
   return ToDict(Device(), stats);
 }
 
-Vbar::Vbar(nb::handle_t<Pager> pager, const Model& model, nb::object sources,
-           nb::object current_stream)
-    : pager_(nb::borrow(pager)),
-      sources_(std::move(sources)),
-      current_stream_(std::move(current_stream)) {
+Vbar::Vbar(nb::handle_t<Pager> pager, const Model& model, nb::object current_stream)
+    : pager_(nb::borrow(pager)), current_stream_(std::move(current_stream)) {
   pager_t* owner = nb::cast<Pager&>(pager_).get();
   Check(WithoutGil([&] { return pager_vbar_open(owner, model.get(), &vbar_); }));
 }
 
 Vbar::~Vbar() {
   if (WithoutGil([&] { return pager_vbar_close(vbar_); }) == PAGER_OK) return;
-  // It is still open, so the pager's threads may still read its sources. Leak them.
-  sources_.release();
-  pager_.release();
+  pager_.release();  // It is still open, so its pager has to stay.
 }
 
 void* Vbar::CurrentStream() const {
@@ -82,10 +79,37 @@ void Vbar::SetPriority(int32_t priority) {
   Check(WithoutGil([&] { return pager_vbar_set_priority(vbar_, priority); }));
 }
 
+void Vbar::SetRows(uint32_t weight, uint64_t rows) {
+  Check(WithoutGil([&] { return pager_vbar_set_rows(vbar_, weight, rows); }));
+}
+
+void Vbar::Revert() {
+  Check(WithoutGil([&] { return pager_vbar_revert(vbar_); }));
+}
+
 nb::dict Vbar::Stats() const {
   pager_stats stats{.struct_size = sizeof(pager_stats)};
   Check(pager_vbar_get_stats(vbar_, &stats));
   return ToDict(nb::cast<Pager&>(pager_).Device(), stats);
+}
+
+Graph::Graph(nb::handle_t<Vbar> vbar) : vbar_(nb::borrow(vbar)) {
+  pager_vbar* owner = nb::cast<Vbar&>(vbar_).get();
+  Check(WithoutGil([&] { return pager_capture_begin(owner, &graph_); }));
+}
+
+// A captured lease lasts for one operation, so none is held now.
+Graph::~Graph() {
+  WithoutGil([&] { return pager_graph_destroy(graph_); });
+}
+
+void Graph::EndCapture() {
+  Check(WithoutGil([&] { return pager_capture_end(graph_); }));
+}
+
+pager_status Graph::Pin(pager_lease*& lease) const {
+  void* stream = nb::cast<Vbar&>(vbar_).CurrentStream();
+  return WithoutGil([&] { return pager_pin_graph(graph_, stream, &lease); });
 }
 
 }  // namespace libpager::python

@@ -18,6 +18,7 @@ class Pager {
 
   const char* Device() const { return pager_device(pager_); }
   void SetBudget(uint64_t budget);
+  void SetHeadroom(uint64_t headroom);
   nb::dict Stats() const;
   pager_t* get() const { return pager_; }
 
@@ -28,25 +29,42 @@ class Pager {
 // A pager_vbar. There is no close(): it lives as long as anything that could pin it.
 class Vbar {
  public:
-  // `sources` owns the memory that the model's tensors come from. `current_stream` is a function
-  // that returns the calling thread's stream as an integer, or None on the host device.
-  Vbar(nb::handle_t<Pager> pager, const Model& model, nb::object sources,
-       nb::object current_stream);
+  // `current_stream` is a function that returns the calling thread's stream as an integer, or None
+  // on the host device.
+  Vbar(nb::handle_t<Pager> pager, const Model& model, nb::object current_stream);
   Vbar(const Vbar&) = delete;
   Vbar& operator=(const Vbar&) = delete;
   ~Vbar();
 
   void* CurrentStream() const;
   void SetPriority(int32_t priority);
+  void SetRows(uint32_t weight, uint64_t rows);
+  void Revert();
   nb::dict Stats() const;
-  nb::object pager() const { return pager_; }
   pager_vbar* get() const { return vbar_; }
 
  private:
   nb::object pager_;
-  nb::object sources_;
   nb::object current_stream_;
   pager_vbar* vbar_ = nullptr;
 };
+
+// A pager_graph, whose capture scope is open at first.
+class Graph {
+ public:
+  explicit Graph(nb::handle_t<Vbar> vbar);
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph();
+
+  void EndCapture();
+  pager_status Pin(pager_lease*& lease) const;
+
+ private:
+  nb::object vbar_;
+  pager_graph* graph_ = nullptr;
+};
+
+nb::dict ToDict(const char* device, const pager_stats& stats);
 
 }  // namespace libpager::python

@@ -1,6 +1,5 @@
 """Bad input gets an exception that names the cause."""
 
-import json
 import os
 import re
 import shutil
@@ -58,14 +57,6 @@ def test_checkpoint_that_is_not_safetensors(folder):
         load_paged(folder, "cpu")
 
 
-def test_quantized_checkpoint(folder):
-    config = json.loads((folder / "config.json").read_text())
-    config["quantization_config"] = {"quant_method": "gptq", "bits": 4}
-    (folder / "config.json").write_text(json.dumps(config))
-    with pytest.raises(libpager.UnsupportedError, match="quantized"):
-        load_paged(folder, "cpu")
-
-
 def test_a_budget_too_small_names_one_that_works(saved, plain, device):
     with pytest.raises(libpager.BudgetTooSmallError) as refusal:
         load_paged(saved("llama"), device, budget="1%")
@@ -99,9 +90,7 @@ def test_a_device_that_is_not_the_pagers(saved):
     [
         {"device_map": "auto"},
         {"device_map": 0},
-        {"quantization_config": {"load_in_8bit": True}},
-        {"gguf_file": "model.gguf"},
-        {"use_safetensors": False},
+        {"tp_plan": "auto"},
         {"priority": "high"},
     ],
 )

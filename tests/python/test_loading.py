@@ -12,7 +12,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import libpager.torch
-from libpager.torch._order import parameters_in_order
+from libpager.torch._order import weights_in_order
 from tiny_models import build, load_paged, load_plain, logits, same_bits, tokens
 
 
@@ -138,6 +138,6 @@ def test_weights_are_declared_in_their_order_of_use(name):
         if hasattr(module, "weight"):
             module.register_forward_hook(lambda *_, prefix=prefix: called.append(prefix))
     model(tokens(model))
-    declared = dict.fromkeys(use.weight for use in parameters_in_order(model))
+    declared = dict.fromkeys(use.weight for use in weights_in_order(model))
     # GPT-2's token table is tied, so it is declared at the head.
     assert list(declared) == [f"{prefix}.weight" for prefix in called if "wte" not in prefix]

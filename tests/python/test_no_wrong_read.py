@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import signal
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import libpager
-from tiny_models import load_paged, load_plain, logits, same_bits
+from tiny_models import load_paged, load_plain, logits, same_bits, tokens
 
 # Each returns a view of a plain weight, whether or not its schema says so.
 VIEWS = {
@@ -52,15 +53,11 @@ COPIES = {
 }
 
 REFUSED = {
-    "add_": lambda weight: weight.add_(1),
-    "data.mul_": lambda weight: weight.data.mul_(2),
-    "setitem": lambda weight: weight.__setitem__(0, 1.0),
-    "out": lambda weight: torch.mul(weight.clone(), 2, out=weight),
-    "foreach": lambda weight: torch._foreach_zero_([weight]),
-    "init": torch.nn.init.normal_,
     "apply_": lambda weight: weight.apply_(abs),
-    "data =": lambda weight: setattr(weight, "data", weight.clone()),
-    "max_norm": lambda weight: functional.embedding(weight[0, :1].long(), weight, max_norm=1e-3),
+    "t_": lambda weight: weight.t_(),
+    "out of another shape": lambda weight: torch.mul(weight[0].clone(), 2, out=weight[:2]),
+    "data of another shape": lambda weight: setattr(weight, "data", weight[1:].clone()),
+    "data of a view": lambda weight: setattr(weight.detach(), "data", weight * 2),
     "set_": lambda weight: weight.new_empty(0).set_(weight),
     "data_ptr": lambda weight: weight.data_ptr(),
     "untyped_storage": lambda weight: weight.untyped_storage(),
@@ -108,7 +105,7 @@ def test_views_and_state_dict_read_nothing(paged):
     assert libpager.torch.stats(paged)["uploaded_bytes"] == 0
 
 
-def test_writes_and_addresses_are_refused(plain, paged):
+def test_reshaping_and_addresses_are_refused(plain, paged):
     for misuse in REFUSED.values():
         with torch.no_grad(), pytest.raises(libpager.UnsupportedError, match="paged"):
             misuse(paged.lm_head.weight)
@@ -167,10 +164,11 @@ def test_a_deep_copy_is_a_plain_model_that_can_be_saved(plain, paged, device, tm
 
 def test_a_model_stays_where_it_is(plain, paged, device):
     assert paged.to(device).float() is paged
-    with pytest.raises(libpager.UnsupportedError, match="from_pretrained"):
+    with pytest.raises(libpager.UnsupportedError, match="release"):
         paged.half()
-    with pytest.raises(RuntimeError, match="read-only"):
-        paged.load_state_dict(plain.state_dict())
+    output = paged(tokens(paged)).logits  # Autograd now refers to every parameter.
+    assert paged.to(device) is paged
+    assert output.requires_grad
     assert same_bits(logits(paged), logits(plain))
 
 
@@ -197,3 +195,20 @@ def test_a_failed_operation_leaks_no_lease(paged, device, mode):
     with mode(), pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
         paged.lm_head(torch.ones(2, 3, device=device))
     assert libpager.torch.stats(paged)["leases"] == 0
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+def test_ctrl_c_under_a_lease_leaks_none(plain, paged, device, mode):
+    @torch.library.custom_op("libpager_tests::interrupted", mutates_args=())
+    def interrupted(weight: torch.Tensor) -> torch.Tensor:
+        assert libpager.torch.stats(paged)["leases"] == 1
+        signal.raise_signal(signal.SIGINT)
+        return weight.clone()
+
+    layer = paged.model.layers[3].mlp
+    hook = layer.register_forward_hook(lambda module, *_: interrupted(module.up_proj.weight))
+    with mode(), pytest.raises(KeyboardInterrupt):
+        paged(tokens(paged))
+    hook.remove()
+    assert libpager.torch.stats(paged)["leases"] == 0
+    assert same_bits(logits(paged), logits(plain))

@@ -35,6 +35,7 @@ def check(cls, name, budget, device, inputs):
         ("AutoModelForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct", "50%"),
         ("AutoModelForCausalLM", "openai-community/gpt2", "50%"),
         ("AutoModelForSeq2SeqLM", "google/flan-t5-base", "25%"),
+        ("AutoModelForSeq2SeqLM", "google/flan-t5-small", "50%"),
     ],
 )
 def test_text(device, cls, name, budget):
@@ -45,8 +46,17 @@ def test_text(device, cls, name, budget):
 
 
 def test_speech(device):
-    download("openai/whisper-tiny")
+    download("openai/whisper-small")
     features = torch.randn(1, 80, 3000, generator=torch.Generator().manual_seed(0))
     cls = transformers.AutoModelForSpeechSeq2Seq
-    # Its tied table alone is over half of it.
-    check(cls, "openai/whisper-tiny", "75%", device, {"input_features": features})
+    check(cls, "openai/whisper-small", "25%", device, {"input_features": features})
+
+
+@pytest.mark.parametrize("name", ["google/vit-base-patch16-224", "microsoft/resnet-50"])
+@torch.no_grad()
+def test_images(device, name):
+    download(name)
+    cls, images = transformers.AutoModelForImageClassification, torch.randn(1, 3, 224, 224)
+    paged = libpager.torch.from_pretrained(cls, name, budget="25%", device=device)
+    plain = cls.from_pretrained(name).to(device)
+    assert same_bits(paged(images.to(device)).logits, plain(images.to(device)).logits)

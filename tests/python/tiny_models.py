@@ -2,6 +2,7 @@
 
 import torch
 import transformers
+from torch import nn
 from transformers import AutoModelForCausalLM
 
 import libpager.torch
@@ -29,7 +30,45 @@ _CONFIGS = {
     "mixtral": lambda: transformers.MixtralConfig(
         **{**_DECODER, "intermediate_size": 256}, num_local_experts=4
     ),
+    "qwen-moe": lambda: transformers.Qwen3MoeConfig(
+        **{**_DECODER, "num_hidden_layers": 4},
+        moe_intermediate_size=128,
+        num_experts=64,
+        num_experts_per_tok=2,
+        dtype="bfloat16",
+    ),
 }
+
+
+class Block(nn.Module):
+    def __init__(self, width, linear):
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.up = linear(width, 2 * width)
+        self.down = linear(2 * width, width)
+        self.register_buffer("gain", torch.rand(width))
+
+    def forward(self, x):
+        return x + self.down(self.up(self.norm(x)).relu()) * self.gain
+
+
+class Stack(nn.Module):
+    """A module that no framework knows."""
+
+    def __init__(self, width=512, blocks=12, linear=nn.Linear):
+        super().__init__()
+        self.blocks = nn.Sequential(*(Block(width, linear) for _ in range(blocks)))
+
+    def forward(self, x):
+        return self.blocks(x)
+
+    def inputs(self, device, rows=32):
+        gain = self.blocks[0].gain
+        values = torch.linspace(-1, 1, rows * len(gain)).sin()
+        return values.view(rows, -1).to(device, gain.dtype)
+
+    def run(self, device):
+        return self(self.inputs(device))
 
 
 def build(name):

@@ -10,10 +10,11 @@ from libpager import _core
 
 def opened(pages):
     model = _core.Model()
-    model.add_tensor("w", "w", "U8", [], pages * 4096, sys.argv[1].encode(), 0, False)
-    vbar = _core.Vbar(libpager.Pager(pages * 4096, "cuda")._handle, model, [], None)
+    model.add_tensor("w", "w", "U8", [], pages * 4096, sys.argv[1].encode(), 0, 0)
+    vbar = _core.Vbar(libpager.Pager(pages * 4096, "cuda")._handle, model, None)
     layout = types.SimpleNamespace(at=lambda address, requires_grad: address)
-    return vbar, lambda: _core.call_pinned(len, [(_core.Operand(vbar, 0, 0, layout), False)])
+    operand = _core.Operand(vbar, 0, 0, layout, (0, pages * 4096), False)
+    return vbar, lambda: _core.call_pinned(len, [(operand, False, [])])
 
 for taken in range(1, 9):
     (_, hog), (vbar, resume) = opened(taken), opened(8)

@@ -1,6 +1,20 @@
-"""PyTorch models whose parameters are paged through a fixed budget of device memory."""
+"""PyTorch models whose parameters are paged through a budget of device memory."""
 
-from libpager.torch._paging import set_budget, stats
-from libpager.torch._transformers import from_pretrained
+from libpager.torch._control import revert, set_budget, stats
+from libpager.torch._device import is_available
+from libpager.torch._graph import Graph, capture
+from libpager.torch._paging import page
+from libpager.torch._pretrained import from_pretrained
+from libpager.torch._release import release
 
-__all__ = ["from_pretrained", "set_budget", "stats"]
+__all__ = [
+    "Graph",
+    "capture",
+    "from_pretrained",
+    "is_available",
+    "page",
+    "release",
+    "revert",
+    "set_budget",
+    "stats",
+]

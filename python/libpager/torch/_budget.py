@@ -6,19 +6,28 @@ import os
 import torch
 
 from libpager import _core
-from libpager._errors import BudgetTooSmallError, Error
-from libpager._pager import Pager, parse_size
-from libpager.torch._device import stream_getter
+from libpager._errors import BudgetTooSmallError, Error, InvalidArgumentError
+from libpager._pager import Pager, parse_budget, parse_size
+from libpager.torch._device import choose_device, stream_getter
+
+
+def is_disabled() -> bool:
+    return os.environ.get("PAGER_DISABLE", "").lower() not in ("", "0", "false", "no", "off")
 
 
 class Budget:
-    """What the caller asked for: a size, a share of the model, or a Pager to join."""
+    """What the caller asked for: "auto", a size, a share of the model, or a Pager to join."""
 
-    def __init__(self, asked: int | str | Pager, device: torch.device) -> None:
+    def __init__(
+        self, asked: int | str | Pager, device: str | torch.device | None, priority: int = 0
+    ) -> None:
         if not isinstance(asked, Pager):
-            parse_size(asked, 2**40)  # Report a typing error before a download, not after it.
-        self.device = device
+            parse_budget(asked, 2**40)  # Report a typing error before a download, not after it.
+        if not isinstance(priority, int) or not -(2**31) <= priority < 2**31:
+            raise InvalidArgumentError(f"priority must be a 32-bit integer, not {priority!r}")
+        self.device = choose_device(device, asked if isinstance(asked, Pager) else None)
         self._asked = asked
+        self._priority = priority
         self._pager: Pager | None = None
         self._forerunner: _core.Vbar | None = None
 
@@ -32,24 +41,30 @@ class Budget:
             return
         with contextlib.suppress(Error):
             model = _core.Model(os.fsencode(path))
-            self._forerunner = self._open(model, model.size, [])
+            self._forerunner = self._open([model], model.size)[1][0]
 
-    def open(self, model: _core.Model, size: int, sources: list[torch.Tensor]) -> _core.Vbar:
-        """`size` is what a percentage is of. `sources` own the memory that tensors come from."""
+    def open(self, models: list[_core.Model], size: int) -> tuple[Pager, list[_core.Vbar]]:
+        """`size` is what a percentage is of."""
         try:
-            return self._open(model, size, sources)
+            return self._open(models, size)
         except BudgetTooSmallError:
             if self._forerunner is None:
                 raise
         finally:
             self._forerunner = None
-        return self._open(model, size, sources)  # The files' largest weight may not be the model's.
+        return self._open(models, size)  # The files' largest weight may not be the model's.
 
-    def _open(self, model: _core.Model, size: int, sources: list[torch.Tensor]) -> _core.Vbar:
+    def _open(self, models: list[_core.Model], size: int) -> tuple[Pager, list[_core.Vbar]]:
         if isinstance(self._asked, Pager):
             self._pager = self._asked
-        elif self._pager is None:
-            self._pager = Pager(parse_size(self._asked, size), str(self.device))
         else:
-            self._pager.budget = parse_size(self._asked, size)
-        return _core.Vbar(self._pager._handle, model, sources, stream_getter(self.device))
+            budget: int | str = "auto" if self._asked == "auto" else parse_size(self._asked, size)
+            if self._pager is None:
+                self._pager = Pager(budget, str(self.device))
+            else:
+                self._pager.budget = budget
+        streams = stream_getter(self.device)
+        vbars = [_core.Vbar(self._pager._handle, model, streams) for model in models]
+        for vbar in vbars:
+            vbar.set_priority(self._priority)
+        return self._pager, vbars

@@ -1,22 +1,14 @@
-"""Safetensors files as tensors that cost no memory, and the way back from a tensor to its file.
-
-A framework's loader renames, ties and converts these tensors as it likes. Afterwards, a parameter
-that still points into a mapping is known to be those bytes of that file.
-"""
+"""Model files as tensors that cost no memory."""
 
 import functools
-import mmap
 import os
-import re
 from typing import Any
 
 import torch
 
 from libpager._errors import UnsupportedError
 from libpager._model import Model, TensorInfo
-
-# Without it, Linux refuses a private mapping larger than RAM. Older Pythons lack the name.
-_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
+from libpager.torch._backing import map_privately
 
 _DTYPES = {
     "BOOL": torch.bool,
@@ -30,6 +22,7 @@ _DTYPES = {
     "I64": torch.int64,
     "F8_E4M3": torch.float8_e4m3fn,
     "F8_E5M2": torch.float8_e5m2,
+    "F8_E8M0": torch.float8_e8m0fnu,
     "BF16": torch.bfloat16,
     "F16": torch.float16,
     "F32": torch.float32,
@@ -44,11 +37,8 @@ class MappedFile:
     def __init__(self, path: str, tensors: list[TensorInfo]) -> None:
         self.path = path
         self._tensors = {tensor.name: tensor for tensor in tensors}
-        # Private and writable, so that a loader's edit in place neither faults nor hits the file.
         with open(path, "rb") as file:
-            self._mapping = mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
-        self.address = torch.frombuffer(self._mapping, dtype=torch.uint8).data_ptr()
-        self.size = len(self._mapping)
+            self._mapping = map_privately(file.fileno())
 
     def __enter__(self) -> "MappedFile":
         return self
@@ -73,16 +63,6 @@ class MappedFile:
         flat = torch.frombuffer(self._mapping, dtype=dtype, count=count, offset=info.offset)
         return flat.view(info.shape)
 
-    def matches_file(self, offset: int, size: int) -> bool:
-        """Whether these bytes of the mapping are still the file's."""
-        chunk = 16 << 20
-        with open(self.path, "rb") as file:
-            for start in range(offset, offset + size, chunk):
-                end = min(start + chunk, offset + size)
-                if os.pread(file.fileno(), end - start, start) != self._mapping[start:end]:
-                    return False
-        return True
-
 
 class _Slice:
     def __init__(self, file: MappedFile, info: TensorInfo) -> None:
@@ -106,7 +86,6 @@ class Checkpoint:
     def __init__(self) -> None:
         self._files: dict[str, MappedFile] = {}
         self._headers: dict[str, list[TensorInfo]] = {}
-        self._edited: set[int] | None = None
 
     def open(self, path: str | os.PathLike[str]) -> MappedFile:
         path = os.path.abspath(path)
@@ -123,36 +102,3 @@ class Checkpoint:
                 found.setdefault(real_path(tensor.path), []).append(tensor)
             self._headers |= found
         return self._headers[real_path(path)]
-
-    def locate(self, address: int, size: int) -> tuple[str, int] | None:
-        """The path and offset of the file's bytes that this memory shows. Call it after loading."""
-        if self._edited is None:
-            self._edited = _edited_mappings({file.address for file in self._files.values()})
-        for file in self._files.values():
-            offset = address - file.address
-            if 0 <= offset <= file.size - size:
-                intact = file.address not in self._edited or file.matches_file(offset, size)
-                return (file.path, offset) if intact else None
-        return None
-
-
-def _edited_mappings(addresses: set[int]) -> set[int]:
-    """Those that may have been written to. Version counters would miss a write through `.data`."""
-    unseen = set(addresses)
-    edited = set()
-    header = re.compile(rb"([0-9a-f]+)-")
-    start = 0
-    try:
-        with open("/proc/self/smaps", "rb") as lines:
-            for line in lines:
-                if match := header.match(line):
-                    start = int(match[1], 16)
-                    if not unseen:
-                        break  # The kernel walks the pages of each mapping that is read.
-                elif start in addresses and line.startswith((b"Anonymous:", b"Swap:")):
-                    unseen.discard(start)
-                    if int(line.split()[1]) > 0:
-                        edited.add(start)
-    except OSError:
-        return addresses
-    return edited | unseen

@@ -27,6 +27,16 @@ def choose_device(device: str | torch.device | None, shared: Pager | None) -> to
     return torch.device("cpu")
 
 
+def is_available(device: str | int | torch.device | None = None) -> bool:
+    """Whether weights can be paged on `device`, which by default is any GPU. It never raises."""
+    try:
+        target = _resolve(_parse("cuda" if device is None or device == "auto" else device))
+        Pager(1, str(target))
+    except Exception:
+        return device == "auto"  # Which falls back to the host.
+    return True
+
+
 def stream_getter(device: torch.device) -> Callable[[], int] | None:
     """A function that gives the calling thread's CUstream. The host device has none."""
     if device.type == "cpu":
@@ -39,8 +49,10 @@ def _gpu_count() -> int:
     return torch.cuda.device_count() if torch.version.cuda and torch.cuda.is_available() else 0
 
 
-def _parse(device: str | torch.device) -> torch.device:
+def _parse(device: str | int | torch.device) -> torch.device:
     try:
+        if isinstance(device, int):
+            return torch.device("cuda", device)
         return torch.device("cpu" if device == "host" else device)
     except (RuntimeError, TypeError):
         raise InvalidArgumentError(

@@ -11,9 +11,10 @@ import torch
 from torch.nn import functional
 
 from libpager import _core
+from libpager.torch._rows import observe
 
 _FUNCTIONS_AND_METHODS = (
-    *("add", "addcmul", "div", "mul", "sub", "exp", "index_select"),
+    *("add", "addcmul", "div", "mul", "sub", "exp"),
     *("addbmm", "addmm", "addmv", "baddbmm", "bmm", "matmul", "mm", "mv"),
 )
 _OPERATORS = ("__matmul__", "__rmatmul__", "__radd__", "__rmul__", "__rsub__")
@@ -24,16 +25,20 @@ _LAYERS = (
 )
 
 
-def make_torch_function() -> Callable[..., Any]:
+def _make_torch_function() -> Callable[..., Any]:
     consumers: dict[Any, int | None] = dict.fromkeys(
         [
             *(getattr(torch, name) for name in _FUNCTIONS_AND_METHODS),
             *(getattr(torch.Tensor, name) for name in _FUNCTIONS_AND_METHODS + _OPERATORS),
             *(getattr(functional, name) for name in _LAYERS),
-            *(torch.group_norm, torch.layer_norm, torch.rms_norm),
+            *(torch.group_norm, torch.layer_norm, torch.rms_norm, torch._int_mm, torch._scaled_mm),
         ]
     )
     # Lookups, with the position of the table among their arguments.
     consumers[functional.embedding] = 1
     consumers[torch.embedding] = 0
-    return _core.make_torch_function(torch, consumers)
+    return _core.make_torch_function(torch, consumers, observe)
+
+
+call_paged = _make_torch_function()
+"""Takes the arguments of __torch_function__, the class included."""

@@ -40,6 +40,23 @@ class Layout(NamedTuple):
         storage = torch.empty(self.storage_bytes, dtype=torch.uint8, device="meta")
         return self._elements(storage).as_strided(self.shape, self.strides, self.storage_offset)
 
+    def over(self, whole: torch.Tensor) -> torch.Tensor:
+        """The same view, of a plain tensor that has the storage's bytes."""
+        elements = whole.as_strided((whole.numel(),), (1,)).view(self.dtype)
+        start = int(elements.storage_offset()) + self.storage_offset
+        return elements.as_strided(self.shape, self.strides, start).detach()
+
+    def extent(self) -> tuple[int, int]:
+        """The offset and size of the bytes that it spans, in the pager's tensor."""
+        if 0 in self.shape:
+            return self.lead, 0
+        last = sum(
+            (size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)
+        )
+        return self.lead + self.storage_offset * self.dtype.itemsize, (
+            last + 1
+        ) * self.dtype.itemsize
+
     def like(self, view: torch.Tensor) -> "Layout":
         """The layout of a view of a tensor that `at` or `on_meta` made."""
         if view.is_conj() or view.is_neg():

@@ -10,9 +10,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from libpager.torch._fast_path import call_paged
 from libpager.torch._tensor import PagedTensor
 
-_call_paged = PagedTensor.__torch_function__
 _is_mode_enabled = torch._C._is_torch_function_mode_enabled
 _is_compiling = torch.compiler.is_compiling
 _TYPES = (PagedTensor,)
@@ -23,15 +23,15 @@ class Linear(nn.Linear):
         parameters = self._parameters
         weight: Any = parameters.get("weight")
         if (
-            type(weight) is not PagedTensor
+            _is_compiling()
+            or type(weight) is not PagedTensor
             or type(input) is not torch.Tensor
             or "bias" not in parameters
-            or _is_compiling()
             or _is_mode_enabled()
         ):
             return super().forward(input)
-        result: torch.Tensor = _call_paged(
-            functional.linear, _TYPES, (input, weight, parameters["bias"])
+        result: torch.Tensor = call_paged(
+            PagedTensor, functional.linear, _TYPES, (input, weight, parameters["bias"])
         )
         return result
 
@@ -40,9 +40,3 @@ class Linear(nn.Linear):
         if type(self) is not Linear:
             return super().__reduce_ex__(protocol)
         return object.__new__, (nn.Linear,), vars(self)
-
-
-def shorten_linear_layers(root: nn.Module) -> None:
-    for module in root.modules():
-        if type(module) is nn.Linear:
-            module.__class__ = Linear

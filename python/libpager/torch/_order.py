@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import torch
 from torch import nn
 
 # Blocks often declare their norms last, though they use them before attention and the MLP.
@@ -13,12 +14,16 @@ _MIDDLE_NORM = re.compile(
 )
 _MLP = re.compile(r"mlp|feed_forward|block_sparse_moe|intermediate")
 
+_GOES_WITH_WEIGHT = re.compile(r"bias|weight_\w+|\w*scales?|q?zeros|zero_point|qweight|g_idx")
+_EXPERTS = re.compile(r"(^|\.)experts\.")
+_SMALLEST_WEIGHT_BUFFER = 64 << 10
+
 
 @dataclass
 class Use:
-    """One parameter, however many modules hold it."""
+    """One parameter, or buffer that is a weight, however many modules hold it."""
 
-    parameter: nn.Parameter
+    tensor: torch.Tensor
     name: str
     weight: str
     holders: list[tuple[nn.Module, str]] = field(default_factory=list)
@@ -27,21 +32,39 @@ class Use:
     def only_looked_up(self) -> bool:
         return all(isinstance(module, nn.Embedding) for module, _ in self.holders)
 
+    @property
+    def routed(self) -> bool:
+        return _EXPERTS.search(self.name) is not None
 
-def parameters_in_order(root: nn.Module) -> list[Use]:
+
+def weights_in_order(root: nn.Module) -> list[Use]:
     uses: dict[int, Use] = {}
     for prefix, module in _modules_in_order(root, ""):
-        for attribute, parameter in module._parameters.items():
-            if parameter is None:
-                continue
+        for attribute, tensor in _weights_of(module):
             name = prefix + attribute
-            use = Use(parameter, name, prefix + "weight" if attribute == "bias" else name)
-            earlier = uses.get(id(parameter))
+            use = Use(
+                tensor, name, prefix + "weight" if _GOES_WITH_WEIGHT.fullmatch(attribute) else name
+            )
+            earlier = uses.get(id(tensor))
             if earlier and earlier.only_looked_up and not isinstance(module, nn.Embedding):
                 # A tied table belongs where all of it is read: at the output head.
-                use.holders = uses.pop(id(parameter)).holders
-            uses.setdefault(id(parameter), use).holders.append((module, attribute))
+                use.holders = uses.pop(id(tensor)).holders
+            uses.setdefault(id(tensor), use).holders.append((module, attribute))
     return list(uses.values())
+
+
+def _weights_of(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    for attribute, parameter in module._parameters.items():
+        if parameter is not None:
+            yield attribute, parameter
+    # Quantized layers often keep their weight as a buffer. Other buffers are state that changes.
+    for attribute, buffer in module._buffers.items():
+        if (
+            buffer is not None
+            and attribute.endswith(("weight", "weight_packed"))
+            and buffer.numel() >= _SMALLEST_WEIGHT_BUFFER // buffer.element_size()
+        ):
+            yield attribute, buffer
 
 
 def _modules_in_order(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:

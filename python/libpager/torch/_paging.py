@@ -1,142 +1,153 @@
-"""Moves a module's parameters into a vbar."""
+"""Moves the weights of modules into vbars."""
 
 import math
 import os
 import warnings
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
 from libpager import _core
-from libpager._errors import InvalidArgumentError
-from libpager._pager import parse_size
-from libpager.torch._budget import Budget
-from libpager.torch._checkpoint import Checkpoint
-from libpager.torch._layout import Layout
-from libpager.torch._linear import shorten_linear_layers
-from libpager.torch._order import Use, parameters_in_order
-from libpager.torch._tensor import PagedTensor
+from libpager._errors import InvalidArgumentError, UnsupportedError
+from libpager._pager import Pager
+from libpager.torch._budget import Budget, is_disabled
+from libpager.torch._home import Declaration, Home, make_homes
+from libpager.torch._modules import held_tensors, roots_of, swap_tensors
+from libpager.torch._order import Use, weights_in_order
+from libpager.torch._patches import apply_patches
+from libpager.torch._tensor import PagedTensor, QuietPagedTensor
+from libpager.torch._weights import loaded_from
+from libpager.torch._wrappers import leaves
 
-# CPU kernels split their sums by the alignment of their operands, up to a vector register's width.
-_CPU_ALIGNMENT = 64
+_Model = TypeVar("_Model")
 
-
-class _Declared(NamedTuple):
-    use: Use
-    tensor: int
-    weight: int
-    layout: Layout
-    memory: torch.Tensor | None
-    """What it is paged from, if not from a file."""
+# These leave their fused kernels, and so their bits, if a weight has a __torch_function__.
+_FUSED = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
 
 
-def page_parameters(
-    module: nn.Module,
-    checkpoint: Checkpoint,
-    budget: Budget,
-    priority: int,
-    table: torch.Tensor | None,
-) -> None:
-    """Pages the parameters of a module on the CPU, and moves the rest of it to the device.
+def page(
+    module: _Model,
+    budget: int | str | Pager = "auto",
+    device: str | torch.device | None = None,
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    priority: int = 0,
+) -> _Model:
+    """Pages the weights of a module or a diffusers pipeline, in place, and returns it.
 
-    `table` is the input embedding, if there is one.
+    `budget` is the most device memory that they take: "auto" for what is free, bytes, a size such
+    as "8GiB", a share of the model such as "25%", or a Pager to share with other models, among
+    which a higher `priority` is served first. `device` is "cpu", "cuda" or "cuda:N"; by default it
+    is the Pager's, or else a GPU if there is one. `weights` is a safetensors file, index or folder
+    to take the values from, which a module on the meta device needs.
+
+    If it raises, the module is as it was.
     """
-    device = budget.device
-    uses = parameters_in_order(module)
-    model = _core.Model()
-    declared = [
-        _declare(model, use, checkpoint, device, use.parameter is table and use.only_looked_up)
-        for use in uses
-        if use.parameter.numel() > 0
-    ]
-    sources = [entry.memory for entry in declared if entry.memory is not None]
-    vbar = budget.open(model, sum(entry.layout.storage_bytes for entry in declared), sources)
-    vbar.set_priority(priority)
-
-    for use, tensor, weight, layout, _ in declared:
-        operand = _core.Operand(vbar, tensor, weight, layout)
-        paged = PagedTensor(operand, use.parameter.requires_grad)
-        vars(paged).update(vars(use.parameter), _is_param=True)
-        for holder, attribute in use.holders:
-            holder._parameters[attribute] = paged  # type: ignore[assignment]
-    for use in uses:
-        if use.parameter.numel() == 0:
-            use.parameter.data = use.parameter.to(device)
-    _copy_buffers(module, device)
-    shorten_linear_layers(module)
-    _warn_of_copies([entry for entry in declared if entry.memory is not None])
-
-
-def stats(model: nn.Module) -> dict[str, Any]:
-    """`device` and the fields of pager_stats, for a model that from_pretrained() returned."""
-    operands = _operands(model)
-    fields = operands[0].vbar.stats()
-    fields["model_bytes"] -= sum(operand.layout.lead for operand in operands)
-    return fields
-
-
-def set_budget(model: nn.Module, budget: int | str) -> None:
-    """Changes the budget of the model's pager, which other models may share.
-
-    A percentage is of this model's bytes.
-    """
-    size = parse_size(budget, stats(model)["model_bytes"])
-    _operands(model)[0].vbar.pager.set_budget(size)
-
-
-def _operands(model: nn.Module) -> "list[_core.Operand[Layout]]":
-    parameters = model.parameters() if isinstance(model, nn.Module) else ()
-    operands = [tensor._operand for tensor in parameters if isinstance(tensor, PagedTensor)]
-    if not operands:
+    roots = roots_of(module)
+    granted = Budget(budget, device, priority)
+    if weights is not None and not isinstance(module, nn.Module):
         raise InvalidArgumentError(
-            f"this {type(model).__name__} is not paged: load it with libpager.torch.from_pretrained"
+            "`weights` is for one module: load a pipeline with from_pretrained"
         )
-    if any(operand.vbar is not operands[0].vbar for operand in operands):
-        raise InvalidArgumentError(f"this {type(model).__name__} holds several paged models")
-    return operands
+    with torch.inference_mode(False), loaded_from(weights, roots):
+        page_modules(roots, granted, from_files=weights is not None)
+    return module
+
+
+def page_modules(roots: list[nn.Module], budget: Budget, from_files: bool) -> None:
+    """Pages their weights, and moves the rest to the device. Each root gets a vbar."""
+    _check_tensors(roots)
+    if is_disabled():
+        swap_tensors(roots, lambda tensor: tensor.detach().to(budget.device))
+        return
+    keys: dict[torch.Tensor, object] = {}
+    declared: dict[object, Declaration] = {}
+    models = [model for root in roots if (model := _declare(root, keys, declared))]
+    if not models:
+        raise InvalidArgumentError(f"this {type(roots[0]).__name__} has no weights to page")
+    quiet = _in_fused_layers(roots)
+    made = [home for homes in make_homes(models, budget) for home in homes]
+    homes = dict(zip(declared, made, strict=True))
+
+    def replace(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor not in keys:
+            return tensor.detach().to(budget.device, copy=True)
+        kind = QuietPagedTensor if id(tensor) in quiet else PagedTensor
+        return kind(homes[keys[tensor]])
+
+    swap_tensors(roots, replace)
+    apply_patches(roots, budget.device)
+    if from_files:
+        _warn_of_copies({declared[key].name: home for key, home in homes.items()})
+
+
+def _check_tensors(roots: list[nn.Module]) -> None:
+    for module, attribute, tensor in held_tensors(roots):
+        for name, leaf in leaves(tensor, f"{type(module).__name__}.{attribute}"):
+            if isinstance(leaf, PagedTensor):
+                raise InvalidArgumentError(f"{name} is paged already: release() its model first")
+            if nn.parameter.is_lazy(leaf):
+                raise InvalidArgumentError(f"{name} has no shape yet: run its lazy module once")
+            if leaf.is_meta:
+                raise InvalidArgumentError(f"{name} is on the meta device: give `weights`")
+            is_plain = type(leaf) in (torch.Tensor, nn.Parameter) and leaf.layout == torch.strided
+            if not is_plain or leaf.is_quantized or leaf.is_nested:
+                raise UnsupportedError(
+                    f"cannot page {name}, a {type(leaf).__name__} of {leaf.layout}: "
+                    "it is neither a dense tensor nor a subclass with __tensor_flatten__"
+                )
 
 
 def _declare(
-    model: _core.Model, use: Use, checkpoint: Checkpoint, device: torch.device, table: bool
-) -> _Declared:
-    data = use.parameter.detach()
-    if not data.is_contiguous():
-        data = data.clone()  # Closes any gaps, and keeps the order of the strides.
-    address, size, shape = data.data_ptr(), data.nbytes, tuple(data.shape)
-    extent = checkpoint.locate(address, size)
-    path, offset = (os.fsencode(extent[0]), extent[1]) if extent else (None, address)
-    # The plain model computes on the CPU straight from the file's mapping. For the same bits, page
-    # a few bytes more, so that the tensor is misaligned just as it is there.
-    lead = address % _CPU_ALIGNMENT if device.type == "cpu" else 0
-    tensor, weight = model.add_tensor(
-        use.name, use.weight, str(data.dtype), shape, size + lead, path, offset - lead, table
-    )
-    layout = Layout(device, lead, size, data.dtype, shape, data.stride(), 0)
-    return _Declared(use, tensor, weight, layout, None if extent else data)
+    root: nn.Module, keys: dict[torch.Tensor, object], declared: dict[object, Declaration]
+) -> list[Declaration]:
+    """Tensors over the same memory are declared once, also across the parts of a pipeline."""
+    table = _input_table(root)
+    declarations = []
+    for use in weights_in_order(root):
+        for name, leaf in leaves(use.tensor, use.name):
+            if leaf.numel() == 0:
+                continue
+            key = keys[leaf] = (
+                leaf.device,
+                leaf.data_ptr(),
+                leaf.dtype,
+                leaf.shape,
+                leaf.stride(),
+            )
+            if key not in declared:
+                declared[key] = Declaration(leaf, name, use.weight, _flags(use, table))
+                declarations.append(declared[key])
+    return declarations
 
 
-def _copy_buffers(root: nn.Module, device: torch.device) -> None:
-    """Copies even on the CPU, where a buffer would keep its whole file mapped."""
-    held = [
-        (module, name, buffer)
-        for module in root.modules()
-        for name, buffer in module._buffers.items()
-        if buffer is not None
-    ]
-    distinct = {id(buffer): buffer for _, _, buffer in held}
-    copies = {key: buffer.to(device, copy=True) for key, buffer in distinct.items()}
-    for module, name, buffer in held:
-        module._buffers[name] = copies[id(buffer)]
+def _flags(use: Use, table: torch.Tensor | None) -> int:
+    if use.tensor is table and use.only_looked_up:
+        return _core.TENSOR_TABLE
+    return _core.TENSOR_ROUTED if use.routed else 0
 
 
-def _warn_of_copies(copied: list[_Declared]) -> None:
+def _input_table(model: Any) -> torch.Tensor | None:
+    try:
+        return getattr(model.get_input_embeddings(), "weight", None)
+    except (NotImplementedError, AttributeError):
+        return None
+
+
+def _in_fused_layers(roots: list[nn.Module]) -> set[int]:
+    fused = [module for root in roots for module in root.modules() if isinstance(module, _FUSED)]
+    return {id(parameter) for module in fused for parameter in module.parameters()}
+
+
+def _warn_of_copies(homes: dict[str, Home]) -> None:
+    copied = {name: home for name, home in homes.items() if home.source.stamp is None}
     if not copied:
         return
-    mebibytes = math.ceil(sum(entry.layout.storage_bytes for entry in copied) / 2**20)
+    mebibytes = math.ceil(sum(home.layout.storage_bytes for home in copied.values()) / 2**20)
     warnings.warn(
         f"Parameters that were converted or initialized on loading ({len(copied)}, such as "
-        f"{copied[0].use.name}) take {mebibytes} MiB of private RAM, and are paged from there. "
+        f"{next(iter(copied))}) take {mebibytes} MiB of private RAM, and are paged from there. "
         "To page them from files, load a checkpoint that has them in this dtype and layout.",
         stacklevel=4,
     )

@@ -1,23 +1,52 @@
 """The tensor that stands in for a paged parameter, or for a view of one."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.utils._pytree import tree_map_only
 
 from libpager import _core
 from libpager._errors import UnsupportedError
-from libpager.torch._dispatch import dispatch, read_only_error
-from libpager.torch._fast_path import make_torch_function
+from libpager.torch._budget import Budget
+from libpager.torch._compile import TracedHome, is_traced
+from libpager.torch._dispatch import dispatch
+from libpager.torch._fast_path import call_paged
+from libpager.torch._home import Declaration, Home, make_homes
 from libpager.torch._layout import Layout
 
 _Result = TypeVar("_Result")
+_is_compiling = torch.compiler.is_dynamo_compiling
 _storage_address = torch._C._storage_address  # type: ignore[attr-defined]
+
+_STAND_INS = (FakeTensor, FunctionalTensor)  # What tracers put in the place of plain tensors.
+
+_RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
 
 _NO_ADDRESS = (
     "a paged tensor has no address or storage of its own: use a clone() of it, "
-    "or a copy.deepcopy() of its model"
+    "or release() its model, or take a copy.deepcopy() of that"
 )
+
+
+class _HiddenFromModuleTo:
+    """A static method that Module.to() does not see.
+
+    It would swap a traceable subclass for a copy, even with nothing to convert, and that fails
+    once autograd or a compiled graph refers to the parameter.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
+        caller = sys._getframe(1).f_back
+        if caller is not None and caller.f_code is torch.nn.Module._apply.__code__:
+            raise AttributeError(self._function.__name__)
+        return self._function
 
 
 class PagedTensor(torch.Tensor):
@@ -27,14 +56,17 @@ class PagedTensor(torch.Tensor):
     operation pins what it reads for as long as it takes to queue the work.
     """
 
-    _operand: "_core.Operand[Layout]"
-    _transposed: "_core.Operand[Layout] | None" = None
+    OWN_FIELDS = ("_home", "_layout", "_operand", "_transposed", "_is_param")
+    _home: Home
+    _layout: Layout
+    _operand: _core.Operand
+    _transposed: tuple[Layout, _core.Operand] | None = None
     _is_param = False  # What isinstance(tensor, torch.nn.Parameter) asks of a subclass.
 
     def __new__(
-        cls, operand: "_core.Operand[Layout]", requires_grad: bool = False
+        cls, home: Any, layout: Layout | None = None, operand: _core.Operand | None = None
     ) -> "PagedTensor":
-        layout = operand.layout
+        layout = layout or home.layout
         # A view shares its parameter's version counter, which an inference tensor cannot.
         with torch.inference_mode(False):
             tensor = torch.Tensor._make_wrapper_subclass(
@@ -44,14 +76,29 @@ class PagedTensor(torch.Tensor):
                 storage_offset=layout.storage_offset,
                 dtype=layout.dtype,
                 device=layout.device,
-                requires_grad=requires_grad,
             )
-        # For native code that bypasses dispatch, and would otherwise read a null pointer.
-        torch._C._set_storage_data_ptr_access_error_msg(_storage_address(tensor), _NO_ADDRESS)
-        tensor._operand = operand
+        tensor._move_in(home, layout, operand)
+        if not is_traced(tensor):
+            # For native code that bypasses dispatch, and would otherwise read a null pointer.
+            torch._C._set_storage_data_ptr_access_error_msg(_storage_address(tensor), _NO_ADDRESS)
         return tensor
 
-    __torch_function__ = classmethod(make_torch_function())
+    def _move_in(self, home: Home, layout: Layout, operand: _core.Operand | None = None) -> None:
+        self._home, self._layout, self._operand = home, layout, operand or home.operand(layout)
+        if not is_traced(self):
+            home.views[id(self)] = self
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if _is_compiling():
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **(kwargs or {}))
+        if func in _RECURRENT:
+            # cuDNN looks at these weights' storage, and copies them into one buffer in any case.
+            args = tree_map_only(PagedTensor, lambda one: one.clone() if one.is_cuda else one, args)
+        return call_paged(cls, func, types, args, kwargs)
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -62,16 +109,41 @@ class PagedTensor(torch.Tensor):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         # Another subclass unwraps itself first, so that it never sees pinned memory.
-        if any(kind is not cls for kind in types):
+        if not all(issubclass(kind, (PagedTensor, *_STAND_INS)) for kind in types):
             return NotImplemented
-        return dispatch(cls, func, args, kwargs or {})
+        return dispatch(PagedTensor, func, args, kwargs or {})
 
     def _view_like(self, view: torch.Tensor) -> "PagedTensor":
-        return PagedTensor(self._operand.with_layout(self._operand.layout.like(view)))
+        return type(self)(self._home, self._layout.like(view))
+
+    # For tracers.
+
+    @property
+    def _handle(self) -> torch.Tensor:
+        return self._home.handle
+
+    def __tensor_flatten__(self) -> tuple[list[str], tuple["type[PagedTensor]", Layout]]:
+        # Blocks differ in their leads, and should share a graph.
+        return ["_handle"], (type(self), self._layout._replace(lead=0))
+
+    @_HiddenFromModuleTo
+    def __tensor_unflatten__(inner: Any, context: Any, size: Any, stride: Any) -> Any:
+        (kind, layout), handle = context, inner["_handle"]
+        if type(handle) is torch.Tensor and not handle.is_meta:
+            return kind(*Home.resolve(handle, layout))
+        return kind(TracedHome(handle), layout)
 
     def _read(self, reader: Callable[[torch.Tensor], _Result]) -> _Result:
         """Calls `reader`, which must keep no view, on the pinned tensor."""
-        return _core.call_pinned(lambda pinned: reader(pinned[0]), [(self._operand, False)])
+        return _core.call_pinned(lambda pinned: reader(pinned[0]), [(self._operand, False, ())])
+
+    def _copy_to(self, device: torch.device) -> torch.Tensor:
+        """Of a dense tensor. On the CPU the copy is misaligned alike, for the same bits."""
+        lead = self._layout.lead
+        storage = torch.UntypedStorage(lead + self.nbytes, device=device)
+        copy = torch.empty(0, dtype=self.dtype, device=device)
+        copy.set_(storage[lead:] if lead else storage, 0, self.shape, self.stride())
+        return self._read(copy.copy_)
 
     def _plain_copy(self) -> torch.Tensor:
         copy = self._read(torch.clone)
@@ -82,8 +154,10 @@ class PagedTensor(torch.Tensor):
     # What follows reaches a plain tensor's memory without an operator.
 
     def __repr__(self) -> str:  # type: ignore[override]
+        if is_traced(self):
+            return f"{type(self).__name__}({self._layout})"
         text = _core.call_pinned(
-            lambda pinned: repr(pinned[0]), [(self._operand, self.requires_grad)]
+            lambda pinned: repr(pinned[0]), [(self._operand, self.requires_grad, ())]
         )
         return f"Parameter containing:\n{text}" if self._is_param else text
 
@@ -94,6 +168,8 @@ class PagedTensor(torch.Tensor):
         return self._plain_copy()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
+        if is_traced(self):  # For the key of the compiler's cache.
+            return str, (f"{self!r} {self.requires_grad}",)
         return self._plain_copy().__reduce_ex__(protocol)
 
     def tolist(self) -> Any:
@@ -111,17 +187,40 @@ class PagedTensor(torch.Tensor):
     @data.setter
     def data(self, value: torch.Tensor) -> None:
         # Module.to() assigns every parameter, also when there is nothing to convert.
-        if not isinstance(value, PagedTensor) or value._operand is not self._operand:
+        if isinstance(value, PagedTensor) and value._operand is self._operand:
+            return
+        ours, theirs = ((each.shape, each.dtype, each.device) for each in (self, value))
+        if ours != theirs or not self._is_param or self._layout != self._home.layout:
             raise UnsupportedError(
-                "a paged parameter cannot be moved, converted or given other data: "
-                "choose the device and the dtype in from_pretrained()"
+                "a paged parameter cannot be moved, converted or given data of another shape: "
+                "choose the device and the dtype before paging, or release() the model first"
             )
+        self._leave_views_behind()
+        self.detach().copy_(value.detach())
+
+    def _leave_views_behind(self) -> None:
+        """Views keep the old values when a parameter is given other data, so they get a copy."""
+        home = self._home
+        views = [view for view in list(home.views.values()) if view is not self]
+        if not views:
+            return
+        old = Declaration(self._copy_to(torch.device("cpu")), "old values", "old values")
+        [[other]] = make_homes([[old]], Budget(home.pager, None))
+        for view in views:
+            del home.views[id(view)]
+            view._move_in(other, view._layout)
+            view._transposed = None
 
     def _refuse_address(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(_NO_ADDRESS)
 
     data_ptr = const_data_ptr = _refuse_address
-    storage = untyped_storage = share_memory_ = __dlpack__ = _refuse_address
+    storage = share_memory_ = __dlpack__ = _refuse_address
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        if not is_traced(self) and torch._guards.TracingContext.try_get() is None:
+            self._refuse_address()
+        return super().untyped_storage()  # A tracer asks which tensors share it, and no more.
 
     @property
     def __cuda_array_interface__(self) -> NoReturn:
@@ -131,6 +230,12 @@ class PagedTensor(torch.Tensor):
         return False
 
     def _refuse_callback(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise read_only_error("an element-wise callback")
+        raise UnsupportedError("a paged tensor takes no element-wise callback: clone() it first")
 
     apply_ = map_ = map2_ = _refuse_callback
+
+
+class QuietPagedTensor(PagedTensor):
+    """One that code which looks for a __torch_function__ takes for a plain tensor. It is slower."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]

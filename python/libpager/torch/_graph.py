@@ -1,0 +1,47 @@
+"""CUDA graphs over paged weights."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from libpager import _core
+from libpager._errors import InvalidArgumentError, UnsupportedError
+from libpager.torch._control import homes_of, vbars_of
+
+
+class Graph:
+    """What capture() recorded. It keeps its models' pager alive."""
+
+    def __init__(self) -> None:
+        self._captured: tuple[torch.cuda.CUDAGraph, list[_core.Graph]] | None = None
+
+    def replay(self) -> None:
+        """Launches it on the current stream, after bringing back whatever it needs."""
+        if self._captured is None:
+            raise InvalidArgumentError("this graph's capture has not ended, or has failed")
+        graph, scopes = self._captured
+        _core.launch(graph.replay, scopes)
+
+
+@contextlib.contextmanager
+def capture(model: Any, *models: Any, **options: Any) -> Iterator[Graph]:
+    """Like torch.cuda.graph(), which gets `options`, with the paging of these models in the graph.
+
+    Run the same step three times first, so that the pager knows its order.
+    """
+    homes = [home for each in (model, *models) for home in homes_of(each)]
+    if any(home.layout.device.type != "cuda" for home in homes):
+        raise UnsupportedError("a CUDA graph needs a model that is paged on a GPU")
+    graph, recording = Graph(), torch.cuda.CUDAGraph()
+    scopes: list[_core.Graph] = []
+    try:
+        scopes.extend(_core.Graph(vbar) for vbar in vbars_of(homes))
+        with torch.cuda.graph(recording, **options):
+            yield graph
+        for scope in scopes:
+            scope.end_capture()
+        graph._captured = recording, list(scopes)
+    finally:
+        scopes.clear()  # Ends them now, even if a traceback keeps this frame.

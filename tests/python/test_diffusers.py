@@ -1,0 +1,110 @@
+"""Small random diffusers pipelines give the plain pipeline's bits, their parts in one budget."""
+
+import pytest
+import torch
+import transformers
+
+import libpager.torch
+from tiny_models import same_bits
+
+diffusers = pytest.importorskip("diffusers")
+pytestmark = pytest.mark.filterwarnings("error:.*private RAM")
+
+
+def autoencoder(**options):
+    return diffusers.AutoencoderKL(block_out_channels=(32,), latent_channels=4, **options)
+
+
+def text_encoder():
+    config = transformers.CLIPTextConfig(
+        vocab_size=100,
+        hidden_size=64,
+        intermediate_size=128,
+        num_hidden_layers=2,
+        bos_token_id=0,
+        eos_token_id=2,
+    )
+    return transformers.CLIPTextModel(config)
+
+
+def with_unet():
+    unet = diffusers.UNet2DConditionModel(
+        sample_size=8,
+        block_out_channels=(128, 256),
+        down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
+        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
+        cross_attention_dim=64,
+    )
+    scheduler = diffusers.DDIMScheduler(steps_offset=1, clip_sample=False)
+    return diffusers.StableDiffusionPipeline(
+        autoencoder(),
+        text_encoder(),
+        None,
+        unet,
+        scheduler,
+        None,
+        None,
+        requires_safety_checker=False,
+    )
+
+
+def with_transformer():
+    transformer = diffusers.FluxTransformer2DModel(
+        in_channels=16,
+        num_layers=3,
+        num_single_layers=4,
+        attention_head_dim=64,
+        num_attention_heads=4,
+        joint_attention_dim=64,
+        pooled_projection_dim=64,
+        axes_dims_rope=(16, 24, 24),
+    )
+    scheduler = diffusers.FlowMatchEulerDiscreteScheduler()
+    vae = autoencoder(shift_factor=0.1)
+    return diffusers.FluxPipeline(scheduler, vae, text_encoder(), None, None, None, transformer)
+
+
+@torch.no_grad()
+def draw(pipeline):
+    pipeline.set_progress_bar_config(disable=True)
+    text = pipeline.text_encoder(torch.arange(8, device=pipeline.device)[None])
+    options = {"prompt_embeds": text.last_hidden_state, "guidance_scale": 1}
+    if hasattr(pipeline, "transformer"):
+        options["pooled_prompt_embeds"] = text.pooler_output
+    generator = torch.Generator().manual_seed(0)
+    return pipeline(
+        **options, height=16, width=16, num_inference_steps=3, generator=generator, output_type="pt"
+    ).images
+
+
+@pytest.mark.parametrize("build", [with_unet, with_transformer])
+def test_a_pipeline(device, tmp_path, build):
+    torch.manual_seed(0)
+    built = build()
+    built.save_pretrained(tmp_path)
+    absent = {name: None for name, part in built.components.items() if part is None}
+    cls = diffusers.DiffusionPipeline
+    expected = draw(cls.from_pretrained(tmp_path, **absent).to(device))
+    assert expected.std() > 0
+
+    paged = libpager.torch.from_pretrained(cls, tmp_path, budget="40%", device=device, **absent)
+    assert paged.to(device).device.type == device
+    for _ in range(2):
+        assert same_bits(draw(paged), expected)
+    whole, part = libpager.torch.stats(paged), libpager.torch.stats(paged.vae)
+    assert whole["peak_device_bytes"] <= whole["budget_bytes"] <= 0.4 * whole["model_bytes"]
+    assert part["budget_bytes"] == whole["budget_bytes"]
+    assert part["model_bytes"] < whole["model_bytes"]
+
+    libpager.torch.release(paged)
+    assert same_bits(draw(paged.to(device)), expected)
+    assert same_bits(draw(libpager.torch.page(paged, "40%", device)), expected)
+
+
+@torch.no_grad()
+def test_one_model(device, tmp_path):
+    autoencoder().save_pretrained(tmp_path / "vae")
+    cls, images = diffusers.AutoencoderKL, torch.randn(1, 3, 8, 8, device=device)
+    paged = libpager.torch.from_pretrained(cls, tmp_path, subfolder="vae", device=device)
+    plain = cls.from_pretrained(tmp_path / "vae").to(device)
+    assert same_bits(paged(images).sample, plain(images).sample)
