@@ -1,5 +1,6 @@
-"""Baselines and meters for models.py. None of them goes through libpager."""
+"""Baselines and meters for the benchmarks. None of them goes through libpager."""
 
+import gc
 import mmap
 import os
 import statistics
@@ -26,6 +27,15 @@ def timed(work: Callable[[], object]) -> float:
 
 def median_time(work: Callable[[], object], runs: int) -> float:
     return statistics.median(timed(work) for _ in range(runs))
+
+
+def settle() -> None:
+    gc.collect()
+    torch.cuda.synchronize()
+
+
+def same_bits(left: torch.Tensor, right: torch.Tensor) -> bool:
+    return torch.equal(left.contiguous().view(torch.uint8), right.contiguous().view(torch.uint8))
 
 
 class Link:

@@ -16,7 +16,9 @@ from typing import Any
 
 import machine
 import torch
-from machine import MIB, median_time, timed
+from decoding import Decoder
+from machine import MIB, median_time, settle, timed
+from report import Report
 from transformers import AutoModelForCausalLM, LlamaConfig
 from transformers.utils import logging
 
@@ -72,8 +74,7 @@ class Reference:
         return step
 
     def latest_is_equal(self) -> bool:
-        expected = self.logits[self.latest.shape[1]]
-        return torch.equal(self.latest.view(torch.int16), expected.view(torch.int16))
+        return machine.same_bits(self.latest, self.logits[self.latest.shape[1]])
 
     def bytes_read(self, tokens: int) -> int:
         table = self.model.get_input_embeddings().weight
@@ -90,21 +91,13 @@ class Benchmark:
         self.folder = folder
         self.reference = Reference(folder / "first", seed=1)
         self.link = machine.Link(self.reference.files[0])
-        self.failures = 0
-
-    def report(self, name: str, value: float, target: str, limit: float, detail: str = "") -> None:
-        met = value <= limit if target == "at most" else value >= limit
-        self.failures += not met
-        verdict = "" if met else "MISSED"
-        print(f"{name:<44}{value:8.3f}  {target} {limit:<6.4g}{verdict:<7}{detail}", flush=True)
+        self.report = Report()
 
     def steps(self, model: Any, tokens: int, reference: Reference, count: int) -> list[float]:
         """Back to back, so that the link gets no idle time for free."""
         step = reference.stepper(model, tokens)
         times = [timed(step) for _ in range(count)]
-        if not reference.latest_is_equal():
-            self.failures += 1
-            print(f"DIFFERENT BITS at {tokens} tokens", flush=True)
+        self.report.require_equal_bits(reference.latest_is_equal(), f"at {tokens} tokens")
         return times
 
     def steady(self) -> None:
@@ -198,6 +191,24 @@ class Benchmark:
                 self.report(name, statistics.median(ratios), "at most", 1.15, detail)
             del pairs, model, pager
 
+    def graph(self) -> None:
+        reference = self.reference
+        plain = Decoder(reference.model, paged=False)
+        compute = median_time(plain.step, 1 + TIMED_STEPS)
+        for percent in PERCENTS:
+            settle()
+            model = reference.paged(f"{percent}%")
+            decoder, rate = Decoder(model, paged=True), self.link.rate()
+            step = median_time(decoder.step, 1 + TIMED_STEPS)
+            rate = (rate + self.link.rate()) / 2
+            equal = all(map(machine.same_bits, decoder.history, plain.history))
+            self.report.require_equal_bits(equal, "in a graph")
+            budget = int(libpager.torch.stats(model)["budget_bytes"])
+            floor = max(compute, (reference.bytes_read(1) - budget) / rate)
+            detail = f"{step * 1e3:.1f} ms; floor {floor * 1e3:.1f}, compute {compute * 1e3:.1f}"
+            self.report(f"graph replay / floor, {percent}%", step / floor, "at most", 1.10, detail)
+            del model, decoder
+
     def opening(self) -> None:
         reference = self.reference
         baseline = statistics.median(machine.load_file_seconds(reference.files) for _ in range(3))
@@ -215,13 +226,8 @@ class Benchmark:
         return opened, opened + self.steps(models.pop(), 1, self.reference, 1)[0]
 
 
-def settle() -> None:
-    gc.collect()
-    torch.cuda.synchronize()
-
-
 def main() -> int:
-    parts = ["steady", "staged", "resident", "opening", "switch"]
+    parts = ["steady", "staged", "resident", "opening", "switch", "graph"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -234,8 +240,7 @@ def main() -> int:
         benchmark = Benchmark(arguments.folder)
         for part in arguments.only:
             getattr(benchmark, part)()
-    print(f"{benchmark.failures} targets missed or outputs different")
-    return 1 if benchmark.failures else 0
+    return benchmark.report.close()
 
 
 if __name__ == "__main__":

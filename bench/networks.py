@@ -1,0 +1,95 @@
+"""Networks of published shapes, with random weights, for workloads.py."""
+
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+FLUX: dict[str, Any] = {"num_layers": 19, "num_single_layers": 38, "guidance_embeds": True}
+FLUX_TEXT_TOKENS = 512
+H3_BLOCKS, H3_WIDTH, H3_HEADS, H3_HEAD, H3_HIDDEN = 50, 5376, 56, 128, 14336
+
+
+def randomized(module: nn.Module) -> Any:
+    """Gives a module on the meta device the same weights on the GPU every time."""
+    torch.manual_seed(0)
+    for name, tensor in module.to_empty(device="cuda").named_parameters():
+        if tensor.dtype == torch.int8:
+            tensor.random_(-127, 128)
+        elif name.endswith("scale"):
+            tensor.uniform_(1e-4, 2e-4)
+        else:
+            tensor.normal_(
+                1 if "norm" in name and name.endswith("weight") and tensor.dim() == 1 else 0, 0.01
+            )
+    return module
+
+
+def flux() -> Any:
+    from diffusers import FluxTransformer2DModel
+
+    with torch.device("meta"):
+        return FluxTransformer2DModel(**FLUX).bfloat16().eval()
+
+
+def flux_step(model: Any, tokens: int) -> torch.Tensor:
+    def values(*shape: int) -> torch.Tensor:
+        return torch.arange(torch.Size(shape).numel(), device="cuda").sin().view(shape).bfloat16()
+
+    output: torch.Tensor = model(
+        hidden_states=values(1, tokens, 64),
+        encoder_hidden_states=values(1, FLUX_TEXT_TOKENS, 4096),
+        pooled_projections=values(1, 768),
+        timestep=values(1) + 0.5,
+        guidance=values(1) + 3.5,
+        img_ids=values(tokens, 3),
+        txt_ids=values(FLUX_TEXT_TOKENS, 3),
+    ).sample
+    return output
+
+
+class Int8Linear(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(outputs, inputs, dtype=torch.int8), False)
+        self.weight_scale = nn.Parameter(torch.empty(outputs, 1), False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        scale = x.abs().amax(-1, keepdim=True) / 127
+        product = torch._int_mm((x / scale).round().to(torch.int8), self.weight.t())
+        return (product * self.weight_scale.t()).to(x.dtype) * scale
+
+
+class H3Block(nn.Module):
+    """The large tensors of a block of MiniMax H3, quantized to int8."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm1 = nn.RMSNorm(H3_WIDTH, dtype=torch.bfloat16)
+        self.qkv_proj = Int8Linear(H3_WIDTH, 3 * H3_HEADS * H3_HEAD)
+        self.out_proj = Int8Linear(H3_HEADS * H3_HEAD, H3_WIDTH)
+        self.norm2 = nn.RMSNorm(H3_WIDTH, dtype=torch.bfloat16)
+        self.fc1 = Int8Linear(H3_WIDTH, 2 * H3_HIDDEN)
+        self.fc2 = Int8Linear(H3_HIDDEN, H3_WIDTH)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        heads = (
+            self.qkv_proj(self.norm1(x)).view(1, -1, 3, H3_HEADS, H3_HEAD).permute(2, 0, 3, 1, 4)
+        )
+        attended = functional.scaled_dot_product_attention(*heads)
+        x = x + self.out_proj(attended[0].transpose(0, 1).flatten(1))
+        gate, up = self.fc1(self.norm2(x)).chunk(2, -1)
+        output: torch.Tensor = x + self.fc2(functional.silu(gate) * up)
+        return output
+
+
+def h3() -> nn.Module:
+    with torch.device("meta"):
+        return nn.Sequential(*(H3Block() for _ in range(H3_BLOCKS)))
+
+
+def h3_step(model: Any, tokens: int) -> torch.Tensor:
+    x = torch.arange(tokens * H3_WIDTH, device="cuda").sin().view(tokens, -1).bfloat16()
+    output: torch.Tensor = model(x)
+    return output

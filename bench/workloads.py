@@ -1,0 +1,194 @@
+"""Measures libpager on diffusion transformers, and beside accelerate and diffusers, in one run.
+
+    python bench/workloads.py FOLDER
+
+It needs a GPU with 48 GB and 100 GB of RAM, and writes a FLUX of random weights, 24 GB, to FOLDER.
+The exit status is 1 if any output differs or any target is missed.
+"""
+
+import argparse
+import statistics
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import machine
+import networks
+import safetensors.torch
+import torch
+from machine import MIB, median_time, settle, timed
+from report import Report
+
+import libpager.torch
+
+COMPUTE_OVER_LINK = (0.25, 1, 2)
+H3_BUDGET = 12 << 30
+TOKEN_MULTIPLE = 128
+
+Step = Callable[[Any, int], torch.Tensor]
+
+
+class Load(NamedTuple):
+    """A number of tokens, and what the plain model does with them."""
+
+    tokens: int
+    seconds: float
+    output: torch.Tensor
+    activation_bytes: int
+
+
+def find_load(model: Any, step: Step, seconds: float) -> Load:
+    """The one whose plain step takes about that long."""
+    tokens = 8 * TOKEN_MULTIPLE
+    step(model, tokens)
+    for _ in range(3):
+        step(model, tokens)
+        scale = (seconds / timed(lambda: step(model, tokens))) ** 0.9  # noqa: B023
+        tokens = max(1, round(tokens * min(scale, 4) / TOKEN_MULTIPLE)) * TOKEN_MULTIPLE
+    before = reset_peak()
+    output = step(model, tokens)
+    activations = torch.cuda.max_memory_allocated() - before
+    return Load(tokens, median_time(lambda: step(model, tokens), 3), output, activations)
+
+
+def reset_peak() -> int:
+    settle()
+    torch.cuda.reset_peak_memory_stats()
+    return torch.cuda.memory_allocated()
+
+
+def size_of(model: Any) -> int:
+    return sum(parameter.nbytes for parameter in model.parameters())
+
+
+def write_flux(folder: Path) -> Path:
+    file = folder / "flux.safetensors"
+    if not file.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        safetensors.torch.save_file(networks.randomized(networks.flux()).state_dict(), file)
+    return file
+
+
+class Benchmark:
+    def __init__(self, folder: Path) -> None:
+        self.file = write_flux(folder)
+        self.link = machine.Link(self.file)
+        self.report = Report()
+        plain = networks.randomized(networks.flux())
+        self.flux_bytes = size_of(plain)
+        self.flux_loads = self.loads(plain, networks.flux_step, self.flux_bytes // 2)
+
+    def loads(self, plain: Any, step: Step, budget: int) -> list[Load]:
+        link_seconds = (size_of(plain) - budget) / self.link.rate()
+        return [find_load(plain, step, ratio * link_seconds) for ratio in COMPUTE_OVER_LINK]
+
+    def steady(self, model: Any, step: Step, load: Load, warm_up: int, runs: int) -> float:
+        outputs = []
+        times = [
+            timed(lambda: outputs.append(step(model, load.tokens))) for _ in range(warm_up + runs)
+        ]
+        equal = all(machine.same_bits(output, load.output) for output in outputs)
+        self.report.require_equal_bits(
+            equal and bool(load.output.isfinite().all()), f"at {load.tokens} tokens"
+        )
+        return statistics.median(times[warm_up:])
+
+    def against_floor(self, name: str, model: Any, step: Step, loads: list[Load]) -> None:
+        self.steady(model, step, loads[0], 2, 1)  # The order of use is learned from two.
+        for load in loads:
+            rate = self.link.rate()
+            seconds = self.steady(model, step, load, 3, 3)
+            stats = libpager.torch.stats(model)
+            link = (stats["model_bytes"] - stats["budget_bytes"]) * 2 / (rate + self.link.rate())
+            detail = (
+                f"{seconds * 1e3:.1f} ms; compute {load.seconds * 1e3:.1f}, link {link * 1e3:.1f}, "
+                f"ring {stats['ring_bytes'] // MIB} MiB"
+            )
+            ratio = seconds / max(load.seconds, link)
+            self.report(
+                f"step / floor, {name}, {load.tokens} tokens", ratio, "at most", 1.1, detail
+            )
+
+    def paged_flux(self, budget: int) -> Any:
+        return libpager.torch.page(networks.flux(), budget, "cuda", weights=self.file)
+
+    def flux(self) -> None:
+        model = self.paged_flux(self.flux_bytes // 2)
+        self.against_floor("FLUX", model, networks.flux_step, self.flux_loads)
+
+    def h3(self) -> None:
+        model = networks.randomized(networks.h3())
+        loads = self.loads(model, networks.h3_step, H3_BUDGET)
+        self.against_floor("H3", libpager.torch.page(model, H3_BUDGET), networks.h3_step, loads)
+
+    def race(self, name: str, offload: Callable[[Any], object], lead: float) -> None:
+        """libpager gets what the peer's weights took at their peak, and no more."""
+        before = reset_peak()
+        peer = networks.flux()
+        peer.load_state_dict(safetensors.torch.load_file(self.file), assign=True)
+        offload(peer)
+        results = []
+        for load in (self.flux_loads[0], self.flux_loads[-1]):
+            reset_peak()
+            seconds = self.steady(peer, networks.flux_step, load, 1, 2)
+            weights = torch.cuda.max_memory_allocated() - before - load.activation_bytes
+            results.append((load, seconds, weights))
+        del peer
+        settle()
+        model = self.paged_flux(self.flux_bytes)
+        for load, theirs, weights in results:
+            budget = max(weights, libpager.torch.stats(model)["minimum_budget_bytes"])
+            libpager.torch.set_budget(model, budget)
+            ours = self.steady(model, networks.flux_step, load, 3, 2)
+            link_limits = load is self.flux_loads[0]
+            detail = (
+                f"{ours * 1e3:.0f} ms in {budget // MIB} MiB "
+                f"against {theirs * 1e3:.0f} in {weights // MIB}"
+            )
+            label = f"speed / {name}, {load.tokens} tokens"
+            self.report(label, theirs / ours, "at least", lead if link_limits else 0.99, detail)
+
+    def accelerate(self) -> None:
+        from accelerate import dispatch_model, infer_auto_device_map
+
+        def offload(model: Any) -> None:
+            limits: dict[int | str, int | str] = {0: self.flux_bytes // 2, "cpu": self.flux_bytes}
+            whole = model._no_split_modules
+            dispatch_model(
+                model,
+                infer_auto_device_map(model, limits, whole),
+                main_device=torch.device("cuda", 0),
+            )
+
+        self.race("accelerate", offload, 5)
+
+    def diffusers(self) -> None:
+        for level, blocks in (("block_level", 1), ("leaf_level", None)):
+            options = {"offload_type": level, "num_blocks_per_group": blocks}
+            options |= {"use_stream": True, "record_stream": True, "non_blocking": True}
+
+            def offload(model: Any, options: dict[str, Any] = options) -> None:
+                model.enable_group_offload(torch.device("cuda"), **options)
+
+            self.race(f"diffusers {level}", offload, 1)
+
+
+def main() -> int:
+    parts = ["flux", "h3", "accelerate", "diffusers"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    arguments = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("PyTorch finds no GPU")
+    with torch.no_grad():
+        benchmark = Benchmark(arguments.folder)
+        for part in arguments.only:
+            settle()
+            getattr(benchmark, part)()
+    return benchmark.report.close()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
