@@ -163,6 +163,7 @@ class CudaDevice final : public Device {
   }
 
   bool IsCapturing(Stream stream) override {
+    if (stream == Stream::kNull) return false;  // The driver does not capture it.
     int status = kCaptureStatusNone;
     PAGER_CALL(cuStreamIsCapturing, Handle(stream), &status);
     return status != kCaptureStatusNone;

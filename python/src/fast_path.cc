@@ -1,5 +1,6 @@
 #include "python/src/fast_path.h"
 
+#include <algorithm>
 #include <array>
 #include <exception>
 #include <utility>
@@ -49,6 +50,8 @@ class FastPath {
         parameter_type_(torch.attr("nn").attr("Parameter")),
         out_of_memory_(torch.attr("OutOfMemoryError")),
         is_grad_enabled_(torch.attr("is_grad_enabled")),
+        is_autocast_enabled_(torch.attr("_C").attr("_is_any_autocast_enabled")),
+        is_function_mode_enabled_(torch.attr("_C").attr("_is_torch_function_mode_enabled")),
         is_tracing_(torch.attr("_C").attr("_is_tracing")),
         dispatch_mode_count_(torch.attr("_C").attr("_len_torch_dispatch_stack")),
         call_plainly_(torch.attr("_C").attr("_disabled_torch_function_impl")),
@@ -64,6 +67,18 @@ class FastPath {
     }
     return Own(
         PyObject_CallFunctionObjArgs(call_plainly_.ptr(), function, types, args, kwargs, nullptr));
+  }
+
+  nb::object CallDirectly(PyObject* paged_type, PyObject* function,
+                          std::span<PyObject* const> values) const {
+    if (values.size() <= kMostArguments && !Holds(is_function_mode_enabled_) && !IsRecorded()) {
+      Arguments arguments;
+      std::ranges::copy(values, arguments.values.begin());
+      arguments.count = arguments.positional = values.size();
+      nb::object result = TryPinned(paged_type, function, Py_None, arguments);
+      if (result.is_valid()) return result;
+    }
+    return Own(PyObject_Vectorcall(function, values.data(), values.size(), nullptr));
   }
 
  private:
@@ -84,7 +99,9 @@ class FastPath {
       const nb::handle value = arguments.values[position];
       const nb::handle type = value.type();
       if (type.is(paged_type)) {
-        const bool requires_grad = RequiresGrad(value);
+        // Where only the choice of kernel depends on it, the tensor's own note will do.
+        const nb::object known = grad_enabled ? nb::none() : nb::getattr(value, known_name_);
+        const bool requires_grad = known.is_none() ? RequiresGrad(value) : known.is(Py_True);
         if (grad_enabled && requires_grad) return {};
         Operand* operand = nullptr;
         if (!nb::try_cast(nb::getattr(value, operand_name_), operand) || operand == nullptr)
@@ -94,7 +111,8 @@ class FastPath {
       } else if (type.is(tensor_type_) || type.is(parameter_type_)) {
         // Autograd would save the pinned tensor for this one's gradient.
         if (grad_enabled && RequiresGrad(value)) return {};
-      } else if (PyObject_TypeCheck(value.ptr(),
+      } else if (!value.is_none() &&
+                 PyObject_TypeCheck(value.ptr(),
                                     reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0) {
         return {};  // Another subclass could keep it too.
       }
@@ -104,9 +122,10 @@ class FastPath {
     const bool rows =
         table != Py_None && leases.size() == 1 && paged[0].position == PyLong_AsSize_t(table);
     leases.Pin(rows ? PAGER_PIN_ROWS : 0);
+    const bool as_view = Holds(is_autocast_enabled_);
     std::array<nb::object, kMostArguments> pinned;
     for (size_t read = 0; read < leases.size(); ++read) {
-      pinned[read] = leases.Resolve(read, paged[read].requires_grad);
+      pinned[read] = leases.Resolve(read, {paged[read].requires_grad, as_view});
       arguments.values[paged[read].position] = pinned[read].ptr();
     }
     PyObject* returned = PyObject_Vectorcall(function, arguments.values.data(),
@@ -150,27 +169,25 @@ class FastPath {
   nb::object parameter_type_;
   nb::object out_of_memory_;
   nb::object is_grad_enabled_;
+  nb::object is_autocast_enabled_;
+  nb::object is_function_mode_enabled_;
   nb::object is_tracing_;
   nb::object dispatch_mode_count_;
   nb::object call_plainly_;
   nb::object get_requires_grad_;
   nb::tuple no_types_;
   nb::object operand_name_ = Interned("_operand");
+  nb::object known_name_ = Interned("_known_requires_grad");
   nb::object out_name_ = Interned("out");
   nb::object max_norm_name_ = Interned("max_norm");
 };
 
-// A plain C function, since PyTorch looks up its __self__ on every call.
-PyObject* TorchFunction(PyObject* capsule, PyObject* const* given, Py_ssize_t count) {
-  PyObject* kwargs = count == 5 && given[4] != Py_None ? given[4] : nullptr;
-  if (count < 4 || count > 5 || (kwargs != nullptr && !PyDict_Check(kwargs))) {
-    PyErr_SetString(PyExc_TypeError, "__torch_function__ takes func, types, args and kwargs");
-    return nullptr;
-  }
+template <typename Body>
+PyObject* AsPythonCall(PyObject* capsule, const Body& body) {
   try {
-    const auto* path = static_cast<const FastPath*>(PyCapsule_GetPointer(capsule, nullptr));
-    const nb::object args = Own(PySequence_Tuple(given[3]));
-    return path->Call(given[0], given[1], given[2], args.ptr(), kwargs).release().ptr();
+    return body(*static_cast<const FastPath*>(PyCapsule_GetPointer(capsule, nullptr)))
+        .release()
+        .ptr();
   } catch (nb::python_error& error) {
     error.restore();
   } catch (const std::exception& error) {
@@ -179,17 +196,45 @@ PyObject* TorchFunction(PyObject* capsule, PyObject* const* given, Py_ssize_t co
   return nullptr;
 }
 
-}  // namespace
+PyObject* TorchFunction(PyObject* capsule, PyObject* const* given, Py_ssize_t count) {
+  PyObject* kwargs = count == 5 && given[4] != Py_None ? given[4] : nullptr;
+  if (count < 4 || count > 5 || (kwargs != nullptr && !PyDict_Check(kwargs))) {
+    PyErr_SetString(PyExc_TypeError, "__torch_function__ takes func, types, args and kwargs");
+    return nullptr;
+  }
+  return AsPythonCall(capsule, [&](const FastPath& path) {
+    const nb::object args = Own(PySequence_Tuple(given[3]));
+    return path.Call(given[0], given[1], given[2], args.ptr(), kwargs);
+  });
+}
 
-nb::object MakeTorchFunction(nb::handle torch, nb::dict consumers, nb::callable observe) {
+PyObject* Directly(PyObject* capsule, PyObject* const* given, Py_ssize_t count) {
+  if (count < 2) {
+    PyErr_SetString(PyExc_TypeError, "it takes a type, a function and its arguments");
+    return nullptr;
+  }
+  return AsPythonCall(capsule, [&](const FastPath& path) {
+    return path.CallDirectly(given[0], given[1], {given + 2, given + count});
+  });
+}
+
+template <auto Function>
+nb::object Bind(const char* name, const nb::capsule& path) {
   static PyMethodDef definition{
-      .ml_name = "__torch_function__",
-      .ml_meth = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(TorchFunction)),
+      .ml_name = name,
+      .ml_meth = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(Function)),
       .ml_flags = METH_FASTCALL,
   };
+  return Own(PyCFunction_New(&definition, path.ptr()));
+}
+
+}  // namespace
+
+nb::tuple MakeFastPath(nb::handle torch, nb::dict consumers, nb::callable observe) {
   const nb::capsule path(new FastPath(torch, std::move(consumers), std::move(observe)),
                          [](void* owned) noexcept { delete static_cast<FastPath*>(owned); });
-  return Own(PyCFunction_New(&definition, path.ptr()));
+  return nb::make_tuple(Bind<TorchFunction>("call_paged", path),
+                        Bind<Directly>("call_directly", path));
 }
 
 }  // namespace libpager::python

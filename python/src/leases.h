@@ -30,8 +30,8 @@ class Leases {
   // for them. `flags` are PAGER_PIN_*.
   void Pin(uint32_t flags);
 
-  nb::object Resolve(size_t read, bool requires_grad) const {
-    return reads_[read].operand->Resolve(reads_[read].lease, requires_grad);
+  nb::object Resolve(size_t read, Guise guise) const {
+    return reads_[read].operand->Resolve(reads_[read].lease, guise);
   }
 
   // The destructor unpins too, for exceptions, but cannot report a failure.

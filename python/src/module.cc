@@ -37,7 +37,7 @@ nb::object CallPinned(const nb::callable& function, const std::vector<Use>& uses
   leases.Pin(flags);
   nb::list tensors;
   for (size_t use = 0; use < uses.size(); ++use) {
-    tensors.append(leases.Resolve(use, std::get<bool>(uses[use])));
+    tensors.append(leases.Resolve(use, {.requires_grad = std::get<bool>(uses[use])}));
   }
   nb::object result = function(tensors);
   leases.Unpin();
@@ -68,7 +68,7 @@ void Define(nb::module_& module) {
   module.def("call_pinned", CallPinned, "function"_a, "uses"_a, "flags"_a = 0);
   module.def("launch", Launch, "replay"_a, "graphs"_a);
   module.def("empty_stats", [](const char* device) { return ToDict(device, {}); }, "device"_a);
-  module.def("make_torch_function", MakeTorchFunction, "torch"_a, "consumers"_a, "observe"_a);
+  module.def("make_fast_path", MakeFastPath, "torch"_a, "consumers"_a, "observe"_a);
 
   nb::class_<Model>(module, "Model")
       .def(nb::init<>())

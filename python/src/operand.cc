@@ -6,23 +6,24 @@ namespace libpager::python {
 
 Operand::Operand(nb::handle_t<Vbar> vbar, uint32_t tensor, uint32_t weight, nb::object layout,
                  Extent extent, bool routed)
-    : vbar_object_(nb::borrow(vbar)),
-      vbar_(nb::cast<Vbar*>(vbar)),
+    : vbar_(nb::cast<Vbar*>(vbar)),
       tensor_(tensor),
       weight_(weight),
-      layout_(std::move(layout)),
+      routed_(routed),
       extent_(std::move(extent)),
-      routed_(routed) {}
+      vbar_object_(nb::borrow(vbar)),
+      layout_(std::move(layout)) {}
 
-nb::object Operand::Resolve(const pager_lease* lease, bool requires_grad) {
+nb::object Operand::Resolve(const pager_lease* lease, Guise guise) {
   void* address = nullptr;
   Check(pager_lease_address(lease, tensor_, &address));
   for (const Resolved& known : resolved_) {
-    if (known.address == address && known.requires_grad == requires_grad) return known.tensor;
+    if (known.address == address && known.guise == guise) return known.tensor;
   }
-  nb::object tensor = layout_.attr("at")(reinterpret_cast<uintptr_t>(address), requires_grad);
+  nb::object tensor =
+      layout_.attr("at")(reinterpret_cast<uintptr_t>(address), guise.requires_grad, guise.as_view);
   // Freeing a tensor can let another thread run, so the oldest goes after the cache is whole again.
-  Resolved entry{address, requires_grad, tensor};
+  Resolved entry{address, guise, tensor};
   for (Resolved& slot : resolved_) std::swap(slot, entry);
   return tensor;
 }

@@ -10,17 +10,25 @@ namespace libpager::python {
 
 using Extent = std::pair<uint64_t, uint64_t>;  // An offset in a tensor, and a size.
 
+// What kind of tensor is wanted over an address.
+struct Guise {
+  bool requires_grad = false;
+  bool as_view = true;
+
+  bool operator==(const Guise&) const = default;
+};
+
 // What stands behind one paged tensor: which tensor of which vbar, and how its bytes are viewed.
 // The GIL guards it.
 class Operand {
  public:
-  // `layout.at(address, requires_grad)` makes the framework's tensor over an address, and `extent`
-  // is the bytes that it spans. Of a `routed` tensor only those are pinned.
+  // `layout.at(address, requires_grad, as_view)` makes the framework's tensor over an address, and
+  // `extent` is the bytes that it spans. Of a `routed` tensor only those are pinned.
   Operand(nb::handle_t<Vbar> vbar, uint32_t tensor, uint32_t weight, nb::object layout,
           Extent extent, bool routed);
 
   // The framework's tensor over the lease's address. It must not be read after the lease ends.
-  nb::object Resolve(const pager_lease* lease, bool requires_grad);
+  nb::object Resolve(const pager_lease* lease, Guise guise);
 
   // Whether this use is one of the few whose shapes are worth a look.
   bool CountUse() { return uses_++ % kUsesPerLook == 0; }
@@ -36,20 +44,21 @@ class Operand {
 
   struct Resolved {
     void* address = nullptr;
-    bool requires_grad = false;
+    Guise guise;
     nb::object tensor;
   };
 
-  nb::object vbar_object_;
+  // What every use reads comes first, to share cache lines.
   Vbar* vbar_;
   uint32_t tensor_;
   uint32_t weight_;
-  nb::object layout_;
-  Extent extent_;
-  bool routed_;
   uint32_t uses_ = 0;
+  bool routed_;
   // The latest first. A tied table has two addresses: one for its rows, one for all of it.
   std::array<Resolved, 2> resolved_;
+  Extent extent_;
+  nb::object vbar_object_;
+  nb::object layout_;
 };
 
 }  // namespace libpager::python

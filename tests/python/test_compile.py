@@ -39,13 +39,12 @@ def test_ten_steps_compile_once(device, backend):
 @torch.inference_mode()
 def test_blocks_share_one_graph_for_any_size(device):
     plain, paged = stacks(device)
-    counter = CompileCounterWithBackend("aot_eager")
     for block in paged.blocks:
-        block.compile(backend=counter, fullgraph=True, dynamic=True)
+        block.compile(backend="aot_eager", fullgraph=True, dynamic=True)
     for rows in (4, 9):
         x = paged.inputs(device, rows).clone()  # A view would get a graph of its own.
-        torch.testing.assert_close(paged(x), plain(x))
-    assert counter.frame_count == 1
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            torch.testing.assert_close(paged(x), plain(x))
 
 
 def test_a_compiled_backward_pass(device):

@@ -4,9 +4,11 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from transformers import TorchAoConfig
 
+import libpager
 from libpager.torch import page, release, stats
-from tiny_models import Stack, same_bits
+from tiny_models import Stack, load_paged, load_plain, logits, same_bits
 
 
 class Scaled(nn.Module):
@@ -76,3 +78,13 @@ def test_same_bits_from_a_byte_a_value(device, name):
     assert 0.5 * values < figures["model_bytes"] < 1.05 * values
     assert figures["peak_device_bytes"] <= 0.4 * figures["model_bytes"]
     assert same_bits(release(module).to(device).run(device), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*private RAM")
+def test_a_model_that_transformers_quantizes(saved, device):
+    quantization = pytest.importorskip("torchao.quantization")
+    options = {"quantization_config": TorchAoConfig(quantization.Int8WeightOnlyConfig())}
+    plain = load_plain(saved("llama"), device, **options)
+    paged = load_paged(saved("llama"), device, "75%", **options)
+    assert same_bits(logits(paged), logits(plain))
+    assert stats(paged)["model_bytes"] < 0.3 * libpager.Model(saved("llama")).bytes

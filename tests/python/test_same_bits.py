@@ -89,3 +89,23 @@ def test_backward_to_the_input_of_a_frozen_model(saved, paged, device):
 def test_generate_with_a_static_cache(plain, paged):
     options = {"input_ids": tokens(plain), "cache_implementation": "static"}
     assert same_bits(generate(paged, **options), generate(plain, **options, disable_compile=True))
+
+
+@torch.no_grad()
+def test_freezing_a_parameter_changes_the_kernel_as_it_does_plainly(saved, paged, device):
+    """With these strides, matmul folds its batch only for a weight that requires gradients."""
+    plain = load_plain(saved("llama"), device)
+    inputs = torch.randn(3, 5, 256, device=device).transpose(0, 1)
+    for change in ("requires_grad_", "requires_grad") * 2:
+        kernels = []
+        for layer in (paged.lm_head, plain.lm_head):
+            if change == "requires_grad_":
+                layer.requires_grad_(False)
+            else:
+                layer.weight.requires_grad = True
+            with torch.profiler.profile(acc_events=True) as profile:
+                layer(inputs)
+            kernels.append({event.name for event in profile.events()} & {"aten::mm", "aten::bmm"})
+        assert (
+            kernels[0] == kernels[1] == {"aten::bmm" if change == "requires_grad_" else "aten::mm"}
+        )

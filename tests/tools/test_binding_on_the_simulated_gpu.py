@@ -12,7 +12,7 @@ def opened(pages):
     model = _core.Model()
     model.add_tensor("w", "w", "U8", [], pages * 4096, sys.argv[1].encode(), 0, 0)
     vbar = _core.Vbar(libpager.Pager(pages * 4096, "cuda")._handle, model, None)
-    layout = types.SimpleNamespace(at=lambda address, requires_grad: address)
+    layout = types.SimpleNamespace(at=lambda address, *guise: address)
     operand = _core.Operand(vbar, 0, 0, layout, (0, pages * 4096), False)
     return vbar, lambda: _core.call_pinned(len, [(operand, False, [])])
 

@@ -17,7 +17,7 @@ _FUNCTIONS_AND_METHODS = (
     *("add", "addcmul", "div", "mul", "sub", "exp"),
     *("addbmm", "addmm", "addmv", "baddbmm", "bmm", "matmul", "mm", "mv"),
 )
-_OPERATORS = ("__matmul__", "__rmatmul__", "__radd__", "__rmul__", "__rsub__")
+_OPERATORS = ("__mul__", "__matmul__", "__rmatmul__", "__radd__", "__rmul__", "__rsub__")
 _LAYERS = (
     *("linear", "bilinear", "prelu", "multi_head_attention_forward"),
     *("group_norm", "layer_norm", "rms_norm"),
@@ -25,7 +25,7 @@ _LAYERS = (
 )
 
 
-def _make_torch_function() -> Callable[..., Any]:
+def _make_entries() -> tuple[Callable[..., Any], Callable[..., Any]]:
     consumers: dict[Any, int | None] = dict.fromkeys(
         [
             *(getattr(torch, name) for name in _FUNCTIONS_AND_METHODS),
@@ -37,8 +37,9 @@ def _make_torch_function() -> Callable[..., Any]:
     # Lookups, with the position of the table among their arguments.
     consumers[functional.embedding] = 1
     consumers[torch.embedding] = 0
-    return _core.make_torch_function(torch, consumers, observe)
+    return _core.make_fast_path(torch, consumers, observe)
 
 
-call_paged = _make_torch_function()
-"""Takes the arguments of __torch_function__, the class included."""
+# The first takes the arguments of __torch_function__, the class included. The second takes the
+# class, a function and its positional arguments, and has the same result as calling that.
+call_paged, call_directly = _make_entries()

@@ -19,26 +19,30 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     storage_offset: int
 
-    def at(self, address: int, requires_grad: bool) -> torch.Tensor:
-        """A real tensor over a lease's address. The extension keeps it for later leases."""
+    def at(self, address: int, requires_grad: bool, as_view: bool) -> torch.Tensor:
+        """A real tensor over a lease's address. The extension keeps it for later leases.
+
+        Under autocast it must be known as a view, or a converted copy of each weight would be kept,
+        outside the budget. Otherwise one that is not is a little faster.
+        """
         capsule = _core.bytes_capsule(address + self.lead, self.storage_bytes, self.device.index)
-        # It must not depend on the modes that are on now. And it must be known as a view, or
-        # autocast would keep a converted copy of every weight, outside the budget.
+        # It must not depend on the modes that are on now.
         with (
             torch.inference_mode(False),
             torch.no_grad(),
             torch._C._DisableFuncTorch(),
             torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False),
         ):
-            elements = self._elements(from_dlpack(capsule)).detach()
+            elements = self._elements(from_dlpack(capsule))
+            elements = (elements if as_view else self._over_elements(elements)).detach()
             # Even with autograd off, this decides which kernel matmul takes, and so the bits.
             elements.requires_grad = requires_grad
-            return elements.as_strided(self.shape, self.strides, self.storage_offset)
+            return self._over_elements(elements) if as_view else elements
 
     def on_meta(self) -> torch.Tensor:
         """A tensor with no data, on which to work out views."""
         storage = torch.empty(self.storage_bytes, dtype=torch.uint8, device="meta")
-        return self._elements(storage).as_strided(self.shape, self.strides, self.storage_offset)
+        return self._over_elements(self._elements(storage))
 
     def over(self, whole: torch.Tensor) -> torch.Tensor:
         """The same view, of a plain tensor that has the storage's bytes."""
@@ -67,6 +71,9 @@ class Layout(NamedTuple):
             strides=view.stride(),
             storage_offset=int(view.storage_offset()),
         )
+
+    def _over_elements(self, elements: torch.Tensor) -> torch.Tensor:
+        return elements.as_strided(self.shape, self.strides, self.storage_offset)
 
     def _elements(self, storage: torch.Tensor) -> torch.Tensor:
         if spare := self.storage_bytes % self.dtype.itemsize:

@@ -10,29 +10,21 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from libpager.torch._fast_path import call_paged
+from libpager.torch._fast_path import call_directly
 from libpager.torch._tensor import PagedTensor
 
-_is_mode_enabled = torch._C._is_torch_function_mode_enabled
-_is_compiling = torch.compiler.is_compiling
-_TYPES = (PagedTensor,)
+_is_compiling = torch.compiler.is_dynamo_compiling
 
 
 class Linear(nn.Linear):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        parameters = self._parameters
-        weight: Any = parameters.get("weight")
-        if (
-            _is_compiling()
-            or type(weight) is not PagedTensor
-            or type(input) is not torch.Tensor
-            or "bias" not in parameters
-            or _is_mode_enabled()
-        ):
+        try:
+            weight, bias = self._parameters["weight"], self._parameters["bias"]
+        except KeyError:  # Such as after pruning.
             return super().forward(input)
-        result: torch.Tensor = call_paged(
-            PagedTensor, functional.linear, _TYPES, (input, weight, parameters["bias"])
-        )
+        if _is_compiling() or type(weight) is not PagedTensor:
+            return super().forward(input)
+        result: torch.Tensor = call_directly(PagedTensor, functional.linear, input, weight, bias)
         return result
 
     def __reduce_ex__(self, protocol: Any) -> Any:

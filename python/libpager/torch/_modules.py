@@ -59,6 +59,6 @@ def _in_role_of(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
         # nn.Parameter() would detach it, at which some wrappers copy their scales.
         vars(new.requires_grad_(old.requires_grad))["_is_param"] = True
     if isinstance(old, PagedTensor) or type(old) in (torch.Tensor, nn.Parameter):
-        tags = {name: tag for name, tag in vars(old).items() if name not in PagedTensor.OWN_FIELDS}
+        tags = {name: tag for name, tag in vars(old).items() if name != "_is_param"}
         vars(new).update(tags)
     return new

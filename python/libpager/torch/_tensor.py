@@ -14,7 +14,7 @@ from libpager._errors import UnsupportedError
 from libpager.torch._budget import Budget
 from libpager.torch._compile import TracedHome, is_traced
 from libpager.torch._dispatch import dispatch
-from libpager.torch._fast_path import call_paged
+from libpager.torch._fast_path import call_directly, call_paged
 from libpager.torch._home import Declaration, Home, make_homes
 from libpager.torch._layout import Layout
 
@@ -25,6 +25,13 @@ _storage_address = torch._C._storage_address  # type: ignore[attr-defined]
 _STAND_INS = (FakeTensor, FunctionalTensor)  # What tracers put in the place of plain tensors.
 
 _RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
+
+_SETTING_REQUIRES_GRAD = {
+    torch.Tensor.requires_grad_,
+    torch.Tensor.requires_grad.__set__,  # type: ignore[attr-defined]
+    torch.Tensor.detach_,
+}
+_multiply = torch._C.TensorBase.__mul__
 
 _NO_ADDRESS = (
     "a paged tensor has no address or storage of its own: use a clone() of it, "
@@ -56,11 +63,13 @@ class PagedTensor(torch.Tensor):
     operation pins what it reads for as long as it takes to queue the work.
     """
 
-    OWN_FIELDS = ("_home", "_layout", "_operand", "_transposed", "_is_param")
+    # A step that is bound by Python is bound by cache misses, so the fast path reads only slots.
+    __slots__ = ("_home", "_known_requires_grad", "_layout", "_operand", "_transposed")
     _home: Home
     _layout: Layout
     _operand: _core.Operand
-    _transposed: tuple[Layout, _core.Operand] | None = None
+    _transposed: tuple[Layout, _core.Operand] | None
+    _known_requires_grad: bool | None
     _is_param = False  # What isinstance(tensor, torch.nn.Parameter) asks of a subclass.
 
     def __new__(
@@ -77,6 +86,7 @@ class PagedTensor(torch.Tensor):
                 dtype=layout.dtype,
                 device=layout.device,
             )
+        tensor._known_requires_grad = None
         tensor._move_in(home, layout, operand)
         if not is_traced(tensor):
             # For native code that bypasses dispatch, and would otherwise read a null pointer.
@@ -85,6 +95,7 @@ class PagedTensor(torch.Tensor):
 
     def _move_in(self, home: Home, layout: Layout, operand: _core.Operand | None = None) -> None:
         self._home, self._layout, self._operand = home, layout, operand or home.operand(layout)
+        self._transposed = None
         if not is_traced(self):
             home.views[id(self)] = self
 
@@ -98,7 +109,17 @@ class PagedTensor(torch.Tensor):
         if func in _RECURRENT:
             # cuDNN looks at these weights' storage, and copies them into one buffer in any case.
             args = tree_map_only(PagedTensor, lambda one: one.clone() if one.is_cuda else one, args)
-        return call_paged(cls, func, types, args, kwargs)
+        result = call_paged(cls, func, types, args, kwargs)
+        if func in _SETTING_REQUIRES_GRAD and isinstance(args[0], PagedTensor):
+            args[0]._known_requires_grad = args[0].requires_grad if args[0]._base is None else None
+        return result
+
+    # Norms multiply by their weight. This spares them PyTorch's detour to __torch_function__.
+    def __mul__(self, other: Any) -> torch.Tensor:
+        if _is_compiling() or type(self) is not PagedTensor or type(other) is not torch.Tensor:
+            return _multiply(self, other)
+        product: torch.Tensor = call_directly(PagedTensor, _multiply, self, other)
+        return product
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -209,7 +230,6 @@ class PagedTensor(torch.Tensor):
         for view in views:
             del home.views[id(view)]
             view._move_in(other, view._layout)
-            view._transposed = None
 
     def _refuse_address(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(_NO_ADDRESS)
@@ -237,5 +257,7 @@ class PagedTensor(torch.Tensor):
 
 class QuietPagedTensor(PagedTensor):
     """One that code which looks for a __torch_function__ takes for a plain tensor. It is slower."""
+
+    __slots__ = ()
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
