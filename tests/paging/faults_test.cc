@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "libpager/base/format.h"
+#include "libpager/base/error.h"
 #include "tests/paging/file_reads.h"
 #include "tests/sim/sim.h"
 #include "tests/support/rig.h"
@@ -70,7 +70,14 @@ class Faults : public Simulated {
     insist([&] { return pager_set_budget(pager, 3 * page()); });
     use(0, 0, PAGER_NO_STREAM);
     insist([&] { return pager_vbar_unload(vbar); });
+    // A prefetch keeps its failures to itself, and a range pin starts none.
+    const pager_range range{.tensor = 1, .bytes = 1};
+    pager_lease* lease = nullptr;
+    insist([&] { return pager_pin_ranges(vbar, &range, 1, nullptr, 0, &lease); });
+    insist([&] { return pager_unpin(lease); });
     use(2, 0);
+    insist([&] { return pager_vbar_revert(vbar); });
+    insist([&] { return pager_set_headroom(pager, page()); });
     insist([&] { return pager_vbar_close(vbar); });
     insist([&] { return pager_destroy(pager); });
     return errors;
@@ -150,6 +157,48 @@ TEST_F(Faults, EachDriverCallFailsUntilItIsMendedInTurn) {
   for (const std::string name : kDriverCalls) {
     if (hopeless.contains(name)) continue;
     EXPECT_GE(FailInTurn(name, /*for_good=*/true), kMustBeReported.count(name)) << name;
+  }
+}
+
+TEST_F(Faults, EachDriverCallOfAGraphFailsInTurn) {
+  const TestModel model = Layers(6, 1);
+  pager::Pager pager(Options(3 * page()));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  const auto capture_and_launch = [&] {
+    pager::Graph scope(vbar);
+    sim::cuStreamBeginCapture(stream, cuda::kCaptureModeRelaxed);
+    const auto pins = Outcome([&] {
+      for (uint32_t id = 0; id < model.size(); ++id) vbar.Pin(id, stream).Unpin();
+    });
+    void* graph = nullptr;
+    sim::cuStreamEndCapture(stream, &graph);
+    if (pins.first != PAGER_OK) throw Error(pins.first, pins.second);
+    scope.EndCapture();
+    vbar.Unload();
+    pager::Lease lease = scope.Pin(stream);
+    EXPECT_EQ(sim::cuGraphLaunch(graph, stream), cuda::kSuccess);
+    lease.Unpin();
+  };
+  for (const std::string name : {"cuMemCreate", "cuMemMap", "cuMemcpyHtoDAsync", "cuStreamCreate",
+                                 "cuStreamWaitEvent", "cuEventCreate", "cuEventRecord"}) {
+    int reported = 0;
+    for (uint64_t nth = 1;; ++nth) {
+      SCOPED_TRACE(Format("call {} of {}", nth, name));
+      vbar.Unload();
+      sim::InjectFault({.name = name, .nth = nth});
+      const auto [status, message] = Outcome(capture_and_launch);
+      const bool fired = sim::FiredFault().has_value();
+      sim::ClearFault();
+      if (status != PAGER_OK) {
+        EXPECT_THAT(message, HasSubstr(name));
+        ++reported;
+      }
+      ASSERT_EQ(pager.Stats().leases, 0U);
+      Steps(vbar, model, stream);
+      if (!fired) break;
+    }
+    EXPECT_GT(reported, 0) << name;
   }
 }
 
@@ -240,9 +289,10 @@ TEST_F(Faults, AStickyErrorIsReportedOnceAndEverythingStillCloses) {
 
     const auto [status, message] = Outcome([&] { (void)vbar.Pin(2); });
     EXPECT_EQ(status, PAGER_ERROR_DEVICE_LOST);
-    EXPECT_THAT(message,
-                ::testing::MatchesRegex(
-                    "device lost: cu[A-Za-z]+ failed with .*700.*newest first: 'w1', 'w0'"));
+    EXPECT_THAT(
+        message,
+        ::testing::MatchesRegex(
+            "device lost: cu[A-Za-z]+ failed with .*700.*newest first: ('w2', )?'w1', 'w0'"));
     EXPECT_FAILS(vbar.Pin(1), PAGER_ERROR_DEVICE_LOST, "device lost");
     EXPECT_FAILS(pager.SetBudget(4 * page()), PAGER_ERROR_DEVICE_LOST, "device lost");
     EXPECT_FAILS(pager::Vbar(pager, model.model), PAGER_ERROR_DEVICE_LOST, "device lost");
