@@ -305,7 +305,7 @@ PAGER_API pager_status pager_vbar_set_priority(pager_vbar* vbar, int32_t priorit
 
 /* Says how many rows of activations (tokens, pixels) a weight is multiplied with. Where that
  * differs among weights, as in diffusion transformers, the plan then streams when there is compute
- * to hide it. It affects speed only, from the next step on. */
+ * to hide it. It affects speed only, once the rows have stood for a step. */
 PAGER_API pager_status pager_vbar_set_rows(pager_vbar* vbar, uint32_t weight, uint64_t rows);
 
 /* Gives back the device memory of all that is not pinned, waiting for the work that reads it. The

@@ -89,7 +89,9 @@ void Tenant::SetRows(WeightId weight, uint64_t rows) {
 }
 
 void Tenant::ReviewRows() {
-  if (!std::exchange(rows_changed_, false)) return;
+  // Our steps need not begin where the caller's do, so some rows may still be of another batch.
+  rows_unreviewed_ |= rows_changed_;
+  if (std::exchange(rows_changed_, false) || !std::exchange(rows_unreviewed_, false)) return;
   if (!NeedsNewPlan(manifest, follower.cycle(), planned_rows_, rows_)) return;
   planned_rows_ = rows_;
   if (planned_frames_) Replan();

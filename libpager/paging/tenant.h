@@ -57,7 +57,7 @@ class Tenant {
   void PlanFor(Bytes bytes);
   void Replan();
 
-  // The plan takes the rows in at the end of a step, and only if they matter.
+  // The plan takes the rows in once they have stood for a step, and only if they matter.
   void SetRows(WeightId weight, uint64_t rows);
   void ReviewRows();
 
@@ -112,7 +112,8 @@ class Tenant {
   std::optional<uint32_t> planned_frames_;
   std::vector<uint64_t> rows_;
   std::vector<uint64_t> planned_rows_;
-  bool rows_changed_ = false;
+  bool rows_changed_ = false;  // In this step.
+  bool rows_unreviewed_ = false;
   std::vector<Frame*> slots_;
   std::optional<Heat> heat_;                            // If it has routed weights.
   std::vector<std::pair<const Page*, uint64_t>> cold_;  // With `last_pinned`; the coldest last.

@@ -2,6 +2,7 @@
 #include <future>
 
 #include "tests/sim/sim.h"
+#include "tests/support/engine_graph.h"
 #include "tests/support/rig.h"
 
 namespace libpager::test {
@@ -47,6 +48,25 @@ TEST_F(Simulated, WholeStepsAreQueuedWithNoWaitAndNoMappingCall) {
   EXPECT_EQ(MappingCalls(), calls);
   vbar.Close();
   EXPECT_EQ(sim::DeviceWideWaits(), 0U);
+}
+
+TEST_F(Simulated, APageThatAGraphStreamsIsNotMovedWhileItRuns) {
+  const TestModel model = Layers(8, 1);
+  pager::Pager pager(Options(2 * page()));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  pager::Graph scope(vbar);
+  const EngineGraph graph(stream, [&] {
+    for (uint32_t id = 0; id < model.size(); ++id) vbar.Pin(id, stream).Unpin();
+  });
+  scope.EndCapture();
+  auto held = Hold(stream);
+  {
+    const pager::Lease lease = scope.Pin(stream);
+    graph.Launch(stream);
+  }
+  pager.SetBudget(model.bytes);  // Each page now gets a frame of its own.
+  ExpectToWaitFor(std::move(held), [&] { Use(vbar, model, 0, NewStream()); });
 }
 
 TEST_F(Simulated, PrefetchStaysAheadOfAHostThatWaitsAfterEveryWeight) {

@@ -51,6 +51,13 @@ def test_a_module_in_memory(device, starts_on_device):
     assert figures["streamed_bytes_per_step"] > 0.6 * figures["model_bytes"]
 
 
+@torch.inference_mode()
+def test_a_module_that_was_made_in_inference_mode(device):
+    plain, module = pair(Stack, device)
+    assert same_bits(page(module, "30%", device).run(device), plain.run(device))
+    assert same_bits(release(module).to(device).run(device), plain.run(device))
+
+
 @torch.no_grad()
 def test_what_was_held_before_paging_cannot_change_the_weights(device):
     plain, module = pair(Stack, device)
@@ -240,6 +247,6 @@ def test_weights_stream_behind_the_layers_with_the_most_rows(mode):
                 layer(torch.ones(rows, 256))
         return stats(layers)["uploaded_bytes"] - before
 
-    for _ in range(3):
+    for _ in range(4):
         light, heavy = uploads(layers[:32], 1), uploads(layers[32:], 1024)
     assert heavy > 2 * light

@@ -1,17 +1,19 @@
 """Gives every tensor a place in a file, since files are what the pager copies from fastest.
 
 A loader renames, ties and converts mapped tensors as it likes. Afterwards, one that still points
-into a mapping is known to be those bytes of that file. The others move to a file in RAM.
+into a mapping is known to be those bytes of that file. The others move to files in RAM.
 """
 
 import bisect
 import contextlib
 import ctypes
+import itertools
 import mmap
 import os
 import re
 import stat
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import torch
@@ -20,6 +22,8 @@ import torch
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 _ALIGNMENT = 512  # As in a vbar, so that neighbours go in one copy.
 _CHUNK = 16 << 20
+_MOST_FILES = 8
+_SMALLEST_FILE = 32 << 20
 
 # CPU kernels split their sums by the alignment of their operands, up to a vector register's width.
 CPU_ALIGNMENT = 64
@@ -29,7 +33,7 @@ class Extent(NamedTuple):
     path: bytes
     offset: int
     stamp: tuple[int, ...] | None
-    """Tells the model file from a later one at its path. None for the file in RAM."""
+    """Tells the model file from a later one at its path. None for a file in RAM."""
 
 
 class _Mapping(NamedTuple):
@@ -71,19 +75,42 @@ def backed_by_files(tensors: list[torch.Tensor]) -> Iterator[list[Extent]]:
     A tensor on the CPU that is moved gives up its memory at once, and shows its new place instead.
     """
     found = _locate(tensors)
-    offsets, end = {}, 0
-    for index, tensor in enumerate(tensors):
-        if found[index] is None:
-            misalignment = tensor.data_ptr() % CPU_ALIGNMENT if tensor.is_cpu else 0
-            offsets[index] = -(-end // _ALIGNMENT) * _ALIGNMENT + misalignment
-            end = offsets[index] + tensor.nbytes
-    with open(os.memfd_create("libpager-weights"), "r+b", buffering=0) as file:
-        file.truncate(max(end, 1))
-        mapping = map_privately(file.fileno())
-        for index, offset in offsets.items():
-            _move(tensors[index], file.fileno(), mapping, offset)
-        path = b"/proc/self/fd/%d" % file.fileno()
-        yield [extent or Extent(path, offsets[index], None) for index, extent in enumerate(found)]
+    homeless = [tensor for tensor, extent in zip(tensors, found, strict=True) if extent is None]
+    groups = _split(homeless)
+    for device in {tensor.device for tensor in homeless if tensor.is_cuda}:
+        torch.cuda.current_stream(device).synchronize()  # The threads have other current streams.
+    with contextlib.ExitStack() as stack:
+        files = [os.memfd_create("libpager-weights") for _ in groups]
+        for file in files:
+            stack.callback(os.close, file)
+        with ThreadPoolExecutor(_MOST_FILES) as pool:
+            moved = itertools.chain(*pool.map(_move_all, groups, files))
+        yield [extent or next(moved) for extent in found]
+
+
+def _split(tensors: list[torch.Tensor]) -> list[list[torch.Tensor]]:
+    """Into runs for several files, since Linux writes to each on one core at a time."""
+    share = max(sum(tensor.nbytes for tensor in tensors) // _MOST_FILES + 1, _SMALLEST_FILE)
+    groups: dict[int, list[torch.Tensor]] = {}
+    start = 0
+    for tensor in tensors:
+        groups.setdefault(start // share, []).append(tensor)
+        start += tensor.nbytes
+    return list(groups.values())
+
+
+def _move_all(tensors: list[torch.Tensor], descriptor: int) -> list[Extent]:
+    extents, end = [], 0
+    for tensor in tensors:
+        misalignment = tensor.data_ptr() % CPU_ALIGNMENT if tensor.is_cpu else 0
+        offset = -(-end // _ALIGNMENT) * _ALIGNMENT + misalignment
+        extents.append(Extent(b"/proc/self/fd/%d" % descriptor, offset, None))
+        end = offset + tensor.nbytes
+    os.ftruncate(descriptor, end)
+    mapping = map_privately(descriptor)
+    for tensor, extent in zip(tensors, extents, strict=True):
+        _move(tensor, descriptor, mapping, extent.offset)
+    return extents
 
 
 def _move(tensor: torch.Tensor, descriptor: int, mapping: mmap.mmap, offset: int) -> None:

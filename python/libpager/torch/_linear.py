@@ -19,7 +19,8 @@ _is_compiling = torch.compiler.is_dynamo_compiling
 class Linear(nn.Linear):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         try:
-            weight, bias = self._parameters["weight"], self._parameters["bias"]
+            weight: Any = self._parameters["weight"]
+            bias = self._parameters["bias"]
         except KeyError:  # Such as after pruning.
             return super().forward(input)
         if _is_compiling() or type(weight) is not PagedTensor:
