@@ -159,6 +159,27 @@ def test_fused_layers_keep_their_kernels(device, name, mode):
             assert same_bits(ours, theirs)
 
 
+def weight_norm():
+    return nn.utils.parametrizations.weight_norm(nn.Conv2d(8, 8, 3))
+
+
+LAYERS = {
+    "channels last": lambda: nn.Conv2d(8, 16, 3).to(memory_format=torch.channels_last),
+    "parametrized": weight_norm,
+    "scripted": lambda: torch.jit.script(nn.Sequential(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8))),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize("name", LAYERS)
+def test_unusual_layers(name):
+    torch.manual_seed(0)
+    layer, x = LAYERS[name]().eval(), torch.randn(1, 8, 9, 9)
+    expected = layer(x).detach()
+    assert same_bits(page(layer, device="cpu")(x), expected)
+    assert same_bits(release(layer)(x), expected)
+
+
 @torch.no_grad()
 def test_a_recurrent_layer(device):
     plain, module = pair(lambda: nn.LSTM(64, 64, num_layers=3), device)

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import libpager
 from libpager.torch import revert, set_budget, stats
-from tiny_models import load_plain, logits, same_bits, tokens
+from tiny_models import load_paged, load_plain, logits, same_bits, tokens
 
 EDITS = {
     "add_": lambda weight: weight.add_(1),
@@ -108,6 +108,13 @@ def test_peft_adapters_unmerged_and_merged(plain, twin, paged, safe_merge):
     ours.unmerge_adapter()  # Subtracting rounds differently, so this alone is not exact.
     revert(ours)
     assert same_bits(logits(ours.unload()), logits(plain))
+
+
+def test_merge_and_unload_with_tied_weights(saved, device):
+    models = (load(saved("tied-llama"), device) for load in (load_paged, load_plain))
+    ours, theirs = (with_lora(model).merge_and_unload() for model in models)
+    assert ours.config.tie_word_embeddings
+    assert same_bits(logits(ours), logits(theirs))
 
 
 @pytest.mark.parametrize("evictions", [False, True])

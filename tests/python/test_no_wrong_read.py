@@ -207,8 +207,12 @@ def test_ctrl_c_under_a_lease_leaks_none(plain, paged, device, mode):
 
     layer = paged.model.layers[3].mlp
     hook = layer.register_forward_hook(lambda module, *_: interrupted(module.up_proj.weight))
+    inherited = signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A shell's job ignores it.
     with mode(), pytest.raises(KeyboardInterrupt):
         paged(tokens(paged))
+    signal.signal(signal.SIGINT, inherited)
     hook.remove()
     assert libpager.torch.stats(paged)["leases"] == 0
     assert same_bits(logits(paged), logits(plain))

@@ -69,8 +69,9 @@ def _weights_of(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
 
 def _modules_in_order(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:
     yield prefix, module
-    for name in _children_in_order(list(module._modules)):
-        if (child := module._modules[name]) is not None:
+    children = dict(module._modules.items())  # TorchScript's is no real dict.
+    for name in _children_in_order(list(children)):
+        if (child := children[name]) is not None:
             yield from _modules_in_order(child, f"{prefix}{name}.")
 
 

@@ -234,8 +234,14 @@ class PagedTensor(torch.Tensor):
     def _refuse_address(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(_NO_ADDRESS)
 
-    data_ptr = const_data_ptr = _refuse_address
-    storage = share_memory_ = __dlpack__ = _refuse_address
+    def data_ptr(self) -> Any:
+        # PEFT compares addresses to tell whether weights are still tied after a merge. What it gets
+        # is no number, so it cannot be used as one.
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("peft."):
+            self._refuse_address()
+        return self._home, self._layout.extent()[0]
+
+    const_data_ptr = storage = share_memory_ = __dlpack__ = _refuse_address
 
     def untyped_storage(self) -> torch.UntypedStorage:
         if not is_traced(self) and torch._guards.TracingContext.try_get() is None:
