@@ -25,9 +25,9 @@ std::string DottedKey(JsonPath path) {
 // People and other tools also write 8 as 8.0 or "8".
 std::optional<int64_t> WholeNumberIn(const JsonValue& value) {
   if (value.type == JsonValue::kInteger || value.type == JsonValue::kBoolean) return value.integer;
-  const char* end = value.text.data() + value.text.size();
+  const char* end = value.text.end();
   double number = 0;
-  const auto [stop, error] = std::from_chars(value.text.data(), end, number);
+  const auto [stop, error] = std::from_chars(value.text.begin(), end, number);
   const bool whole = error == std::errc() && stop == end && std::abs(number) < 0x1p53 &&
                      number == std::trunc(number);
   return whole ? std::optional(static_cast<int64_t>(number)) : std::nullopt;

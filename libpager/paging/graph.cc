@@ -2,32 +2,32 @@
 
 namespace libpager {
 
-Graph::Graph(Vbar& vbar) : vbar_(vbar), pager_(vbar.pager_), tenant_(vbar.tenant_) {
+Graph::Graph(Vbar& vbar) : vbar_(vbar), tenant_(vbar.tenant_) {
   try {
-    pager_.device().ThrowIfLost();
-    if (pager_.device().info().is_host) {
+    vbar_.pager_.device().ThrowIfLost();
+    if (vbar_.pager_.device().info().is_host) {
       Fail(PAGER_ERROR_UNSUPPORTED, "the host device has no graphs");
     }
     Plan();
   } catch (...) {
-    pager_.Rethrow();
+    vbar_.pager_.Rethrow();
   }
 }
 
 void Graph::Plan() {
   std::shared_ptr<const GraphFootprint> planned;
   {
-    const Lock lock(pager_.mutex_);
+    const Lock lock(vbar_.pager_.mutex_);
     vbar_.RequireNoLease();
-    pager_.tenancy_.BeforePin(tenant_, 0);
+    vbar_.pager_.tenancy_.BeforePin(tenant_, 0);
     if (tenant_.follower.Review()) tenant_.Replan();
-    capture_ = std::make_unique<Capture>(pager_.device(), tenant_,
+    capture_ = std::make_unique<Capture>(vbar_.pager_.device(), tenant_,
                                          tenant_.share / tenant_.layout.page_bytes());
     planned = std::make_shared<GraphFootprint>(capture_->Planned());
   }
   RequireDirectCopies();
   vbar_.Pin(planned, std::nullopt, scope_);
-  const Lock lock(pager_.mutex_);
+  const Lock lock(vbar_.pager_.mutex_);
   if (tenant_.source.version() != planned->source_version) {
     Fail(PAGER_ERROR_BUSY, "the weights were changed while the capture began");
   }
@@ -41,7 +41,7 @@ void Graph::RequireDirectCopies() {
   for (PageId page = 0; page < tenant_.layout.page_count(); ++page) {
     tenant_.source.AwaitRegistration(page);
   }
-  const Lock lock(pager_.mutex_);
+  const Lock lock(vbar_.pager_.mutex_);
   for (PageId page = 0; page < tenant_.layout.page_count(); ++page) {
     if (!capture_->Streams(page) || tenant_.source.DirectCopies(page, tenant_.base)) continue;
     Fail(PAGER_ERROR_UNSUPPORTED,
@@ -52,7 +52,7 @@ void Graph::RequireDirectCopies() {
 }
 
 void Graph::EndCapture() {
-  const Lock lock(pager_.mutex_);
+  const Lock lock(vbar_.pager_.mutex_);
   if (capture_ == nullptr) return;
   if (capture_->leases() > 0) Fail(PAGER_ERROR_BUSY, "a lease of the capture is still held");
   tenant_.capture = nullptr;
@@ -71,10 +71,10 @@ void Graph::Pin(std::optional<Stream> stream, Lease& lease) {
 }
 
 Graph::~Graph() {
-  const Lock lock(pager_.mutex_);
+  const Lock lock(vbar_.pager_.mutex_);
   if (tenant_.capture == capture_.get()) tenant_.capture = nullptr;
   tenant_.graph_frames.erase(listing_);
-  pager_.budget_is_stale_ = true;
+  vbar_.pager_.budget_is_stale_ = true;
 }
 
 }  // namespace libpager

@@ -26,7 +26,6 @@ class Graph {
   void RequireDirectCopies();
 
   Vbar& vbar_;
-  Pager& pager_;
   Tenant& tenant_;
   std::unique_ptr<Capture> capture_;
   Lease scope_;

@@ -25,6 +25,15 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
+// Under a sanitizer a life cycle is ten times slower, so of very frequent calls only a sample
+// fails.
+uint64_t NextToFail(uint64_t nth) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  if (nth >= 24) return nth + 11;
+#endif
+  return nth + 1;
+}
+
 class Faults : public Simulated {
  protected:
   // The simulator's faults would hit the rig's own calls too, so this engine makes none: it looks
@@ -99,7 +108,7 @@ class Faults : public Simulated {
     TestModel model = Model();
     const sim::Resources idle = sim::Live();
     size_t reported = 0;
-    for (uint64_t nth = 1; !HasFailure(); ++nth) {
+    for (uint64_t nth = 1; !HasFailure(); nth = NextToFail(nth)) {
       SCOPED_TRACE(Format("call {} of {}", nth, name));
       bool fired = false;
       const auto mend = [&] {
@@ -206,7 +215,7 @@ TEST_F(Faults, EachReadFailsInTurn) {
   TestModel model = Model();
   const sim::Resources idle = sim::Live();
   size_t reported = 0;
-  for (uint64_t nth = 1; !HasFailure(); ++nth) {
+  for (uint64_t nth = 1; !HasFailure(); nth = NextToFail(nth)) {
     file_reads.failing_call = file_reads.calls + nth;
     for (const std::string& error : LifeCycle(model, PAGER_NO_PINNING, [] {})) {
       EXPECT_THAT(error, HasSubstr("cannot read " + model.path));

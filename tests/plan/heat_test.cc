@@ -46,7 +46,8 @@ TEST(HeatTest, FrequentPagesOutlastRareOnes) {
 TEST(HeatTest, PagesThatWereFrequentGiveWayWhenTheRoutingMoves) {
   std::mt19937 random(1);
   // 56 new pages after every 512 uses: at best 89% hit.
-  EXPECT_GT(HitRate([&](int use) { return (use / 512 * 56 + random() % 56) % kPages; }), 0.8);
+  EXPECT_GT(HitRate([&](int use) { return (use / 512 * uint64_t{56} + random() % 56) % kPages; }),
+            0.8);
 }
 
 }  // namespace
