@@ -19,6 +19,9 @@ constexpr std::array kRegimes{Regime{0.25, 0.4}, Regime{1, 0.4}, Regime{2, 0.2}}
 constexpr double kNominalLinkRate = 50e9;  // Only gives the fixed times here a scale.
 constexpr Seconds kPause{2e-3};            // What a program takes to start its next step.
 
+// A frame more often saves exactly what it costs, and rounding must not decide that.
+constexpr double kTie = 1e-9;
+
 // These leave slack for timing that the shares do not know. Staged reads need enough pages on their
 // way to keep every reader busy.
 constexpr uint32_t kSmallestRing = 4;
@@ -26,13 +29,14 @@ constexpr uint32_t kSmallestStagedRing = 12;
 
 // The step time over its floor, averaged over the regimes.
 double Slowness(const Plan& plan, const Layout& layout, std::span<const double> shares,
-                Bytes overflow) {
+                std::span<const double> starts, Bytes overflow) {
   const Seconds link(static_cast<double>(overflow) / kNominalLinkRate);
   double slowness = 0;
   for (const auto& [compute_over_link, importance] : kRegimes) {
     const Pace pace{shares, link * compute_over_link, kNominalLinkRate,
                     std::min(kPause, link / 25)};
-    slowness += importance * Simulate(plan, layout, pace).step / std::max(link, pace.compute);
+    slowness +=
+        importance * SimulateStep(plan, layout, pace, starts) / std::max(link, pace.compute);
   }
   return slowness;
 }
@@ -73,7 +77,8 @@ Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle
               Fills fills, Rows rows) {
   using Laps = RingPlanner::Laps;
   const std::vector<double> shares = ComputeShares(manifest, cycle, rows);
-  const RingPlanner planner(layout, cycle, shares);
+  const std::vector<double> starts = StartsOf(shares);
+  const RingPlanner planner(layout, cycle, starts);
   if (planner.pages_used() <= frames) {
     return planner.Assemble(RingPlanner::Selection(layout.page_count()), 0, Laps::kEven);
   }
@@ -86,8 +91,8 @@ Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle
   const auto consider = [&](const RingPlanner::Selection& streamed, uint32_t ring) {
     for (const Laps laps : {Laps::kEven, Laps::kFull}) {
       Plan plan = planner.Assemble(streamed, ring, laps);
-      const double slowness = Slowness(plan, layout, shares, overflow);
-      if (slowness >= best_slowness) continue;
+      const double slowness = Slowness(plan, layout, shares, starts, overflow);
+      if (slowness > best_slowness - kTie) continue;
       best_slowness = slowness;
       best = std::move(plan);
     }

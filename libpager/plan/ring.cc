@@ -6,10 +6,8 @@
 
 namespace libpager {
 
-RingPlanner::RingPlanner(const Layout& layout, const Cycle& cycle,
-                         const std::vector<double>& shares)
-    : layout_(layout), starts_(1), visit_counts_(layout.page_count()) {
-  for (const double share : shares) starts_.push_back(starts_.back() + share);
+RingPlanner::RingPlanner(const Layout& layout, const Cycle& cycle, std::span<const double> starts)
+    : layout_(layout), starts_(starts), visit_counts_(layout.page_count()) {
   std::vector<size_t> latest_visits(layout.page_count());
   const auto count = static_cast<int32_t>(cycle.size());
   for (int32_t use = 0, first = 0; use < count; ++use) {

@@ -13,7 +13,7 @@ class RingPlanner {
   using Selection = std::vector<bool>;  // Of each page: whether it streams.
   enum class Laps { kEven, kFull };
 
-  RingPlanner(const Layout& layout, const Cycle& cycle, const std::vector<double>& shares);
+  RingPlanner(const Layout& layout, const Cycle& cycle, std::span<const double> starts);
 
   uint32_t pages_used() const { return pages_used_; }
   Bytes bytes_used() const { return bytes_used_; }
@@ -39,8 +39,8 @@ class RingPlanner {
   void ListFills(Plan& plan) const;
 
   const Layout& layout_;
-  std::vector<double> starts_;  // Of each use, and of the end, in steps.
-  std::vector<Visit> visits_;   // By first use.
+  std::span<const double> starts_;  // Of each use, and of the end, in steps.
+  std::vector<Visit> visits_;       // By first use.
   std::vector<uint32_t> visit_counts_;
   uint32_t pages_used_ = 0;
   Bytes bytes_used_ = 0;

@@ -32,6 +32,13 @@ Seconds CopyTime(const Layout& layout, PageId page, const Pace& pace);
 // Plays a plan as the pager does: one copy at a time, each as soon as its slot is free.
 Timeline Simulate(const Plan& plan, const Layout& layout, const Pace& pace);
 
+// The same step's time alone, far sooner. `starts` is StartsOf(pace.shares).
+Seconds SimulateStep(const Plan& plan, const Layout& layout, const Pace& pace,
+                     std::span<const double> starts);
+
+// How much of the compute comes before each use, and before the end.
+std::vector<double> StartsOf(std::span<const double> shares);
+
 // The step that starts with nothing on the device, and so copies the resident pages too.
 Seconds SimulateFirstStep(const Plan& plan, const Layout& layout, const Pace& pace);
 

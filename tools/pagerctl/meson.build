@@ -25,7 +25,5 @@ pagerctl = executable(
   'main.cc',
   'report.cc',
   dependencies: [commands_dep, dependency('CLI11')],
-  # Parsing and printing take no time, and their templates take long to optimize.
-  override_options: ['optimization=0'],
   install: true,
 )
