@@ -3,6 +3,7 @@
 // It decodes the experts of Qwen3-30B-A3B (48 layers of 128, 8 of them routed) in a quarter of
 // their size, each scaled down to three pages, and counts the bytes that the pager uploads.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <iostream>
 #include <numeric>
@@ -80,9 +81,12 @@ double BeladyMissRate(const Trace& trace) {
 
 double PagerMissRate(const Trace& trace) {
   const std::vector<char> bytes(kExperts * kExpertBytes);
+  const std::array<int64_t, 3> shape{kExperts, 1, kExpertBytes};
   pager::Model model;
   for (uint32_t layer = 0; layer < kLayers; ++layer) {
     model.Add({.name = Format("layers.{}.experts", layer).c_str(),
+               .shape = shape.data(),
+               .rank = shape.size(),
                .flags = PAGER_TENSOR_ROUTED,
                .bytes = bytes.size(),
                .memory = bytes.data()});

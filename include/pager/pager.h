@@ -79,7 +79,7 @@ typedef int (*pager_read_fn)(void* user, uint64_t offset, void* out, uint64_t by
 #define PAGER_TENSOR_TABLE 1u
 
 /* Experts of a mixture, of which you pin only the routed ones, with pager_pin_ranges(). They are
- * cached by how often they are used, and their model gets the smallest pages. */
+ * cached by how often they are used, in small pages. Give a fused stack of them its shape. */
 #define PAGER_TENSOR_ROUTED 2u
 
 typedef struct pager_tensor {

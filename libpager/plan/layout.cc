@@ -11,6 +11,18 @@ constexpr Bytes kLargePage = 16 * kMiB;   // Copies of this size run at the link
 constexpr Bytes kSmallPage = 2 * kMiB;
 constexpr Bytes kMostPages = 32768;  // Half of the mappings that Linux allows a process.
 
+// A miss moves whole pages, with whatever other experts lie in them.
+Bytes PageForExperts(const Manifest& manifest) {
+  constexpr Bytes kPagesPerExpert = 3;
+  Bytes largest = 0;
+  for (const Tensor& tensor : manifest.tensors()) {
+    if (manifest.weights()[tensor.weight].kind != WeightKind::kRouted) continue;
+    const bool fused = tensor.shape.size() >= 3 && tensor.shape[0] > 0;
+    largest = std::max(largest, tensor.bytes / (fused ? static_cast<Bytes>(tensor.shape[0]) : 1));
+  }
+  return std::min(kSmallPage, std::bit_floor(largest / kPagesPerExpert));
+}
+
 }  // namespace
 
 Layout::Layout(const Manifest& manifest, Bytes page_bytes)
@@ -73,9 +85,10 @@ TensorId Layout::MainTensor(PageId page) const {
 Layout ChooseLayout(const Manifest& manifest, Bytes budget, Bytes granularity) {
   const Bytes model = manifest.bytes();
   const Bytes finest = std::max(granularity, std::bit_ceil(model / kMostPages));
-  // A miss moves whole pages, with whatever other experts lie in them.
-  if (manifest.HasRoutedWeights()) return {manifest, finest};
   const Bytes smallest = std::max(finest, std::min(kSmallPage, std::bit_floor(model / 1024)));
+  if (manifest.HasRoutedWeights()) {
+    return {manifest, std::clamp(PageForExperts(manifest), finest, smallest)};
+  }
   // A page is the unit of waste, in the ring and at the end of the budget.
   Bytes page = std::max(smallest, std::bit_floor(std::min({kLargePage, budget / 64, model / 128})));
   for (;; page /= 2) {

@@ -47,6 +47,19 @@ TEST(Layouts, PagesShrinkForSmallModelsAndTightBudgets) {
   EXPECT_EQ(ChooseLayout(OfSizes({kMiB, kMiB}), kGiB, 2 * kMiB).page_bytes(), 2 * kMiB);
 }
 
+TEST(Layouts, PagesAreAFractionOfARoutedExpertAndNoSmaller) {
+  const auto page_for = [](int64_t experts, Bytes granularity) {
+    Manifest manifest;
+    manifest.Add(
+        {.name = "fused", .shape = {experts, 1, 1}, .bytes = 768 * kMiB, .origin = CallerMemory{}},
+        "fused", WeightKind::kRouted);
+    return ChooseLayout(manifest, 256 * kMiB, granularity).page_bytes();
+  };
+  EXPECT_EQ(page_for(2048, 4096), 128 * kKiB);
+  EXPECT_EQ(page_for(8, 4096), 512 * kKiB);  // As for any model of this size.
+  EXPECT_EQ(page_for(2048, 2 * kMiB), 2 * kMiB);
+}
+
 // As in FLUX, the second half of the model does three times the work for its bytes.
 TEST(Plans, FollowTheRowsOfEachWeight) {
   const Manifest manifest = OfSizes(std::vector(400, 48 * kMiB));
