@@ -7,6 +7,7 @@ The exit status is 1 if any output differs or any target is missed.
 """
 
 import argparse
+import functools
 import statistics
 import sys
 from collections.abc import Callable
@@ -41,10 +42,9 @@ class Load(NamedTuple):
 def find_load(model: Any, step: Step, seconds: float) -> Load:
     """The one whose plain step takes about that long."""
     tokens = 8 * TOKEN_MULTIPLE
-    step(model, tokens)
     for _ in range(3):
-        step(model, tokens)
-        scale = (seconds / timed(lambda: step(model, tokens))) ** 0.9  # noqa: B023
+        fastest = min(timed(functools.partial(step, model, tokens)) for _ in range(2))
+        scale = (seconds / fastest) ** 0.9
         tokens = max(1, round(tokens * min(scale, 4) / TOKEN_MULTIPLE)) * TOKEN_MULTIPLE
     before = reset_peak()
     output = step(model, tokens)
