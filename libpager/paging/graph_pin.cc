@@ -54,7 +54,7 @@ void Vbar::PinInCapture(Lease& lease) {
     if (tenant_.capture == nullptr) {
       Fail(PAGER_ERROR_UNSUPPORTED,
            "the stream is capturing a CUDA graph with no capture scope, so a replay would read "
-           "unpinned memory: use pager_capture_begin(), or libpager.torch.CUDAGraph");
+           "unpinned memory: use pager_capture_begin(), or libpager.torch.capture()");
     }
     lease.in_place = CouldReadInPlace(lease) && ShouldReadInPlace(lease);
   }
