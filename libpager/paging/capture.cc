@@ -6,19 +6,6 @@
 #include "libpager/base/error.h"
 
 namespace libpager {
-namespace {
-
-std::vector<PageId> DistinctPages(const Lease& lease) {
-  std::vector<PageId> pages;
-  for (const PageRange range : lease.pages) {
-    for (PageId page = range.begin; page < range.end; ++page) pages.push_back(page);
-  }
-  std::ranges::sort(pages);
-  pages.erase(std::unique(pages.begin(), pages.end()), pages.end());
-  return pages;
-}
-
-}  // namespace
 
 Capture::Capture(Device& device, const Tenant& tenant, size_t frames)
     : device_(device),
@@ -90,7 +77,7 @@ void Capture::Pin(const Lease& lease) {
   if (forked_ && !device_.IsCapturing(copies_.get())) {
     Fail(PAGER_ERROR_UNSUPPORTED, "a capture scope is for one graph, and its capture has ended");
   }
-  const std::vector<PageId> pages = DistinctPages(lease);
+  const std::vector<PageId> pages = lease.DistinctPages();
   CheckRoom(lease, pages);
   try {
     if (!start_) start_ = Record(*lease.stream);
@@ -130,7 +117,7 @@ void Capture::Unpin(const Lease& lease) noexcept {
   --leases_;
   try {
     std::optional<Event> end;
-    for (const PageId page : DistinctPages(lease)) {
+    for (const PageId page : lease.DistinctPages()) {
       if (!Streams(page)) continue;
       if (!end) end = Record(*lease.stream);
       Slot& slot = ring_[slot_of_[page]];

@@ -38,9 +38,7 @@ void Graph::Plan() {
 
 // Nothing may wait for the driver during the capture, so every window that it could use is awaited.
 void Graph::RequireDirectCopies() {
-  for (PageId page = 0; page < tenant_.layout.page_count(); ++page) {
-    tenant_.source.AwaitRegistration(page);
-  }
+  tenant_.source.AwaitRegistration();
   const Lock lock(vbar_.pager_.mutex_);
   for (PageId page = 0; page < tenant_.layout.page_count(); ++page) {
     if (!capture_->Streams(page) || tenant_.source.DirectCopies(page, tenant_.base)) continue;

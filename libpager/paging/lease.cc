@@ -14,6 +14,16 @@ Address Lease::AddressOf(TensorId tensor) const {
   return span->address;
 }
 
+std::vector<PageId> Lease::DistinctPages() const {
+  std::vector<PageId> distinct;
+  for (const PageRange range : pages) {
+    for (PageId page = range.begin; page < range.end; ++page) distinct.push_back(page);
+  }
+  std::ranges::sort(distinct);
+  distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
+  return distinct;
+}
+
 Lease::~Lease() {
   Vbar* const holder = vbar;
   try {

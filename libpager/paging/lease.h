@@ -27,6 +27,7 @@ struct Lease {
   Lease& operator=(const Lease&) = delete;
 
   Address AddressOf(TensorId tensor) const;
+  std::vector<PageId> DistinctPages() const;
   bool changes_memory() const { return access == Access::kWrite || access == Access::kGraph; }
 
   // Does nothing if it is not held. It has ended if `vbar` is null, whether or not this throws.

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <set>
 
 #include "libpager/paging/vbar.h"
 
@@ -139,12 +138,9 @@ void Vbar::Admit(Lease& lease) {
 }
 
 void Vbar::RefuseForRoom(const Lease& lease) {
-  std::set<PageId> pages;
-  for (const PageRange range : lease.pages) {
-    for (PageId page = range.begin; page < range.end; ++page) pages.insert(page);
-  }
   PageTable& table = pager_.table_;
-  const Bytes needed = pages.size() * layout_.page_bytes() + table.bookkeeping_bytes();
+  const Bytes needed =
+      lease.DistinctPages().size() * layout_.page_bytes() + table.bookkeeping_bytes();
   if (needed > table.budget()) {
     Fail(PAGER_ERROR_BUDGET_TOO_SMALL,
          "a budget of {} is too small to pin '{}' with all that goes with it; the smallest that "

@@ -193,10 +193,8 @@ bool Source::MayReadInPlace(TensorId id) const {
          LiesReadableInPlace(manifest_.tensors()[id]);
 }
 
-void Source::AwaitRegistration(PageId page) {
-  for (const Segment& segment : layout_.Segments(page)) {
-    if (const auto& window = windows_.Of(segment.tensor)) registrar_.Await(window);
-  }
+void Source::AwaitRegistration() {
+  for (const std::shared_ptr<Window>& window : windows_.all()) registrar_.Await(window);
 }
 
 std::optional<Address> Source::AddressInPlace(TensorId tensor) {

@@ -43,7 +43,7 @@ class Source {
 
   // The calls for a weight that the caller has a lease on. They may be slow, so it holds no lock.
 
-  void AwaitRegistration(PageId page);
+  void AwaitRegistration();
   std::optional<Address> AddressInPlace(TensorId tensor);
   Overlay ReserveOverlay(const Segment& segment);
   void Read(const Segment& segment, std::span<std::byte> out) const;
