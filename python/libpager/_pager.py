@@ -19,8 +19,13 @@ def parse_size(size: int | str, whole: int = 0) -> int:
     return operator.index(size)
 
 
-def parse_budget(budget: int | str, whole: int = 0) -> int:
-    return _core.BUDGET_AUTO if budget == "auto" else parse_size(budget, whole)
+def resolve_budget(budget: int | str, whole: int) -> int | str:
+    """What a Pager takes, which is no percentage: bytes or "auto"."""
+    return "auto" if budget == "auto" else parse_size(budget, whole)
+
+
+def _to_core(budget: int | str) -> int:
+    return _core.BUDGET_AUTO if budget == "auto" else parse_size(budget)
 
 
 class Pager:
@@ -42,7 +47,7 @@ class Pager:
     ) -> None:
         pinning = 0 if pinning_budget is None else parse_size(pinning_budget) or _core.NO_PINNING
         name = str(device)  # A torch.device prints as its name.
-        self._handle = _core.Pager("host" if name == "cpu" else name, parse_budget(budget), pinning)
+        self._handle = _core.Pager("host" if name == "cpu" else name, _to_core(budget), pinning)
 
     @property
     def budget(self) -> int:
@@ -51,7 +56,7 @@ class Pager:
 
     @budget.setter
     def budget(self, budget: int | str) -> None:
-        self._handle.set_budget(parse_budget(budget))
+        self._handle.set_budget(_to_core(budget))
 
     @property
     def headroom(self) -> int:

@@ -7,7 +7,7 @@ import torch
 
 from libpager import _core
 from libpager._errors import BudgetTooSmallError, Error, InvalidArgumentError
-from libpager._pager import Pager, parse_budget, parse_size
+from libpager._pager import Pager, resolve_budget
 from libpager.torch._device import choose_device, stream_getter
 
 
@@ -22,7 +22,7 @@ class Budget:
         self, asked: int | str | Pager, device: str | torch.device | None, priority: int = 0
     ) -> None:
         if not isinstance(asked, Pager):
-            parse_budget(asked, 2**40)  # Report a typing error before a download, not after it.
+            resolve_budget(asked, 2**40)  # Report a typing error before a download, not after it.
         if not isinstance(priority, int) or not -(2**31) <= priority < 2**31:
             raise InvalidArgumentError(f"priority must be a 32-bit integer, not {priority!r}")
         self.device = choose_device(device, asked if isinstance(asked, Pager) else None)
@@ -58,7 +58,7 @@ class Budget:
         if isinstance(self._asked, Pager):
             self._pager = self._asked
         else:
-            budget: int | str = "auto" if self._asked == "auto" else parse_size(self._asked, size)
+            budget = resolve_budget(self._asked, size)
             if self._pager is None:
                 self._pager = Pager(budget, str(self.device))
             else:

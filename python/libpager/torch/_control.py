@@ -4,7 +4,7 @@ from typing import Any
 
 from libpager import _core
 from libpager._errors import InvalidArgumentError, UnsupportedError
-from libpager._pager import Pager, parse_size
+from libpager._pager import Pager, resolve_budget
 from libpager.torch._budget import is_disabled
 from libpager.torch._home import Home
 from libpager.torch._modules import paged_tensors, roots_of
@@ -42,7 +42,7 @@ def set_budget(model: Any, budget: int | str) -> None:
     """
     if homes := homes_of(model):
         size = sum(home.layout.storage_bytes for home in homes)
-        _pager_of(model, homes).budget = "auto" if budget == "auto" else parse_size(budget, size)
+        _pager_of(model, homes).budget = resolve_budget(budget, size)
 
 
 def revert(model: Any) -> None:

@@ -68,10 +68,9 @@ class Home:
 def make_homes(models: list[list[Declaration]], budget: Budget) -> list[list[Home]]:
     """Opens a vbar for each list, whose tensors are in their order of use."""
     tensors = [_dense(declaration.data) for model in models for declaration in model]
-    devices = [tensor.device for tensor in tensors]
     cores = [_core.Model() for _ in models]
     with backed_by_files(tensors) as extents:
-        placed = zip(tensors, extents, devices, strict=True)
+        placed = zip(tensors, extents, strict=True)
         declared = [
             [_declare(core, declaration, budget.device, *next(placed)) for declaration in model]
             for core, model in zip(cores, models, strict=True)
@@ -95,7 +94,6 @@ def _declare(
     device: torch.device,
     data: torch.Tensor,
     extent: Extent,
-    came_from: torch.device,
 ) -> tuple[int, int, bool, Layout, torch.device, Extent]:
     # The plain model computes on the CPU straight from where it is. For the same bits, page a few
     # bytes more, so that the tensor is misaligned just as it is there.
@@ -113,4 +111,4 @@ def _declare(
         flags,
     )
     layout = Layout(device, lead, size, data.dtype, shape, data.stride(), 0)
-    return tensor, weight, flags == _core.TENSOR_ROUTED, layout, came_from, extent
+    return tensor, weight, flags == _core.TENSOR_ROUTED, layout, data.device, extent

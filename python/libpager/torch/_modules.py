@@ -44,10 +44,14 @@ def swap_tensors(roots: list[nn.Module], replace: Callable[[torch.Tensor], torch
         key: _in_role_of(old, replace_leaves(old, replace)) for key, old in distinct.items()
     }
     for module, attribute, tensor in held:
-        place: Any = module._parameters if attribute in module._parameters else module._buffers
-        place[attribute] = replaced[id(tensor)]
-        if isinstance(module, nn.RNNBase):
-            setattr(module, attribute, place[attribute])  # It keeps a list of its own.
+        assign(module, attribute, replaced[id(tensor)])
+
+
+def assign(module: nn.Module, attribute: str, tensor: torch.Tensor) -> None:
+    place: Any = module._parameters if attribute in module._parameters else module._buffers
+    place[attribute] = tensor
+    if isinstance(module, nn.RNNBase):
+        setattr(module, attribute, tensor)  # It keeps a list of its own.
 
 
 def _in_role_of(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:

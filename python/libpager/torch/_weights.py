@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import nn
@@ -11,7 +10,7 @@ from torch import nn
 from libpager._errors import InvalidArgumentError, UnsupportedError
 from libpager._model import Model
 from libpager.torch._checkpoint import MappedFile
-from libpager.torch._modules import held_tensors, swap_tensors
+from libpager.torch._modules import assign, held_tensors, swap_tensors
 from libpager.torch._tensor import PagedTensor
 
 
@@ -28,8 +27,7 @@ def loaded_from(path: str | os.PathLike[str] | None, roots: list[nn.Module]) -> 
         yield
     except BaseException:
         for module, attribute, tensor in before:
-            place: Any = module._parameters if attribute in module._parameters else module._buffers
-            place[attribute] = tensor
+            assign(module, attribute, tensor)
         raise
 
 
