@@ -6,7 +6,6 @@ It needs a GPU with 48 GB, and writes two models with random weights, 32 GB in a
 The exit status is 1 if any output differs or any target is missed.
 """
 
-import argparse
 import gc
 import statistics
 import sys
@@ -16,6 +15,7 @@ from typing import Any
 
 import machine
 import torch
+from command_line import parse_arguments
 from decoding import Decoder
 from machine import MIB, median_time, settle, timed
 from report import Report
@@ -228,12 +228,7 @@ class Benchmark:
 
 def main() -> int:
     parts = ["steady", "staged", "resident", "opening", "switch", "graph"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    arguments = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU")
+    arguments = parse_arguments(__doc__, parts)
     logging.disable_progress_bar()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
     with torch.no_grad():

@@ -6,7 +6,6 @@ It needs a GPU with 48 GB and 100 GB of RAM, and writes a FLUX of random weights
 The exit status is 1 if any output differs or any target is missed.
 """
 
-import argparse
 import functools
 import statistics
 import sys
@@ -18,6 +17,7 @@ import machine
 import networks
 import safetensors.torch
 import torch
+from command_line import parse_arguments
 from machine import MIB, median_time, settle, timed
 from report import Report
 
@@ -176,12 +176,7 @@ class Benchmark:
 
 def main() -> int:
     parts = ["flux", "h3", "accelerate", "diffusers"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    arguments = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU")
+    arguments = parse_arguments(__doc__, parts)
     with torch.no_grad():
         benchmark = Benchmark(arguments.folder)
         for part in arguments.only:
