@@ -1,13 +1,14 @@
-"""An ordinary transformers program that knows nothing of libpager, for preload.py.
+"""An ordinary transformers program that knows nothing of libpager, for benchmarks.
 
 It does what each line of its input says, and answers with a line of JSON.
 """
 
+import gc
 import hashlib
 import json
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -49,8 +50,11 @@ def measure(steps: Iterator[torch.Tensor], count: int) -> dict[str, Any]:
     return {"seconds": seconds, "digest": digest.hexdigest()}
 
 
-@torch.inference_mode()
-def main() -> None:
+def load(folder: str) -> Any:
+    return AutoModelForCausalLM.from_pretrained(folder, dtype="auto", device_map="cuda")
+
+
+def main(load: Callable[[str], Any] = load, describe: Callable[[Any], Any] = repr) -> None:
     model: Any = None
     for line in sys.stdin:
         verb, _, argument = line.strip().partition(" ")
@@ -58,9 +62,16 @@ def main() -> None:
         if verb == "context":
             torch.cuda.synchronize()
         elif verb == "load":
-            model = AutoModelForCausalLM.from_pretrained(argument, dtype="auto", device_map="cuda")
+            model = load(argument)
+        elif verb == "describe":
+            answer = describe(model)
+        elif verb in ("tidy", "drop"):
+            model = model if verb == "tidy" else None
+            gc.collect()
+            torch.cuda.empty_cache()
         else:
-            answer = measure({"decode": decode, "prefill": prefill}[verb](model), int(argument))
+            with torch.inference_mode():
+                answer = measure({"decode": decode, "prefill": prefill}[verb](model), int(argument))
         print(json.dumps(answer), flush=True)
 
 

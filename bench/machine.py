@@ -85,10 +85,14 @@ def load_file_seconds(files: list[Path]) -> float:
     return timed(lambda: [safetensors.torch.load_file(file, device="cuda") for file in files])
 
 
-def device_bytes_outside_torch() -> int:
-    """By the driver's own count."""
+def used_bytes() -> int:
+    """Of the device, by the driver's own count."""
     free, total = torch.cuda.mem_get_info()
-    return total - free - torch.cuda.memory_reserved()
+    return total - free
+
+
+def device_bytes_outside_torch() -> int:
+    return used_bytes() - torch.cuda.memory_reserved()
 
 
 def private_host_bytes() -> int:

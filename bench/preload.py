@@ -8,67 +8,24 @@ missed.
 """
 
 import argparse
-import json
-import statistics
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import machine
 import networks
 import torch
-from machine import MIB
+from machine import MIB, used_bytes
 from report import Report
+from scripts import STEPS, Script, milliseconds, paired
 
 BUDGET = 10 << 30
 ROOMY_BUDGET = 24 << 30
-STEPS = {"decode": 32, "prefill": 9}
 # When all fits: pairs of runs, and steps in each. Python limits decoding, and its pace wanders by
 # 10% within seconds, so those runs are many and short.
 PAIRS = {"decode": (60, 8), "prefill": (5, 9)}
-
-
-class Script:
-    def __init__(self, *prefix: str) -> None:
-        command = [*prefix, sys.executable, str(Path(__file__).with_name("llama_script.py"))]
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
-
-    def ask(self, line: str) -> Any:
-        assert self._process.stdin is not None
-        assert self._process.stdout is not None
-        print(line, file=self._process.stdin, flush=True)
-        answer = self._process.stdout.readline()
-        if not answer:
-            sys.exit(f"the script ended with status {self._process.wait()} at: {line}")
-        return json.loads(answer)
-
-    def run(self, kind: str, count: int = 0) -> tuple[float, str, list[float]]:
-        """The median of the later half of the steps, a digest of the outputs, and every time."""
-        count = count or STEPS[kind]
-        answer = self.ask(f"{kind} {count}")
-        return (
-            statistics.median(answer["seconds"][count // 2 :]),
-            answer["digest"],
-            answer["seconds"],
-        )
-
-    def close(self) -> None:
-        self._process.communicate()
-
-
-def milliseconds(steps: list[float]) -> str:
-    return " ".join(f"{step * 1e3:.0f}" for step in steps)
-
-
-def used_bytes() -> int:
-    free, total = torch.cuda.mem_get_info()
-    return total - free
 
 
 @contextmanager
@@ -141,15 +98,9 @@ def main() -> int:
     roomy.ask(f"load {folder}")
     roomy.run("decode")
     for kind, (count, steps_each) in PAIRS.items():
-        pairs = [(roomy.run(kind, steps_each), plain.run(kind, steps_each)) for _ in range(count)]
-        ratios = [under[0] / without[0] for under, without in pairs]
-        detail = f"pairs from {min(ratios):.3f} to {max(ratios):.3f}"
-        report(
-            f"{kind} / without, when all fits", statistics.median(ratios), "at most", 1.02, detail
-        )
-        report.require_equal_bits(
-            all(under[1] == without[1] for under, without in pairs), f"in {kind}"
-        )
+        ratio, detail, equal = paired(roomy, plain, kind, count, steps_each)
+        report(f"{kind} / without, when all fits", ratio, "at most", 1.02, detail)
+        report.require_equal_bits(equal, f"in {kind}")
     roomy.close()
     plain.close()
     return report.close()

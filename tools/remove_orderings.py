@@ -6,6 +6,7 @@
 It works on a copy of the checkout in build/orderings, and takes a few minutes.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
+DAEMON = "tools/pagerd/pagerd"
 PAGING_TESTS = "tests/paging/paging_test"
 SHIM_TESTS = "tests/preload/preload_test"
 
@@ -37,6 +39,12 @@ ORDERINGS = [
         "host-read-before-overwrite",
         "libpager/source/readers.cc",
         "if (link_.device().info().is_host) link_.Wait(job.transfer->after());",
+    ),
+    Ordering("share-at-rest", "libpager/paging/sharing.cc", " && !page.Unfinished();", ";"),
+    Ordering(
+        "share-unwritten",
+        "libpager/paging/pin.cc",
+        "if (lease.changes_memory()) StopSharing(lease);",
     ),
     Ordering(
         "evicted-readers", "libpager/paging/page_table.cc", "page.reads.Add(previous->reads);"
@@ -156,7 +164,8 @@ ORDERINGS = [
 
 
 def tests_pass(build: Path, tests: str) -> bool:
-    subprocess.run(["ninja", "--quiet", "-C", build, tests], check=True)
+    subprocess.run(["ninja", "--quiet", "-C", build, tests, DAEMON], check=True)
+    os.environ["PAGER_TEST_DAEMON"] = str(build / DAEMON)
     result = subprocess.run([build / tests, "--gtest_fail_fast"], capture_output=True, timeout=600)
     return result.returncode == 0
 

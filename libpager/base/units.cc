@@ -64,6 +64,12 @@ Bytes ParseSize(std::string_view text, Bytes whole) {
        Printable(text));
 }
 
+Bytes ParseBudget(std::string_view text, Bytes whole) {
+  const Bytes bytes = ParseSize(text, whole);
+  if (bytes == 0) Fail(PAGER_ERROR_INVALID_ARGUMENT, "a budget must be above zero");
+  return bytes;
+}
+
 Seconds ParseDuration(std::string_view text) {
   constexpr std::array<std::pair<std::string_view, double>, 6> kUnits{
       {{"", 1}, {"s", 1}, {"ms", 1e-3}, {"us", 1e-6}, {"µs", 1e-6}, {"min", 60}}};

@@ -18,9 +18,13 @@ inline constexpr Bytes kGiB = 1024 * kMiB;
 constexpr uint64_t DivideUp(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit; }
 constexpr uint64_t RoundUp(uint64_t value, uint64_t unit) { return DivideUp(value, unit) * unit; }
 constexpr uint64_t RoundDown(uint64_t value, uint64_t unit) { return value / unit * unit; }
+// What is left of `bytes`, which may be nothing.
+constexpr Bytes Less(Bytes bytes, Bytes taken) { return bytes > taken ? bytes - taken : 0; }
 
 // "8GiB" and "8g" are powers of 1024, "7.5 GB" of 1000, and "50%" is of `whole` (0 if none).
 Bytes ParseSize(std::string_view text, Bytes whole = 0);
+// The same, but it must be above zero.
+Bytes ParseBudget(std::string_view text, Bytes whole = 0);
 
 // "100ms", "1.5s", "250us", "2min", or plain seconds.
 Seconds ParseDuration(std::string_view text);

@@ -27,6 +27,7 @@ inline constexpr Result kNotSupported = 801;
 
 inline constexpr int kAttributeIntegrated = 18;
 inline constexpr int kAttributeVirtualMemory = 102;
+inline constexpr int kAttributeSharesByDescriptor = 103;
 inline constexpr int kAttributeReadOnlyRegistration = 113;
 inline constexpr int kPointerRangeStart = 11;
 inline constexpr int kPointerRangeSize = 12;
@@ -40,6 +41,8 @@ inline constexpr int kCaptureStatusNone = 0;
 inline constexpr int kCaptureModeRelaxed = 2;
 inline constexpr int kAllocationPinned = 1;
 inline constexpr int kLocationDevice = 1;
+inline constexpr int kShareByDescriptor = 1;
+inline constexpr int kAccessRead = 1;
 inline constexpr int kAccessReadWrite = 3;
 inline constexpr int kGranularityMinimum = 0;
 inline constexpr int kGranularityRecommended = 1;
@@ -115,6 +118,11 @@ struct AccessDescription {
 
 #define PAGER_GPU_OPTIONAL(X) \
   X(cuStreamGetId, 12000, (StreamHandle, unsigned long long*), hipStreamGetId)
+
+// The same, for sharing memory between processes, which is left untried on HIP.
+#define PAGER_GPU_SHARING(X)                                                               \
+  X(cuMemExportToShareableHandle, 10020, (void*, MemoryHandle, int, unsigned long long), ) \
+  X(cuMemImportFromShareableHandle, 10020, (MemoryHandle*, void*, int), )
 
 // The same, for calls that have no twin in HIP.
 #define PAGER_CUDA_ONLY(X)                             \

@@ -26,6 +26,7 @@ class CudaDriver final : public Driver {
     Fail(PAGER_ERROR_NO_DEVICE, "the CUDA driver does not give {}", #name);
 #define PAGER_CUDA_WISH(name, version, parameters, hip_name) find(name, #name, version);
     PAGER_GPU_REQUIRED(PAGER_CUDA_REQUIRE)
+    PAGER_GPU_SHARING(PAGER_CUDA_REQUIRE)
     PAGER_CUDA_ONLY(PAGER_CUDA_REQUIRE)
     PAGER_GPU_OPTIONAL(PAGER_CUDA_WISH)
     Require(cuInit(0));
@@ -66,6 +67,7 @@ class CudaDriver final : public Driver {
     return {.lacks_virtual_memory =
                 Attribute(kAttributeVirtualMemory, device_) ? "" : "the driver reports none",
             .registers_files = Attribute(kAttributeReadOnlyRegistration, device_),
+            .shares_memory = Attribute(kAttributeSharesByDescriptor, device_),
             .is_integrated = Attribute(kAttributeIntegrated, device_)};
   }
 

@@ -10,6 +10,7 @@
 #include "libpager/base/options.h"
 #include "libpager/base/units.h"
 #include "libpager/device/checksum.h"
+#include "libpager/os/descriptor.h"
 
 namespace libpager {
 
@@ -68,6 +69,14 @@ class Device {
   virtual void Release(Memory memory, Bytes bytes) = 0;
   virtual void Map(Address address, Memory memory, Bytes bytes) = 0;
   virtual void Unmap(Address address, Bytes bytes) = 0;
+
+  // Whether memory that is created from now on can be exported. Not thread-safe.
+  virtual bool StartSharing() = 0;
+  // For other processes. It lasts until the descriptor is closed and every MapShared is unmapped.
+  // The memory is mapped at `address`, and must not be written again.
+  virtual Descriptor Export(Memory memory, Address address, Bytes bytes) = 0;
+  // To read only. The meter does not count it.
+  virtual void MapShared(Address address, const Descriptor& exported, Bytes bytes) = 0;
 
   // Memory at an address of the driver's choice. Free waits until the whole device is idle.
   virtual Address Allocate(Bytes bytes) = 0;

@@ -34,6 +34,7 @@ struct Claims {
   bool knows_granularity = true;
   int granularity_kind = kGranularityMinimum;
   bool registers_files = false;
+  bool shares_memory = false;
   bool is_integrated = false;
   unsigned memory_type_host = kMemoryTypeHost;
 };
@@ -55,6 +56,7 @@ class Driver {
 #define PAGER_DECLARE(name, version, parameters, hip_name) Entry<Result parameters> name;
   PAGER_GPU_REQUIRED(PAGER_DECLARE)
   PAGER_GPU_OPTIONAL(PAGER_DECLARE)  // Null where the driver is too old.
+  PAGER_GPU_SHARING(PAGER_DECLARE)   // Null unless it claims to share memory.
 
   virtual const char* name() const = 0;
   virtual std::string Version() const = 0;

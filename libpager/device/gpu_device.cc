@@ -112,23 +112,33 @@ class GpuDevice final : public Device {
   }
 
   void Map(Address address, Memory memory, Bytes bytes) override {
-    PAGER_CALL(cuMemMap, address, bytes, 0, static_cast<MemoryHandle>(memory), 0);
-    const AccessDescription access{properties_.location, kAccessReadWrite};
-    try {
-      Outcome outcome = PAGER_TRY(cuMemSetAccess, address, bytes, &access, 1);
-      for (int retry = 0; outcome.result == kNotReady && retry < kNotReadyRetries; ++retry) {
-        std::this_thread::sleep_for(std::chrono::microseconds(100 << retry));
-        outcome = PAGER_TRY(cuMemSetAccess, address, bytes, &access, 1);
-      }
-      Check(outcome);
-    } catch (const Error&) {
-      PAGER_GIVE_BACK(cuMemUnmap, address, bytes);
-      throw;
-    }
+    Map(address, static_cast<MemoryHandle>(memory), bytes, kAccessReadWrite);
   }
 
   void Unmap(Address address, Bytes bytes) override {
     CheckUnlessLost(PAGER_BIND(cuMemUnmap, address, bytes));
+  }
+
+  bool StartSharing() override {
+    if (!claims_.shares_memory || info_.path == MemoryPath::kPlain) return false;
+    properties_.handle_types = kShareByDescriptor;
+    return true;
+  }
+
+  Descriptor Export(Memory memory, Address /*address*/, Bytes /*bytes*/) override {
+    int descriptor = -1;
+    PAGER_CALL(cuMemExportToShareableHandle, &descriptor, static_cast<MemoryHandle>(memory),
+               kShareByDescriptor, 0);
+    return Descriptor(descriptor);
+  }
+
+  // The mapping alone keeps the memory.
+  void MapShared(Address address, const Descriptor& exported, Bytes bytes) override {
+    MemoryHandle handle = 0;
+    PAGER_CALL(cuMemImportFromShareableHandle, &handle,
+               reinterpret_cast<void*>(intptr_t{exported.get()}), kShareByDescriptor);
+    const absl::Cleanup release = [&] { PAGER_GIVE_BACK(cuMemRelease, handle); };
+    Map(address, handle, bytes, kAccessRead);
   }
 
   Address Allocate(Bytes bytes) override {
@@ -263,6 +273,22 @@ class GpuDevice final : public Device {
   }
 
  private:
+  void Map(Address address, MemoryHandle handle, Bytes bytes, int rights) {
+    PAGER_CALL(cuMemMap, address, bytes, 0, handle, 0);
+    const AccessDescription access{properties_.location, rights};
+    try {
+      Outcome outcome = PAGER_TRY(cuMemSetAccess, address, bytes, &access, 1);
+      for (int retry = 0; outcome.result == kNotReady && retry < kNotReadyRetries; ++retry) {
+        std::this_thread::sleep_for(std::chrono::microseconds(100 << retry));
+        outcome = PAGER_TRY(cuMemSetAccess, address, bytes, &access, 1);
+      }
+      Check(outcome);
+    } catch (const Error&) {
+      PAGER_GIVE_BACK(cuMemUnmap, address, bytes);
+      throw;
+    }
+  }
+
   void Charged(Bytes bytes, const auto& take) {
     if (shim_ != nullptr && !shim_->charge(driver_->name(), info_.ordinal, bytes)) {
       Fail(PAGER_ERROR_OUT_OF_MEMORY, "the preloaded shim's budget has no room for {} more on {}",

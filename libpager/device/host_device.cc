@@ -112,6 +112,15 @@ void HostDevice::Unmap(Address address, Bytes bytes) {
   AliasableMemory::Unmap(Resolve(address), bytes);
 }
 
+// A copy, since a descriptor for every frame would be more than a process may have.
+Descriptor HostDevice::Export(Memory /*memory*/, Address address, Bytes bytes) {
+  return CreateConstantMemory("libpager shared", {Resolve(address), bytes});
+}
+
+void HostDevice::MapShared(Address address, const Descriptor& exported, Bytes bytes) {
+  MapConstantMemory(Resolve(address), exported, bytes);
+}
+
 Address HostDevice::Allocate(Bytes bytes) {
   const auto address = reinterpret_cast<Address>(AllocateMemory(bytes));
   Meter(bytes, 0);

@@ -20,6 +20,9 @@ class HostDevice final : public Device {
   void Release(Memory memory, Bytes bytes) override;
   void Map(Address address, Memory memory, Bytes bytes) override;
   void Unmap(Address address, Bytes bytes) override;
+  bool StartSharing() override { return info_.path != MemoryPath::kPlain; }
+  Descriptor Export(Memory /*memory*/, Address address, Bytes bytes) override;
+  void MapShared(Address address, const Descriptor& exported, Bytes bytes) override;
   Address Allocate(Bytes bytes) override;
   void Free(Address address, Bytes bytes) noexcept override;
 

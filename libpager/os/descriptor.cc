@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstring>
+#include <system_error>
 #include <vector>
 
 #include "libpager/base/error.h"
@@ -21,8 +21,9 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
-void FailTo(std::string_view action) {
-  Fail(PAGER_ERROR_IO, "cannot {}: {}", action, std::strerror(errno));
+void FailTo(std::string_view action, std::string_view path, pager_status status) {
+  const std::string cause = std::generic_category().message(errno);
+  Fail(status, "cannot {}{}{}: {}", action, path.empty() ? "" : " ", Printable(path), cause);
 }
 
 Bell::Bell() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
@@ -65,6 +66,24 @@ bool IsSealedMemory(const Descriptor& memory, Bytes bytes) {
   struct stat status{};
   return seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && fstat(memory.get(), &status) == 0 &&
          static_cast<Bytes>(status.st_size) == bytes;
+}
+
+Descriptor CreateConstantMemory(const char* name, std::span<const std::byte> bytes) {
+  Descriptor memory(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  while (memory && !bytes.empty()) {
+    const ssize_t count = write(memory.get(), bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) FailTo("fill shared memory");
+    bytes = bytes.subspan(std::max<ssize_t>(count, 0));
+  }
+  if (!memory ||
+      fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) != 0) {
+    FailTo("create shared memory");
+  }
+  return memory;
+}
+
+bool IsConstantMemory(const Descriptor& memory, Bytes bytes) {
+  return IsSealedMemory(memory, bytes) && (fcntl(memory.get(), F_GET_SEALS) & F_SEAL_WRITE) != 0;
 }
 
 Descriptor WatchThisProcess() {

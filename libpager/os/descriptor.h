@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "libpager/base/units.h"
+#include "pager/pager.h"
 
 namespace libpager {
 
@@ -28,7 +29,8 @@ class Descriptor {
 };
 
 // Throws with errno's text.
-[[noreturn]] void FailTo(std::string_view action);
+[[noreturn]] void FailTo(std::string_view action, std::string_view path = {},
+                         pager_status status = PAGER_ERROR_IO);
 
 // Readable from Ring until Clear. Ring never blocks.
 class Bell {
@@ -54,6 +56,9 @@ void WaitForAny(std::span<Watch> watches, std::optional<Seconds> limit);
 // Memory for other processes to map. It is sealed, so that nobody can cut it under them.
 Descriptor CreateSealedMemory(const char* name, Bytes bytes);
 bool IsSealedMemory(const Descriptor& memory, Bytes bytes);
+// The same, with these bytes for good.
+Descriptor CreateConstantMemory(const char* name, std::span<const std::byte> bytes);
+bool IsConstantMemory(const Descriptor& memory, Bytes bytes);
 
 // Readable once this process has ended. None on old kernels.
 Descriptor WatchThisProcess();

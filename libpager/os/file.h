@@ -1,24 +1,37 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 
-#include "libpager/base/units.h"
+#include "libpager/os/descriptor.h"
 
 namespace libpager {
+
+// Which file it is, and when it was last changed.
+struct FileStamp {
+  Bytes size;
+  int64_t modified_ns;
+  int64_t changed_ns;  // Nobody can set this one back, but a new name or mode moves it too.
+  uint64_t volume;
+  uint64_t inode;
+
+  auto operator<=>(const FileStamp&) const = default;
+};
+
+// Nothing unless it is a regular file, and open for reading.
+std::optional<FileStamp> StampOfReadable(const Descriptor& file);
 
 // A regular file, open for reading, that remembers how it was when it was opened. Thread-safe.
 class File {
  public:
   explicit File(std::string path);
-  ~File();
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
 
   const std::string& path() const { return path_; }
   Bytes size() const { return opened_.size; }
-  int descriptor() const { return descriptor_; }
+  int descriptor() const { return descriptor_.get(); }
+  const FileStamp& stamp() const { return opened_; }
 
   // Fills all of `out`, or throws.
   void Read(Bytes offset, std::span<std::byte> out) const;
@@ -36,18 +49,11 @@ class File {
   bool HasContentsOf(const File& other) const { return opened_ == other.opened_; }
 
  private:
-  struct Stamp {
-    Bytes size;
-    int64_t modified_ns;
-    uint64_t volume;
-    uint64_t inode;
-    bool operator==(const Stamp&) const = default;
-  };
-  Stamp ReadStamp() const;
+  FileStamp ReadStamp() const;
 
-  std::string path_;
-  int descriptor_;
-  Stamp opened_{};
+  const std::string path_;
+  const Descriptor descriptor_;
+  FileStamp opened_{};
 };
 
 }  // namespace libpager

@@ -52,30 +52,36 @@ std::byte* AllocateMemory(Bytes bytes) {
 void ReleaseAddresses(std::byte* addresses, Bytes bytes) noexcept { munmap(addresses, bytes); }
 
 AliasableMemory::AliasableMemory() : descriptor_(memfd_create("libpager", MFD_CLOEXEC)) {
-  if (descriptor_ < 0) {
-    Fail(PAGER_ERROR_NO_DEVICE, "the host device needs memfd_create: {}",
-         std::generic_category().message(errno));
-  }
+  if (!descriptor_) FailTo("create the host device's memory", {}, PAGER_ERROR_NO_DEVICE);
 }
 
-AliasableMemory::~AliasableMemory() { close(descriptor_); }
-
 void AliasableMemory::Allocate(Bytes offset, Bytes bytes) const {
-  while (fallocate(descriptor_, 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
+  while (fallocate(descriptor_.get(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) !=
+         0) {
     if (errno != EINTR) FailCall(PAGER_ERROR_OUT_OF_MEMORY, "allocate", bytes);
   }
 }
 
 void AliasableMemory::Free(Bytes offset, Bytes bytes) const {
-  if (fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
-                static_cast<off_t>(bytes)) != 0) {
+  if (fallocate(descriptor_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
     FailCall(PAGER_ERROR_DEVICE, "free", bytes);
   }
 }
 
 void AliasableMemory::Map(std::byte* address, Bytes offset, Bytes bytes) const {
   if (mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_POPULATE,
-           descriptor_, static_cast<off_t>(offset)) == MAP_FAILED) {
+           descriptor_.get(), static_cast<off_t>(offset)) == MAP_FAILED) {
+    FailCall(PAGER_ERROR_OUT_OF_MEMORY, "map", bytes);
+  }
+}
+
+// Before Linux 6.7, sealed memory cannot be mapped as shared. Unwritten, a private mapping is the
+// same.
+void MapConstantMemory(std::byte* address, const Descriptor& memory, Bytes bytes) {
+  if (!IsConstantMemory(memory, bytes)) Fail(PAGER_ERROR_DEVICE, "the shared memory is not sealed");
+  if (mmap(address, bytes, PROT_READ, MAP_PRIVATE | MAP_FIXED | MAP_POPULATE, memory.get(), 0) ==
+      MAP_FAILED) {
     FailCall(PAGER_ERROR_OUT_OF_MEMORY, "map", bytes);
   }
 }

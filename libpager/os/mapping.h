@@ -39,9 +39,6 @@ void ReleaseAddresses(std::byte* addresses, Bytes bytes) noexcept;
 class AliasableMemory {
  public:
   AliasableMemory();
-  ~AliasableMemory();
-  AliasableMemory(const AliasableMemory&) = delete;
-  AliasableMemory& operator=(const AliasableMemory&) = delete;
 
   void Allocate(Bytes offset, Bytes bytes) const;
   void Free(Bytes offset, Bytes bytes) const;
@@ -49,7 +46,10 @@ class AliasableMemory {
   static void Unmap(std::byte* address, Bytes bytes);
 
  private:
-  int descriptor_;
+  const Descriptor descriptor_;
 };
+
+// At reserved addresses, to read. Throws unless it is constant memory of that size.
+void MapConstantMemory(std::byte* address, const Descriptor& memory, Bytes bytes);
 
 }  // namespace libpager

@@ -1,6 +1,5 @@
 #include "libpager/os/shared_file.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -8,7 +7,6 @@
 
 #include <cerrno>
 #include <cstdlib>
-#include <cstring>
 
 #include "libpager/base/error.h"
 
@@ -21,31 +19,28 @@ SharedFile::SharedFile(std::string path, Bytes bytes) : path_(std::move(path)), 
 
 // The byte past the end stands for the turn.
 bool SharedFile::Open() {
-  descriptor_ = open(path_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  if (descriptor_ < 0) Complain("open");
-  absl::Cleanup undo = [this] { close(descriptor_); };
+  descriptor_ =
+      Descriptor(open(path_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  if (!descriptor_) FailTo("open", path_);
   struct stat status{};
-  if (fstat(descriptor_, &status) != 0) Complain("examine");
+  if (fstat(descriptor_.get(), &status) != 0) FailTo("examine", path_);
   if (!S_ISREG(status.st_mode) || status.st_uid != geteuid()) {
     Fail(PAGER_ERROR_IO, "{} is not a file of this user", path_);
   }
-  if (!SetLock(F_OFD_SETLKW, F_WRLCK, bytes_) || fstat(descriptor_, &status) != 0) Complain("lock");
+  if (!SetLock(F_OFD_SETLKW, F_WRLCK, bytes_) || fstat(descriptor_.get(), &status) != 0)
+    FailTo("lock", path_);
   if (status.st_nlink == 0) return false;
   // A hole that a full disk cannot fill would be a SIGBUS.
   if (static_cast<Bytes>(status.st_size) < bytes_) {
-    errno = posix_fallocate(descriptor_, 0, static_cast<off_t>(bytes_));
-    if (errno != 0) Complain("write");
+    errno = posix_fallocate(descriptor_.get(), 0, static_cast<off_t>(bytes_));
+    if (errno != 0) FailTo("write", path_);
   }
   inode_ = status.st_ino;
-  std::move(undo).Cancel();
   return true;
 }
 
 // A mapping, or a child that was forked meanwhile, would keep the turn after the close.
-SharedFile::~SharedFile() {
-  SetLock(F_OFD_SETLK, F_UNLCK, bytes_);
-  close(descriptor_);
-}
+SharedFile::~SharedFile() { SetLock(F_OFD_SETLK, F_UNLCK, bytes_); }
 
 std::string SharedFile::Folder() {
   if (access("/dev/shm", W_OK) == 0) return "/dev/shm";
@@ -54,8 +49,8 @@ std::string SharedFile::Folder() {
 }
 
 std::byte* SharedFile::MapForGood() const {
-  void* bytes = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
-  if (bytes == MAP_FAILED) Complain("map");
+  void* bytes = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_.get(), 0);
+  if (bytes == MAP_FAILED) FailTo("map", path_);
   madvise(bytes, bytes_, MADV_DONTFORK);
   return static_cast<std::byte*>(bytes);
 }
@@ -65,7 +60,7 @@ bool SharedFile::Claim(Bytes byte) const { return SetLock(F_OFD_SETLK, F_WRLCK, 
 bool SharedFile::IsClaimedElsewhere(Bytes byte) const {
   struct flock lock{
       .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(byte), .l_len = 1};
-  return fcntl(descriptor_, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+  return fcntl(descriptor_.get(), F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
 void SharedFile::Remove() const { unlink(path_.c_str()); }
@@ -73,14 +68,10 @@ void SharedFile::Remove() const { unlink(path_.c_str()); }
 bool SharedFile::SetLock(int command, short type, Bytes byte) const {
   struct flock lock{
       .l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(byte), .l_len = 1};
-  while (fcntl(descriptor_, command, &lock) != 0) {
+  while (fcntl(descriptor_.get(), command, &lock) != 0) {
     if (errno != EINTR) return false;
   }
   return true;
-}
-
-void SharedFile::Complain(const char* action) const {
-  Fail(PAGER_ERROR_IO, "cannot {} {}: {}", action, path_, std::strerror(errno));
 }
 
 }  // namespace libpager

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <string>
 
-#include "libpager/base/units.h"
+#include "libpager/os/descriptor.h"
 
 namespace libpager {
 
@@ -36,11 +36,10 @@ class SharedFile {
   // False if the file was removed before our turn came.
   bool Open();
   bool SetLock(int command, short type, Bytes byte) const;
-  [[noreturn]] void Complain(const char* action) const;
 
   const std::string path_;
   const Bytes bytes_;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   uint64_t inode_ = 0;
 };
 

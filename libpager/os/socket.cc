@@ -38,7 +38,8 @@ Descriptor NewSocket() {
 }
 
 Socket::State StateAfterFailure() {
-  return errno == EAGAIN || errno == EINTR ? Socket::State::kLater : Socket::State::kClosed;
+  return errno == EAGAIN || errno == EINTR || errno == ETOOMANYREFS ? Socket::State::kLater
+                                                                    : Socket::State::kClosed;
 }
 
 }  // namespace
@@ -47,7 +48,7 @@ Socket Socket::Connect(const std::string& path) {
   const sockaddr_un address = AddressOfSocket(path);
   Descriptor made = NewSocket();
   if (connect(made.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    FailTo("connect to " + Printable(path));
+    FailTo("connect to", path);
   }
   return Socket(std::move(made));
 }
@@ -82,6 +83,15 @@ Socket::State Socket::Send(std::string_view bytes, std::span<const int> descript
   return sendmsg(descriptor(), &header, MSG_NOSIGNAL) >= 0 ? State::kDone : StateAfterFailure();
 }
 
+Socket::State Socket::Flush(std::deque<Parcel>& outbox) const {
+  for (; !outbox.empty(); outbox.pop_front()) {
+    const Parcel& parcel = outbox.front();
+    const State state = Send(parcel.bytes, {&parcel.descriptor, parcel.owner != nullptr ? 1U : 0U});
+    if (state != State::kDone) return state;
+  }
+  return State::kDone;
+}
+
 Socket::State Socket::Receive(size_t most_bytes, Message& message) const {
   message = {.bytes = std::string(most_bytes, '\0')};
   iovec data{message.bytes.data(), most_bytes};
@@ -114,7 +124,7 @@ Listener::Listener(std::string path, std::optional<uint32_t> group) : path_(std:
   const std::string shown = Printable(path_);
   lock_ = Descriptor(open((path_ + ".lock").c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC,
                           S_IRUSR | S_IWUSR));
-  if (!lock_) FailTo("open " + shown + ".lock");
+  if (!lock_) FailTo("open", path_ + ".lock");
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0)
     Fail(PAGER_ERROR_BUSY, "another daemon is listening at {}", shown);
   if (struct stat status{}; lstat(path_.c_str(), &status) == 0) {
@@ -133,7 +143,7 @@ Listener::Listener(std::string path, std::optional<uint32_t> group) : path_(std:
       (group && chown(path_.c_str(), static_cast<uid_t>(-1), *group) != 0) ||
       chmod(path_.c_str(), S_IRUSR | S_IWUSR | (group ? S_IRGRP | S_IWGRP : 0)) != 0 ||
       listen(descriptor_.get(), SOMAXCONN) != 0) {
-    FailTo("listen at " + shown);
+    FailTo("listen at", path_);
   }
 }
 

@@ -2,6 +2,8 @@
 // PAGER_ERROR_IO.
 #pragma once
 
+#include <deque>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -14,6 +16,13 @@ struct Peer {
   int32_t pid = 0;
   uint32_t user = 0;
   std::vector<uint32_t> groups;
+};
+
+// A message that waits to be sent.
+struct Parcel {
+  std::string bytes;
+  int descriptor = -1;
+  std::shared_ptr<const void> owner;  // Keeps the descriptor open. Null if there is none.
 };
 
 class Socket {
@@ -33,6 +42,7 @@ class Socket {
   Peer peer() const;
 
   State Send(std::string_view bytes, std::span<const int> descriptors = {}) const;
+  State Flush(std::deque<Parcel>& outbox) const;
   // A message that is longer, or has more than a few descriptors, counts as a close.
   State Receive(size_t most_bytes, Message& message) const;
 

@@ -145,17 +145,25 @@ Bytes Pager::BudgetAlone() const {
                   std::max({IsHeldByGraph() ? 0 : affordable_, MinimumBudget(), GraphsBudget()}));
 }
 
-Bytes Pager::FullBudget() {
-  const Lock lock(mutex_);
-  return std::min(BudgetAlone(), ceiling_);
-}
-
 void Pager::ApplyBudget() {
-  const Bytes budget = std::min(BudgetAlone(), Allowance());
-  table_.SetBudget(budget);
+  const Bytes own = std::min(BudgetAlone(), Allowance());
+  const Bytes room = Less(std::min(BudgetAlone(), ceiling_), own);
+  table_.SetBudget(own + std::min(table_.pool().live_shared_bytes(), room), own);
   tenancy_.SetBudget(table_.frame_budget());
   table_.SetModelBytes(tenancy_.LoadedBytes());
   table_.RebuildArena();
+}
+
+void Pager::Unload(Tenant& tenant) {
+  tenancy_.Deactivate(tenant);
+  tenant.unloaded = true;
+  table_.SetModelBytes(tenancy_.LoadedBytes());
+  FramePool& pool = table_.pool();
+  for (Frame* frame : std::vector(tenant.frames())) {
+    if (!frame->pinned()) pool.Retire(*frame);
+  }
+  if (pool.arena() != nullptr) pool.arena()->CloseUnused();
+  table_.Trim();
 }
 
 void Pager::AwaitBudget() {

@@ -58,6 +58,7 @@ GraphFootprint Capture::Describe(const std::vector<bool>& used,
   GraphFootprint footprint{.source_version = tenant_.source.version()};
   for (PageId page = 0; page < used.size(); ++page) {
     if (!used[page]) continue;
+    if (Streams(page)) footprint.streamed.push_back(page);
     const PageId holder = Streams(page) ? ring[slot_of_[page]].occupant.value_or(page) : page;
     if (holder == page) {
       footprint.held.push_back(page);

@@ -105,6 +105,26 @@ void FramePool::Unmap(Page& page) {
   page.held = false;
 }
 
+void FramePool::MapShared(Page& page, const Descriptor& exported) {
+  Tenant& tenant = *page.tenant;
+  const Bytes bytes = tenant.layout.Size(tenant.Id(page));
+  std::list<Frame> created{{.bytes = bytes, .mapped = {&page}, .holder = &page, .shared = true}};
+  if (page.held) Retire(*page.frame);
+  Unmap(page);
+  Reap();
+  device_.MapShared(tenant.AddressOf(page), exported, bytes);
+  Frame& frame = created.front();
+  frames_.splice(frames_.end(), created);
+  bytes_ += bytes;
+  shared_bytes_ += bytes;
+  page.frame = &frame;
+  page.held = true;
+  ++tenant.counters.mapping_calls;
+  const SlotId slot = tenant.plan().slots[tenant.Id(page)];
+  const bool is_free = slot >= tenant.plan().ring_slots && tenant.InSlot(slot) == nullptr;
+  tenant.Adopt(frame, is_free ? slot : kNoSlot);
+}
+
 void FramePool::Evict(Frame& frame) {
   Page* page = frame.holder;
   if (page == nullptr || !page->held) return;
@@ -120,6 +140,7 @@ void FramePool::Retire(Frame& frame) {
   Evict(frame);
   frame.owner->Disown(frame);
   retiring_bytes_ += frame.bytes;
+  if (frame.shared) retiring_shared_bytes_ += frame.bytes;
 }
 
 Obstacle FramePool::Unfinished(Frame& frame) const {
@@ -135,6 +156,11 @@ Obstacle FramePool::Unfinished(Frame& frame) const {
 // If it throws, it can be called again.
 void FramePool::Release(Frame& frame) {
   while (!frame.mapped.empty()) Unmap(*frame.mapped.back());
+  if (frame.shared) {
+    shared_bytes_ -= frame.bytes;
+    retiring_shared_bytes_ -= frame.bytes;
+    return;
+  }
   if (arena_) return arena_->Cut(frame, 0);
   if (frame.address != 0) {
     device_.Unmap(frame.address, frame.bytes);

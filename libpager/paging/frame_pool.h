@@ -21,6 +21,10 @@ class FramePool {
   Bytes retiring_bytes() const { return retiring_bytes_; }
   Bytes taken_bytes() const { return arena_ ? arena_->bytes() : bytes_ + lent_bytes_; }
   Bytes lent_bytes() const { return lent_bytes_; }
+  // The parts of `bytes` and of `retiring_bytes` that are shared.
+  Bytes shared_bytes() const { return shared_bytes_; }
+  Bytes retiring_shared_bytes() const { return retiring_shared_bytes_; }
+  Bytes live_shared_bytes() const { return shared_bytes_ - retiring_shared_bytes_; }
   bool is_releasing() const { return retiring_bytes_ > 0 || (arena_ && arena_->is_closing()); }
 
   // An arena must have a hole for these. A loan has an address of its own.
@@ -34,6 +38,9 @@ class FramePool {
   // a page that is given to Unmap must have nothing Unfinished().
   Obstacle Map(Page& page, Frame& frame);
   void Unmap(Page& page);
+  // Has the page hold an exported frame with its bytes, in place of whatever it had. It must be
+  // unpinned, with nothing Unfinished(). If this throws it holds none.
+  void MapShared(Page& page, const Descriptor& exported);
 
   // The frame no longer counts as having its holder's bytes. It must not be pinned.
   void Evict(Frame& frame);
@@ -59,6 +66,8 @@ class FramePool {
   Bytes bytes_ = 0;
   Bytes retiring_bytes_ = 0;
   Bytes lent_bytes_ = 0;
+  Bytes shared_bytes_ = 0;
+  Bytes retiring_shared_bytes_ = 0;
   uint64_t creations_ = 0;
   uint64_t releases_ = 0;
 };

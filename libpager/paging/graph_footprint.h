@@ -27,6 +27,7 @@ struct GraphFootprint {
   // Pages that the graph only reads, and the last page that it copies into each frame of its ring.
   // So these are held both before and after it runs, and also if it never does.
   std::vector<PageId> held;
+  std::vector<PageId> streamed;  // The pages that it copies into.
   std::vector<Alias> aliases;
   std::vector<Place> places;  // Of each page of `held`. In an arena they can change.
   std::vector<TensorId> tensors;

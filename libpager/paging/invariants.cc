@@ -15,6 +15,10 @@ void CheckFrame(const Frame& frame) {
   if (frame.holder != nullptr && frame.holder->held) {
     Expect(frame.holder->tenant == frame.owner, "a held page's tenant pays for its frame");
   }
+  if (frame.shared && !frame.retiring()) {
+    Expect(frame.mapped.size() == 1 && frame.holder != nullptr && frame.holder->held,
+           "a shared frame has one page");
+  }
   if (frame.slot != kNoSlot) Expect(frame.owner->InSlot(frame.slot) == &frame, "slots agree");
 }
 

@@ -35,20 +35,27 @@ void Pager::JoinDaemon() {
   const DeviceInfo& info = device_->info();
   daemon_ =
       share::Client::Join(*this, info.is_host ? "host" : info.uuid, log_, options_.stall_limit);
-  if (daemon_ != nullptr) device_->SetMeter(&daemon_->meter());
+  if (daemon_ == nullptr) return;
+  device_->SetMeter(&daemon_->meter());
+  shares_frames_ = !options_.check && device_->StartSharing();  // Checking poisons pages.
+}
+
+Bytes Pager::BudgetFor(Bytes frames) const {
+  return RoundUp(frames, device_->info().granularity) + table_.bookkeeping_bytes() +
+         table_.loan_bytes();
 }
 
 Bytes Pager::Floor() const {
   const Bytes for_pins = std::max({most_pinned_[0], most_pinned_[1], table_.pinned_bytes()});
-  const Bytes for_leases = RoundUp(for_pins, device_->info().granularity) +
-                           table_.bookkeeping_bytes() + table_.loan_bytes();
-  return std::min(limit_, std::max({MinimumBudget(), GraphsBudget(), for_leases, secured_}));
+  return std::min(limit_,
+                  std::max({MinimumBudget(), GraphsBudget(), BudgetFor(for_pins), secured_}));
 }
 
 // A floor holds the budget up, and never raises it: the daemon counts only what it has granted.
 Bytes Pager::Allowance() const {
   if (granted_ == kNoLimit) return kNoLimit;
-  return std::max({granted_, secured_, std::min(Floor(), table_.budget())});
+  return std::max(
+      {Less(granted_, sharing_.stray_bytes()), secured_, std::min(Floor(), table_.own_budget())});
 }
 
 void Pager::NotePinned(Bytes bytes) {
@@ -74,10 +81,7 @@ void Pager::Release() {
   RecallLoans();
   const Lock lock(mutex_);
   for (Tenant* tenant : tenancy_.tenants()) {
-    if (!tenant->graph_bytes.empty() || tenant->leases > 0) continue;
-    tenancy_.Deactivate(*tenant);
-    tenant->unloaded = true;
-    for (Frame* frame : std::vector(tenant->frames())) table_.pool().Retire(*frame);
+    if (tenant->graph_bytes.empty() && tenant->leases == 0) Unload(*tenant);
   }
   ApplyBudget();
   FitBudgetInBackground();
@@ -104,18 +108,80 @@ share::Member::State Pager::Look(share::Slot& slot) {
   for (size_t next = 0; next < models; ++next)
     Publish(*tenancy_.tenants()[next], slot.models[next]);
   slot.model_count = models;
-  if (Allowance() < table_.budget()) {  // The floor has sunk.
+  if (Allowance() < table_.own_budget()) {  // The floor has sunk.
     ApplyBudget();
     FitBudgetInBackground();
   }
-  const Bytes all = RoundUp(tenancy_.LoadedBytes(), device_->info().granularity) +
-                    table_.bookkeeping_bytes() + table_.loan_bytes();
-  return {.floor = Floor(),
-          .wanted = std::min(limit_, all),
-          .held = std::max({table_.budget(), table_.device_bytes(), secured_}),
+  const FramePool& pool = table_.pool();
+  const Bytes floor = Floor();
+  // Asking for all of a model that is opening would evict the copy that it is about to share.
+  Bytes loaded = tenancy_.LoadedBytes();
+  for (const Tenant* tenant : tenancy_.tenants())
+    loaded -= tenant->opening && !tenant->unloaded ? tenant->layout.bytes() : 0;
+  const Bytes unshared = Less(std::min(limit_, BudgetFor(loaded)), pool.live_shared_bytes());
+  const Bytes own =
+      std::max({table_.own_budget(), table_.device_bytes() - pool.shared_bytes(), secured_});
+  // It keeps its floor whatever it gives, so it needs that beside them to be able to give all.
+  return {.floor = floor,
+          .wanted = unshared + (sharing_.has_company() ? floor : 0),
+          .held = own + sharing_.stray_bytes(),
+          .shared = Less(pool.shared_bytes(), sharing_.stray_bytes()),
           .has_queued_work = HasQueuedWork(),
           .device_free = memory.free,
           .device_total = memory.total};
+}
+
+void Pager::Share(Tenant& tenant) {
+  if (daemon_ == nullptr) return;
+  if (auto edition = shares_frames_ ? FindEdition(tenant.manifest, tenant.layout) : std::nullopt) {
+    uint64_t model = 0;
+    {
+      const Lock lock(mutex_);
+      model = sharing_.Open(tenant, std::move(*edition));
+    }
+    daemon_->AwaitFrames(model);
+  }
+  const Lock lock(mutex_);
+  tenant.opening = false;
+  daemon_->NoteChange();
+}
+
+// A frame that others have already takes nothing from the device's free memory, or from the grant.
+Sharing::Room Pager::RoomToShare() const {
+  return {.to_take = Less(std::min(limit_, ceiling_), BudgetFor(table_.pool().bytes())),
+          .to_give = Less(std::min(granted_, Allowance()), Floor()),
+          .is_grant_short = Allowance() + table_.pool().live_shared_bytes() < BudgetAlone()};
+}
+
+void Pager::Hear(std::span<const share::Offer> notes) {
+  const Lock lock(mutex_);
+  const Bytes before = table_.pool().bytes();
+  sharing_.Hear(notes, RoomToShare());
+  affordable_ += Less(table_.pool().bytes(), before);
+  ApplyBudget();
+  sharing_.Replan();
+  FitBudgetInBackground();
+}
+
+void Pager::Speak(share::Speech& speech) {
+  // One frame at a time, so that pins get their turn.
+  constexpr int kMostGifts = 32;
+  for (int gift = 0; gift < kMostGifts; ++gift) {
+    const Lock lock(mutex_);
+    const Bytes given = sharing_.GiveOne(speech, RoomToShare());
+    if (given == 0) break;
+    granted_ -= given;
+    ApplyBudget();
+  }
+  const Lock lock(mutex_);
+  if (!sharing_.Review(speech, RoomToShare())) return;
+  ApplyBudget();
+  FitBudgetInBackground();
+}
+
+void Pager::StartOver() {
+  const Lock lock(mutex_);
+  sharing_.StartOver();
 }
 
 // Beyond the pager's own limit there is nothing to ask for: the caller has its own error for that.
@@ -150,15 +216,14 @@ bool Pager::AskForPins(Bytes bytes) try {
   if (daemon_ == nullptr) return false;
   Bytes needed = 0;
   const Secured secured(*this, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    needed = RoundUp(bytes, device_->info().granularity) + table_.bookkeeping_bytes() +
-             table_.loan_bytes();
+    needed = BudgetFor(bytes);
     return needed <= BudgetAlone() ? needed : 0;
   });
   const Lock lock(mutex_);
   if (needed > BudgetAlone()) return false;
   NotePinned(bytes);
   ApplyBudget();
-  return bytes <= table_.frame_budget();
+  return bytes <= table_.own_frame_budget();
 } catch (const Error& error) {
   log_.Warn(Format("no room for a pin: {}", error.what()));
   return false;

@@ -27,8 +27,9 @@ struct Page {
   Tenant* tenant = nullptr;
   Frame* frame = nullptr;  // The one mapped here, whichever page's bytes it shows.
   uint32_t pins = 0;
-  bool held = false;    // `frame` has this page's bytes, or they are on their way.
-  TransferPtr filling;  // Until Settle sees it queued.
+  bool held = false;      // `frame` has this page's bytes, or they are on their way.
+  bool scrubbed = false;  // It has nothing but zeros between its tensors.
+  TransferPtr filling;    // Until Settle sees it queued.
 
   // The work that goes through this address, and that a new holder of the frame inherits.
   FenceSet writes;
@@ -37,6 +38,8 @@ struct Page {
   // For the demand cache, in pins of the tenant.
   uint64_t last_pinned = 0;
   uint64_t usual_gap = 0;  // 0 until it has been pinned twice.
+
+  bool is_shared() const;
 
   // Takes in the result of a fill that is queued. One that is not is the obstacle.
   Obstacle Settle();
@@ -57,11 +60,16 @@ struct Frame {
   Tenant* owner = nullptr;  // Charged for it. Null while the frame waits to be released.
   SlotId slot = kNoSlot;    // In the owner's plan. A frame with none is in its demand cache.
 
+  // With other programs. It has no `memory`, is never written, and ends with its one mapping.
+  bool shared = false;
+
   bool lent = false;  // To the allocator. It then has no owner either.
   FenceSet borrowers_work;
 
   bool retiring() const { return owner == nullptr && !lent; }
   bool pinned() const { return lent || (holder != nullptr && holder->held && holder->pins > 0); }
 };
+
+inline bool Page::is_shared() const { return frame != nullptr && frame->shared; }
 
 }  // namespace libpager

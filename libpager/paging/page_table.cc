@@ -11,6 +11,25 @@ constexpr int kMappingsPerPrefetch = 8;
 
 }  // namespace
 
+bool PageTable::HasRoomForLoan(Bytes bytes) const {
+  const Bytes all = pool_.taken_bytes() + bytes;
+  return all <= memory_budget() && all - pool_.shared_bytes() <= ForMemory(own_budget_);
+}
+
+bool PageTable::HasRoom(Bytes bytes) const {
+  const Bytes all = pool_.bytes() + bytes;
+  return all <= frame_budget() && all - pool_.shared_bytes() <= own_frame_budget();
+}
+
+bool PageTable::WillHaveRoom(Bytes bytes) const {
+  return pool_.bytes() - pool_.retiring_bytes() + bytes <= frame_budget() && WillHaveOwnRoom(bytes);
+}
+
+bool PageTable::WillHaveOwnRoom(Bytes bytes) const {
+  return pool_.bytes() - pool_.retiring_bytes() - pool_.live_shared_bytes() + bytes <=
+         own_frame_budget();
+}
+
 void PageTable::Pin(Tenant& tenant, PageRange range) {
   for (PageId id = range.begin; id < range.end; ++id) {
     if (tenant.pages[id].pins++ == 0) pinned_bytes_ += tenant.layout.Size(id);
@@ -78,14 +97,14 @@ PageTable::Choice PageTable::Acquire(Page& page, Bytes bytes, Urgency urgency) {
   Tenant& tenant = *page.tenant;
   const bool demand = urgency == Urgency::kDemand;
   for (;;) {
-    const bool room = pool_.bytes() - pool_.retiring_bytes() + bytes <= frame_budget();
+    const bool room = WillHaveRoom(bytes);
     if (room && HasRoomInShare(tenant, bytes)) break;
-    const Victim victim = ChooseVictim(pool_.frames(), {&page, bytes});
+    const Victim victim = ChooseVictim(pool_.frames(), {&page, bytes, !WillHaveOwnRoom(bytes)});
     const bool costly = victim.frame == nullptr || victim.standing > Standing::kOwnCache;
     if (costly && !demand) return {};
     if (costly && room) break;
     if (victim.frame == nullptr) return {};
-    if (victim.frame->bytes == bytes) {
+    if (victim.frame->bytes == bytes && !victim.frame->shared) {
       if (victim.frame->owner != &tenant) pool_.Evict(*victim.frame);
       tenant.Adopt(*victim.frame, kNoSlot);
       return {victim.frame};
@@ -95,9 +114,9 @@ PageTable::Choice PageTable::Acquire(Page& page, Bytes bytes, Urgency urgency) {
   if (pool_.arena() != nullptr) {
     const std::optional<Obstacle> obstacle = MakeHole(bytes, urgency);
     if (!obstacle || *obstacle) return {.obstacle = obstacle.value_or(Obstacle{})};
-  } else if (pool_.bytes() + bytes > frame_budget()) {
+  } else if (!HasRoom(bytes)) {
     Obstacle obstacle = pool_.Reap();
-    if (pool_.bytes() + bytes > frame_budget()) return {.obstacle = std::move(obstacle)};
+    if (!HasRoom(bytes)) return {.obstacle = std::move(obstacle)};
   }
   Frame& frame = pool_.Create(tenant, bytes);
   peak_bytes_ = std::max(peak_bytes_, device_bytes());
@@ -127,6 +146,7 @@ Obstacle PageTable::Fill(Page& page, Frame& frame, Urgency urgency) {
   page.filling =
       tenant.source.Upload(tenant.Id(page), tenant.BaseOf(page), std::move(after), urgency, stays);
   page.held = true;
+  page.scrubbed = false;
   tenant.counters.uploaded_bytes += tenant.layout.Payload(tenant.Id(page));
   if (urgency == Urgency::kDemand) ++tenant.counters.demand_fills;
   return {};
@@ -142,7 +162,7 @@ std::optional<Obstacle> PageTable::MakeLoan(Bytes bytes, Frame*& frame) {
       if (arena->is_closing()) obstacle = MakeHole(bytes, Urgency::kDemand);
     }
     if (!obstacle || *obstacle) return obstacle;
-  } else if (pool_.taken_bytes() + bytes > memory_budget()) {
+  } else if (!HasRoomForLoan(bytes)) {
     return releasing ? std::optional(std::move(releasing)) : std::nullopt;
   }
   frame = &pool_.CreateLoan(bytes);
@@ -157,6 +177,11 @@ void PageTable::EndLoan(Frame& frame, const FenceSet& work) {
   if (arena != nullptr && arena->open_bytes() > arena_size_) arena->CloseUnused();
 }
 
+void PageTable::MapShared(Page& page, const Descriptor& exported) {
+  pool_.MapShared(page, exported);
+  peak_bytes_ = std::max(peak_bytes_, device_bytes());
+}
+
 bool PageTable::has_excess() const {
   const Arena* arena = pool_.arena();
   return is_over_budget() || pool_.is_releasing() ||
@@ -165,8 +190,8 @@ bool PageTable::has_excess() const {
 
 void PageTable::Trim() {
   if (pool_.arena() != nullptr) CloseSlabs(arena_limit_);
-  while (pool_.bytes() - pool_.retiring_bytes() > frame_budget()) {
-    Frame* victim = ChooseVictim(pool_.frames(), {}).frame;
+  while (!WillHaveRoom(0)) {
+    Frame* victim = ChooseVictim(pool_.frames(), {.unshared = !WillHaveOwnRoom(0)}).frame;
     if (victim == nullptr) return;
     pool_.Retire(*victim);
   }

@@ -9,24 +9,29 @@ namespace libpager {
 class PageTable {
  public:
   PageTable(Link& link, Registrar& registrar, Bytes budget)
-      : link_(link), registrar_(registrar), pool_(link), budget_(budget) {}
+      : link_(link), registrar_(registrar), pool_(link), budget_(budget), own_budget_(budget) {}
 
   FramePool& pool() { return pool_; }
+  const FramePool& pool() const { return pool_; }
   Bytes budget() const { return budget_; }
   // For all frames, and for those of the tenants.
-  Bytes memory_budget() const {
-    return RoundDown(budget_ - std::min(budget_, bookkeeping_bytes_), granularity_);
-  }
-  Bytes frame_budget() const { return memory_budget() - std::min(memory_budget(), loan_bytes_); }
+  Bytes memory_budget() const { return ForMemory(budget_); }
+  Bytes frame_budget() const { return Less(memory_budget(), loan_bytes_); }
+  // The parts of those that need not be shared frames. Dropping one makes no room in these.
+  Bytes own_budget() const { return own_budget_; }
+  Bytes own_frame_budget() const { return Less(ForMemory(own_budget_), loan_bytes_); }
   Bytes loan_bytes() const { return loan_bytes_; }
   Bytes bookkeeping_bytes() const { return bookkeeping_bytes_; }
   Bytes device_bytes() const { return pool_.taken_bytes() + charged_bytes_; }
-  bool is_over_budget() const { return pool_.taken_bytes() > memory_budget(); }
+  bool is_over_budget() const { return !HasRoomForLoan(0); }
   Bytes peak_bytes() const { return peak_bytes_; }
   Bytes pinned_bytes() const { return pinned_bytes_; }
 
   // Trim makes these take effect.
-  void SetBudget(Bytes budget) { budget_ = budget; }
+  void SetBudget(Bytes budget, Bytes own) {
+    budget_ = budget;
+    own_budget_ = own;
+  }
   void SetBookkeeping(Bytes bytes) {
     bookkeeping_bytes_ = bytes;
     charged_bytes_ = std::min(charged_bytes_, bytes);
@@ -59,6 +64,8 @@ class PageTable {
   std::optional<Obstacle> MakeLoan(Bytes bytes, Frame*& frame);
   void EndLoan(Frame& frame, const FenceSet& work);
 
+  void MapShared(Page& page, const Descriptor& exported);
+
   // Starts the fills of the tenant's plan that are due. It never fails: a pin will try again.
   void Prefetch(Tenant& tenant) noexcept;
 
@@ -74,6 +81,15 @@ class PageTable {
     bool empty() const { return frame == nullptr && !obstacle; }
   };
 
+  Bytes ForMemory(Bytes budget) const {
+    return RoundDown(Less(budget, bookkeeping_bytes_), granularity_);
+  }
+  // For that much more of its own: now, or once the retiring frames have been released.
+  bool HasRoomForLoan(Bytes bytes) const;
+  bool HasRoom(Bytes bytes) const;
+  bool WillHaveRoom(Bytes bytes) const;
+  bool WillHaveOwnRoom(Bytes bytes) const;
+
   Choice Choose(Page& page, Urgency urgency);
   Choice Acquire(Page& page, Bytes bytes, Urgency urgency);
   Obstacle Fill(Page& page, Frame& frame, Urgency urgency);
@@ -88,6 +104,7 @@ class PageTable {
   FramePool pool_;
   const Bytes granularity_ = link_.device().info().granularity;
   Bytes budget_;
+  Bytes own_budget_;
   Bytes bookkeeping_bytes_ = 0;
   Bytes charged_bytes_ = 0;
   Bytes loan_bytes_ = 0;  // With those that are being made.

@@ -4,7 +4,7 @@
 
 #include "libpager/base/error.h"
 #include "libpager/paging/lender.h"
-#include "libpager/paging/page_table.h"
+#include "libpager/paging/sharing.h"
 #include "libpager/paging/tenancy.h"
 #include "libpager/share/client.h"
 
@@ -26,12 +26,11 @@ class Pager final : public Lender, private share::Member {
   void SetBudget(Bytes budget);
   void SetHeadroom(Bytes headroom);
   pager_stats Stats();
-  // What the budget would be if no other client of the daemon wanted any.
-  Bytes FullBudget();
 
   // loans.cc: memory for an allocator. Unpinned weights give way, and Lend waits for their fences.
   Frame& Lend(Bytes bytes) override;
   void TakeBack(std::span<const std::pair<Frame*, FenceSet>> frames) override;
+  // The budget is what it would be if no other client of the daemon wanted any.
   std::pair<uint64_t, Bytes> RoundsAndBudget() override;
 
   // Releases what is still retiring, so that destruction leaks nothing. Throws if a vbar is open.
@@ -75,6 +74,7 @@ class Pager final : public Lender, private share::Member {
   Bytes GraphsBudget() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Bytes BudgetAlone() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ApplyBudget() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Unload(Tenant& tenant) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AwaitBudget();
   static Bytes PinnedHostBytes(std::span<Tenant* const> tenants);
   Bytes BookkeepingOf(std::span<Tenant* const> tenants) const;
@@ -101,6 +101,12 @@ class Pager final : public Lender, private share::Member {
   void Obey(Bytes bytes, Bytes ceiling) override;
   void Release() override;
   State Look(share::Slot& slot) override;
+  void Hear(std::span<const share::Offer> notes) override;
+  void Speak(share::Speech& speech) override;
+  void StartOver() override;
+  void Share(Tenant& tenant);
+  Sharing::Room RoomToShare() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Bytes BudgetFor(Bytes frames) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Bytes Floor() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Bytes Allowance() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool HasQueuedWork() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -149,6 +155,8 @@ class Pager final : public Lender, private share::Member {
   Bytes secured_ ABSL_GUARDED_BY(mutex_) = 0;
   std::array<Bytes, 2> most_pinned_ ABSL_GUARDED_BY(mutex_){};  // In this step, and in the last.
   uint64_t most_pinned_round_ ABSL_GUARDED_BY(mutex_) = 0;
+  Sharing sharing_ ABSL_GUARDED_BY(mutex_){table_, tenancy_, link_};
+  bool shares_frames_ = false;
   std::unique_ptr<share::Client> daemon_;  // Null while it runs alone.
 };
 

@@ -101,6 +101,25 @@ void Vbar::RequireNoConflict(const Lease& lease) const {
   }
 }
 
+// What is to be written gets frames of its own, filled from the source.
+void Vbar::StopSharing(const Lease& lease) {
+  FramePool& pool = pager_.table_.pool();
+  if (pool.live_shared_bytes() == 0) return;
+  for (const PageId id :
+       lease.footprint != nullptr ? lease.footprint->streamed : lease.DistinctPages()) {
+    const Page& page = tenant_.pages[id];
+    if (!page.held || !page.is_shared()) continue;
+    if (page.pins > 0) {
+      Fail(PAGER_ERROR_BUSY,
+           "'{}' is busy: a write must copy a page that other programs share, and another lease "
+           "holds that page",
+           Printable(NameOf(lease)));
+    }
+    pool.Retire(*page.frame);
+    pager_.daemon_->NoteChange();
+  }
+}
+
 bool Vbar::CouldReadInPlace(const Lease& lease) const {
   return lease.access == Access::kRows &&
          std::ranges::all_of(lease.spans, [&](const Lease::Span& span) {
@@ -110,6 +129,7 @@ bool Vbar::CouldReadInPlace(const Lease& lease) const {
 
 void Vbar::Admit(Lease& lease, Pending& pending) {
   RequireNoConflict(lease);
+  if (lease.changes_memory()) StopSharing(lease);
   const bool writing = lease.access == Access::kWrite;
   const bool for_graph = lease.access == Access::kGraph;
   const bool could_be_in_place = CouldReadInPlace(lease);
@@ -127,7 +147,7 @@ void Vbar::Admit(Lease& lease, Pending& pending) {
   PageTable& table = pager_.table_;
   const Bytes pinned_before = table.pinned_bytes();
   for (const PageRange range : lease.pages) table.Pin(tenant_, range);
-  if (table.pinned_bytes() > std::max(pinned_before, table.frame_budget())) {
+  if (table.pinned_bytes() > std::max(pinned_before, table.own_frame_budget())) {
     pending.refused_bytes = table.pinned_bytes();
     for (const PageRange range : lease.pages) table.Unpin(tenant_, range);
     pending.lacked_room = true;
@@ -153,17 +173,18 @@ void Vbar::RefuseForRoom(const Lease& lease) {
   const Bytes needed =
       RoundUp(layout_.Size(lease.DistinctPages()), pager_.device().info().granularity) +
       table.bookkeeping_bytes();
-  if (needed > table.budget()) {
+  if (needed > table.own_budget()) {
     Fail(PAGER_ERROR_BUDGET_TOO_SMALL,
          "a budget of {} is too small to pin '{}' with all that goes with it; the smallest that "
          "works is {} ({} bytes)",
-         FormatSize(table.budget()), Printable(NameOf(lease)), FormatSizeAtLeast(needed), needed);
+         FormatSize(table.own_budget()), Printable(NameOf(lease)), FormatSizeAtLeast(needed),
+         needed);
   }
   Fail(PAGER_ERROR_BUSY,
        "the budget is busy: pinning '{}' takes {}, and other leases{} hold {} of {}",
        Printable(NameOf(lease)), FormatSize(needed),
        table.loan_bytes() > 0 ? " and allocations" : "",
-       FormatSize(table.pinned_bytes() + table.loan_bytes()), FormatSize(table.budget()));
+       FormatSize(table.pinned_bytes() + table.loan_bytes()), FormatSize(table.own_budget()));
 }
 
 bool Vbar::ShouldReadInPlace(const Lease& lease) {
@@ -203,7 +224,7 @@ Obstacle Vbar::Bring(Lease& lease, Pending& pending) {
 void Vbar::Repack(Lease& lease, Pending& pending) {
   PageTable& table = pager_.table_;
   pending.lacked_room = true;
-  if (table.pool().arena() == nullptr || table.pinned_bytes() > table.frame_budget()) {
+  if (table.pool().arena() == nullptr || table.pinned_bytes() > table.own_frame_budget()) {
     Fail(PAGER_ERROR_BUSY, "the budget is busy: it was lowered, and leases hold all of it");
   }
   if (std::exchange(pending.repacked, true)) {

@@ -75,7 +75,12 @@ void Tenant::Replan() {
   for (const Page& page : pages) {
     if (page.pins > 0 && !in_cycle[Id(page)]) units -= std::min(units, layout.Units(Id(page)));
   }
-  Plan plan = MakePlan(manifest, layout, follower.cycle(), units, WhoFills(), planned_rows_);
+  std::vector<PageId> shared;
+  for (const Page& page : pages) {
+    if (page.held && page.is_shared()) shared.push_back(Id(page));
+  }
+  Plan plan =
+      MakePlan(manifest, layout, follower.cycle(), units, WhoFills(), planned_rows_, shared);
   slots_.assign(plan.slot_count, nullptr);
   plan_ = std::move(plan);
 
@@ -89,8 +94,9 @@ void Tenant::Replan() {
           frame->slot != kNoSlot || frame->bytes != plan_.slot_bytes[slot]) {
         continue;
       }
-      const bool fits = resident ? slot >= plan_.ring_slots && page.held
-                                 : slot < plan_.ring_slots && (page.held || !frame->pinned());
+      const bool fits =
+          resident ? slot >= plan_.ring_slots && page.held
+                   : slot < plan_.ring_slots && !frame->shared && (page.held || !frame->pinned());
       if (fits) Adopt(*frame, slot);
     }
   }

@@ -52,6 +52,7 @@ class Tenant {
   Bytes device_bytes() const { return device_bytes_; }
   const std::vector<Frame*>& frames() const { return frames_; }
   const Plan& plan() const { return plan_; }
+  bool has_room_for_all() const { return planned_units_ == layout.UnitsIn(layout.bytes()); }
 
   // The frame in a slot, or null.
   Frame* InSlot(SlotId slot) const { return slot == kNoSlot ? nullptr : slots_[slot]; }
@@ -103,7 +104,8 @@ class Tenant {
 
   // Its standing among the pager's tenants.
   int32_t priority = 0;
-  Bytes share = 0;  // Nothing while it is idle.
+  Bytes share = 0;      // Nothing while it is idle.
+  bool opening = true;  // It may yet find its pages with another program.
   bool active = false;
   bool unloaded = false;  // Until its next pin.
   std::optional<uint64_t> last_round;

@@ -9,7 +9,7 @@ namespace {
 
 Layout LayOut(const Manifest& manifest, Pager& pager) {
   const DeviceInfo& device = pager.device().info();
-  const Bytes budget = pager.FullBudget();
+  const Bytes budget = pager.RoundsAndBudget().second;
   const Bytes bookkeeping =
       device.is_host ? 0 : BookkeepingBytes(manifest.bytes(), manifest.bytes(), device.granularity);
   return ChooseLayout(manifest, budget - std::min(budget, bookkeeping), device.granularity,
@@ -24,7 +24,7 @@ Vbar::Vbar(Pager& pager, std::shared_ptr<const Manifest> manifest)
       layout_(LayOut(*manifest_, pager)),
       file_watch_(*manifest_),
       source_(*manifest_, layout_, pager.link_, pager.readers_, pager.registrar_,
-              pager.options_.check),
+              pager.options_.check, pager.shares_frames_),
       reservation_(pager.device(), std::max(layout_.bytes(), layout_.unit_bytes())),
       tenant_(*manifest_, layout_, source_, pager.device().info().path, reservation_.base()) {}
 
@@ -70,6 +70,7 @@ void Vbar::Join() {
     pager_.table_.ChargeBookkeeping();
   }
   source_.windows().Queue();
+  pager_.Share(tenant_);
 }
 
 void Vbar::SetPriority(int32_t priority) {
@@ -106,14 +107,11 @@ void Vbar::Unload() {
   pager_.OvercomeEvenIfLost(
       [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) {
         if (std::exchange(retired, true)) return pager_.table_.pool().Reap();
-        pager_.tenancy_.Deactivate(tenant_);
-        tenant_.unloaded = true;
-        pager_.table_.SetModelBytes(pager_.tenancy_.LoadedBytes());
-        RetireUnpinned();
-        pager_.table_.Trim();
+        pager_.Unload(tenant_);
         return pager_.table_.pool().Reap();
       },
       &tenant_);
+  if (pager_.daemon_ != nullptr) pager_.daemon_->NoteChange();
 }
 
 void Vbar::RequireNoLease() const {
@@ -155,6 +153,7 @@ Obstacle Vbar::Leave() {
   }
   RetireUnpinned();
   for (Page& page : tenant_.pages) pager_.table_.pool().Unmap(page);
+  pager_.sharing_.Close(tenant_);
   return {};
 }
 
@@ -174,6 +173,7 @@ void Vbar::Close() {
     pager_.UpdateBookkeeping();
     pager_.FitBudgetInBackground();
   }
+  if (pager_.daemon_ != nullptr) pager_.daemon_->NoteChange();
   if (!layout_.has_whole_weights()) return;
   pager_.OvercomeEvenIfLost(
       [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) { return pager_.FitBudget(); });

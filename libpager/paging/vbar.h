@@ -78,6 +78,7 @@ class Vbar {
   // pin.cc
   void Acquire(Lease& lease);
   void RequireNoConflict(const Lease& lease) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+  void StopSharing(const Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   bool CouldReadInPlace(const Lease& lease) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   void Admit(Lease& lease, Pending& pending) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   [[noreturn]] void RefuseForRoom(const Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);

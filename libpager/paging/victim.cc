@@ -37,12 +37,13 @@ auto Worth(const Frame& frame, Need need) {
 Victim ChooseVictim(std::list<Frame>& frames, Need need) {
   // A tenant that may not grow takes from its own cache first, which a mixture keeps sorted.
   if (need.page != nullptr && !HasRoomInShare(*need.page->tenant, need.bytes)) {
-    if (Frame* cold = need.page->tenant->ColdFrame()) return {cold, Standing::kOwnCache};
+    Frame* cold = need.page->tenant->ColdFrame();
+    if (cold != nullptr && !(need.unshared && cold->shared)) return {cold, Standing::kOwnCache};
   }
   Frame* best = nullptr;
   decltype(Worth(*best, need)) least;
   for (Frame& frame : frames) {
-    if (frame.owner == nullptr || frame.pinned()) continue;
+    if (frame.owner == nullptr || frame.pinned() || (need.unshared && frame.shared)) continue;
     const auto worth = Worth(frame, need);
     if (best != nullptr && worth >= least) continue;
     best = &frame;

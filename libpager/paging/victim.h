@@ -23,6 +23,7 @@ struct Victim {
 struct Need {
   const Page* page = nullptr;
   Bytes bytes = 0;
+  bool unshared = false;  // A shared frame would not help.
 };
 
 // The frame that costs least to take.

@@ -54,10 +54,10 @@ bool NeedsNewPlan(const Manifest& manifest, const Cycle& cycle, Rows planned, Ro
 }
 
 Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle, uint32_t units,
-              Fills fills, Rows rows) {
+              Fills fills, Rows rows, std::span<const PageId> kept) {
   const std::vector<double> shares = ComputeShares(manifest, cycle, rows);
   const std::vector<double> starts = StartsOf(shares);
-  const RingPlanner planner(layout, cycle, starts);
+  const RingPlanner planner(layout, cycle, starts, kept);
   if (planner.units_used() <= units) {
     const RingPlanner::Selection nothing(layout.page_count());
     return WithSizes(planner.Assemble(nothing, 0, RingPlanner::Laps::kEven), layout);
@@ -66,7 +66,9 @@ Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle
 
   const bool few_rows = !rows.empty() && std::ranges::max(rows) <= kFewestRows;
   if (fills == Fills::kInGraph && !few_rows) fills = Fills::kDirect;
-  return WithSizes(SearchRings(layout, planner, shares, starts, units, fills), layout);
+  std::optional<Plan> plan = SearchRings(layout, planner, shares, starts, units, fills);
+  return plan ? WithSizes(std::move(*plan), layout)
+              : MakePlan(manifest, layout, cycle, units, fills, rows);
 }
 
 }  // namespace libpager

@@ -46,9 +46,9 @@ using Rows = std::span<const uint64_t>;
 
 // Divides `units` of memory between resident pages and a ring, so that a step is near its floor
 // whether the link or compute limits it. The plan has no slots if there is no cycle, or too little
-// room for it.
+// room for it. The pages of `kept` stay resident if there is such a plan.
 Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle, uint32_t units,
-              Fills fills, Rows rows = {});
+              Fills fills, Rows rows = {}, std::span<const PageId> kept = {});
 
 // Each use's share of a step's compute, taken to go by its bytes times its rows.
 std::vector<double> ComputeShares(const Manifest& manifest, const Cycle& cycle, Rows rows = {});

@@ -6,8 +6,12 @@
 
 namespace libpager {
 
-RingPlanner::RingPlanner(const Layout& layout, const Cycle& cycle, std::span<const double> starts)
-    : layout_(layout), starts_(starts), visit_counts_(layout.page_count()) {
+RingPlanner::RingPlanner(const Layout& layout, const Cycle& cycle, std::span<const double> starts,
+                         std::span<const PageId> kept)
+    : layout_(layout),
+      starts_(starts),
+      visit_counts_(layout.page_count()),
+      may_stream_(layout.page_count(), true) {
   std::vector<size_t> latest_visits(layout.page_count());
   const auto count = static_cast<int32_t>(cycle.size());
   for (int32_t use = 0, first = 0; use < count; ++use) {
@@ -27,6 +31,10 @@ RingPlanner::RingPlanner(const Layout& layout, const Cycle& cycle, std::span<con
       visits_.push_back({page, first, last, layout.Units(pages)});
     }
   }
+  for (const PageId page : kept) {
+    may_stream_[page] = false;
+    if (visit_counts_[page] > 0) kept_units_ += layout.Units(page);
+  }
 }
 
 // Walks the step with no stall allowed, and takes each page that a free frame and a link of this
@@ -41,7 +49,8 @@ RingPlanner::Delivery RingPlanner::Deliverable(double unit_time, uint32_t ring,
     delivery.pages.clear();
     delivery.units = 0;
     for (const Visit& visit : visits_) {
-      if (visit.width < widths.narrowest || visit.width > widths.widest) continue;
+      if (visit.width < widths.narrowest || visit.width > widths.widest || !may_stream_[visit.page])
+        continue;
       if (visit_counts_[visit.page] > 1) continue;  // It would cross the link several times.
       const uint32_t units = layout_.Units(visit.page);
       const double arrival = std::max(link_free, frames_free[frame]) + units * unit_time;

@@ -17,11 +17,14 @@ class RingPlanner {
     uint32_t widest;
   };
 
-  RingPlanner(const Layout& layout, const Cycle& cycle, std::span<const double> starts);
+  RingPlanner(const Layout& layout, const Cycle& cycle, std::span<const double> starts,
+              std::span<const PageId> kept = {});
 
   // Sizes are in the layout's units.
   uint32_t units_used() const { return units_used_; }
   uint32_t widest_use() const { return widest_use_; }
+  uint32_t kept_units() const { return kept_units_; }
+  const Selection& all_but_kept() const { return may_stream_; }
 
   // Picks at least `units` of pages, spread through the step's time, from uses of those widths.
   std::optional<Selection> Spread(uint32_t units, uint32_t ring, Widths widths) const;
@@ -51,6 +54,8 @@ class RingPlanner {
   std::span<const double> starts_;  // Of each use, and of the end, in steps.
   std::vector<Visit> visits_;       // By first use.
   std::vector<uint32_t> visit_counts_;
+  Selection may_stream_;
+  uint32_t kept_units_ = 0;
   uint32_t units_used_ = 0;
   uint32_t widest_use_ = 0;
 };

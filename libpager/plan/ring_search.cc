@@ -58,8 +58,8 @@ class RingSearch {
         regimes_(decoding_graph ? std::span<const Regime>(kDecodingGraph) : kRegimes),
         pause_(decoding_graph ? Seconds() : kPause) {}
 
-  Plan AmongEqualPages(Fills fills) {
-    StreamEverything(units_);
+  std::optional<Plan> AmongEqualPages(Fills fills) {
+    StreamEverything(/*slot_units=*/1);
     const uint32_t smallest =
         fills == Fills::kByHost
             ? std::clamp(std::min(excess_ / 8, units_ / 4), kSmallestRing, kSmallestHostRing)
@@ -75,8 +75,8 @@ class RingSearch {
   }
 
   // Every slot of the ring is as large as the widest weight in it, and a narrow one wastes it.
-  Plan AmongWholeWeights() {
-    StreamEverything(units_ / planner_.widest_use());
+  std::optional<Plan> AmongWholeWeights() {
+    StreamEverything(planner_.widest_use());
     for (const uint32_t slot : CommonestSizes(layout_)) {
       // With one slot, copies and the kernels that read them would take turns.
       for (uint32_t ring = 2; ring <= units_ / slot && CouldWin(ring * slot);
@@ -90,9 +90,10 @@ class RingSearch {
   }
 
  private:
-  // It always works, and is all that the tightest budgets allow.
-  void StreamEverything(uint32_t ring) {
-    Consider(RingPlanner::Selection(layout_.page_count(), true), ring);
+  // With no page kept it always works, and it is all that the tightest budgets allow.
+  void StreamEverything(uint32_t slot_units) {
+    if (planner_.kept_units() + planner_.widest_use() > units_) return;
+    Consider(planner_.all_but_kept(), (units_ - planner_.kept_units()) / slot_units);
   }
 
   // Each unit of the ring is one more to stream, which alone would cost this much.
@@ -137,14 +138,15 @@ class RingSearch {
   const uint32_t excess_;
   const std::span<const Regime> regimes_;
   const Seconds pause_;
-  Plan best_;
+  std::optional<Plan> best_;
   double best_slowness_ = std::numeric_limits<double>::infinity();
 };
 
 }  // namespace
 
-Plan SearchRings(const Layout& layout, const RingPlanner& planner, std::span<const double> shares,
-                 std::span<const double> starts, uint32_t units, Fills fills) {
+std::optional<Plan> SearchRings(const Layout& layout, const RingPlanner& planner,
+                                std::span<const double> shares, std::span<const double> starts,
+                                uint32_t units, Fills fills) {
   RingSearch search(layout, planner, shares, starts, units, fills == Fills::kInGraph);
   return layout.has_whole_weights() ? search.AmongWholeWeights() : search.AmongEqualPages(fills);
 }

@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kLongestGroup = 128;
 
 std::string CheckedBudget(const char* text) {
-  if (ParseSize(text, kGiB) == 0) Fail(PAGER_ERROR_INVALID_ARGUMENT, "a budget must be above zero");
+  ParseBudget(text, kGiB);
   return text;
 }
 

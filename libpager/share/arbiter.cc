@@ -1,7 +1,7 @@
 #include "libpager/share/arbiter.h"
 
 #include <algorithm>
-#include <vector>
+#include <map>
 
 #include "libpager/plan/shares.h"
 
@@ -10,8 +10,6 @@ namespace {
 
 constexpr Bytes kMostHeadroom = 512 * kMiB;
 constexpr Bytes kHeadroomsInDevice = 32;
-
-Bytes Less(Bytes bytes, Bytes taken) { return bytes - std::min(bytes, taken); }
 
 // Raises the account's target towards `goal`, from what is left.
 void Raise(Account& account, Bytes goal, Bytes& left) {
@@ -39,13 +37,14 @@ Bytes ServeFloors(Bytes pool, std::span<Account* const> ranked, bool heed_stuck)
   return pool;
 }
 
-void SetTargets(Bytes pool, std::span<Account* const> ranked) {
+// `overdue` is what stuck groups have yet to drop.
+void SetClaimsTargets(Bytes pool, Bytes overdue, std::span<Account* const> ranked) {
   const Bytes beyond_floors = ServeFloors(pool, ranked, /*heed_stuck=*/false);
   for (Account* account : ranked) {
     account->attainable =
         std::max(account->target, std::min(account->limit, account->target + beyond_floors));
   }
-  Bytes left = ServeFloors(pool, ranked, /*heed_stuck=*/true);
+  Bytes left = ServeFloors(Less(pool, overdue), ranked, /*heed_stuck=*/true);
   std::vector<Claim> claims;
   for (const Account* account : ranked) {
     const bool can_use = account->is_busy && !account->is_stuck;
@@ -61,17 +60,81 @@ void SetTargets(Bytes pool, std::span<Account* const> ranked) {
   }
 }
 
+// What a member has use for beside shared frames. An idle one needs a floor's worth of room to be
+// able to give all that it holds.
+Bytes OwnUse(const Account& account) {
+  const Bytes kept = std::max({account.granted, account.used + account.floor, account.guaranteed});
+  return account.is_busy ? Wanted(account) : std::min(Wanted(account), kept);
+}
+
+// First from what members have no use for, and then from what they have not been granted. So one
+// that gives a frame goes on paying for it, and nobody else's grant moves.
+void Pay(Group& group) {
+  group.unpaid = group.bytes;
+  using Level = Bytes (*)(const Account&);
+  for (const Level level : {Level{OwnUse}, Level{[](const Account& one) { return one.granted; }},
+                            Level{[](const Account& one) { return one.floor; }}}) {
+    for (Account* member : group.members) {
+      const Bytes own =
+          std::max(member->is_stuck ? member->charged : level(*member), member->floor);
+      const Bytes part = std::min(Less(member->target, own), group.unpaid);
+      member->target -= part;
+      member->paid += part;
+      group.unpaid -= part;
+    }
+  }
+}
+
+// Each member first claims its groups' frames as if it were alone. What it then does not have to
+// pay goes to others in a second round.
+void SetTargets(Bytes pool, std::span<Account* const> ranked, std::span<Group* const> groups) {
+  Bytes overdue = 0;
+  std::map<const Account*, Bytes> shared;
+  for (const Group* group : groups) {
+    if (group->is_stuck) overdue += group->recalled;
+    for (const Account* member : group->members) shared[member] += group->bytes;
+  }
+  std::vector<Account> claims;
+  claims.reserve(ranked.size());
+  std::vector<Account*> claimants;
+  for (const Account* account : ranked) {
+    Account& claim = *claimants.emplace_back(&claims.emplace_back(*account));
+    claim.limit = Less(claim.limit, claim.withheld);
+    if (claim.is_stuck) claim.charged += claim.paid;
+    if (shared.contains(account)) claim.wanted = claim.granted = OwnUse(*account) + shared[account];
+  }
+  for (int round = 0; round < 2; ++round) {
+    SetClaimsTargets(pool, overdue, claimants);
+    for (size_t next = 0; next < ranked.size(); ++next) {
+      ranked[next]->target = claims[next].target;
+      ranked[next]->attainable = claims[next].attainable;
+      ranked[next]->paid = 0;
+    }
+    for (Group* group : groups) Pay(*group);
+    for (size_t next = 0; next < ranked.size(); ++next) {
+      Account& account = *ranked[next];
+      const Bytes use =
+          account.is_stuck ? std::max(account.charged, account.floor) : OwnUse(account);
+      if (account.target <= use) continue;
+      account.target = use;
+      claims[next].wanted = account.target + account.paid;
+    }
+  }
+}
+
 }  // namespace
 
-void Arbitrate(Bytes pool, std::span<Account* const> accounts, bool may_raise) {
+void Arbitrate(Bytes pool, std::span<Account* const> accounts, std::span<Group* const> groups,
+               bool may_raise) {
   std::vector<Account*> ranked(accounts.begin(), accounts.end());
   std::ranges::stable_sort(ranked, std::greater(), [](const Account* account) {
     return std::pair(account->priority, account->last_busy);
   });
-  SetTargets(pool, ranked);
+  SetTargets(pool, ranked, groups);
 
   Bytes room = may_raise ? pool : 0;
   for (const Account* account : ranked) room = Less(room, account->charged);
+  for (const Group* group : groups) room = Less(room, group->bytes + group->recalled);
   // Floors first, since a program may be waiting for one.
   for (const bool floors_only : {true, false}) {
     for (Account* account : ranked) {

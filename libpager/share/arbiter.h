@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "libpager/share/protocol.h"
 
@@ -23,12 +24,26 @@ struct Account {
   Bytes charged = 0;
   bool is_stuck = false;  // It was asked to, and has not for a while.
 
+  // If it shares frames: what it has of its own, and the recalled frames that it has not dropped.
+  Bytes used = 0;
+  Bytes withheld = 0;
+  Bytes paid = 0;  // Its part of the shared frames, which is beside its grant.
+
   // As in a Grant.
   Bytes granted = 0;
   Bytes target = 0;
   Bytes attainable = 0;
 
   bool owes() const { return charged > granted; }
+};
+
+// The frames of one model that several accounts share.
+struct Group {
+  std::vector<Account*> members;
+  Bytes bytes = 0;
+  Bytes recalled = 0;     // Beside those, and not dropped by all yet.
+  bool is_stuck = false;  // They have not been for a while.
+  Bytes unpaid = 0;       // What has to be recalled.
 };
 
 // Sets each account's target, lowers its grant to that, and raises it as far as the pool has room
@@ -38,7 +53,9 @@ struct Account {
 //   3. new floors;
 //   4. busy clients, by priority, in equal parts above what they have so far;
 //   5. idle ones, to keep what they have, by priority and then the latest first.
-void Arbitrate(Bytes pool, std::span<Account* const> accounts, bool may_raise = true);
+// A group's frames are paid once, out of what its members get beyond their floors.
+void Arbitrate(Bytes pool, std::span<Account* const> accounts, std::span<Group* const> groups = {},
+               bool may_raise = true);
 
 // What all clients together may have of a device, as other programs take memory and give it back.
 class Pool {

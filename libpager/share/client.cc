@@ -14,7 +14,9 @@ constexpr Seconds kLongestPatience{5};
 constexpr Seconds kBusyPause{0.1};  // Also between tries to find a new daemon.
 constexpr Seconds kIdlePause{1};    // An idle client still watches what other programs take.
 constexpr Seconds kShortestPause{500e-6};
+constexpr Seconds kTimeToOffer{0.5};
 constexpr Bytes kStepsOfFreeMemory = 512;
+constexpr size_t kMostOffers = 64;  // Each takes one of the program's descriptors.
 
 int32_t ParsePriority(std::string_view text) {
   int32_t priority = 0;
@@ -105,7 +107,9 @@ void Client::Connect() {
     const Lock lock(mutex_);
     grant_.number = grant_.answers = grant_.releases = 0;
   }
-  hello_.need = Survey();
+  Bytes shared = 0;
+  hello_.need = Survey(&shared);
+  hello_.need.bound += shared;
   hello_.need.number = sent_.number + 1;
   sent_ = hello_.need;
   const Descriptor process = WatchThisProcess();
@@ -113,12 +117,14 @@ void Client::Connect() {
   // If this fails the daemon has closed, and the reason is waiting to be read.
   socket.Send(BytesOf(hello_), std::span(descriptors).first(process ? 2 : 1));
   socket_ = std::move(socket);
+  is_greeting_ = true;
 }
 
 void Client::Run() {
   member_.AdoptThread();
   while (!is_stopping_) {
-    std::array watches{Watch{bell_.descriptor()}, Watch{socket_.descriptor(), must_send_}};
+    std::array watches{Watch{bell_.descriptor()},
+                       Watch{socket_.descriptor(), must_send_ || !outbox_.empty()}};
     WaitForAny(watches, NextPause());
     bell_.Clear();
     try {
@@ -131,8 +137,9 @@ void Client::Run() {
 }
 
 void Client::Turn() {
-  if (socket_ && !ReceiveGrants()) {
+  if (socket_ && !Receive()) {
     socket_ = {};
+    outbox_.clear();
     must_send_ = false;
     bool was_connected = false;
     {
@@ -144,29 +151,98 @@ void Client::Turn() {
       log_.Warn("the daemon has gone; going on within the last budget until a new one starts");
     return;
   }
-  socket_ ? SendNeed() : Connect();
+  if (!socket_) return Connect();
+  SendNeed();
+  if (outbox_.empty()) Speak();
+}
+
+void Client::Speak() {
+  Speech speech;
+  {
+    const Lock lock(mutex_);
+    if (!is_connected_) return;
+    speech.is_grant_final =
+        !must_send_ && grant_.answers == sent_.number && grant_.bytes >= grant_.target;
+  }
+  try {
+    member_.Speak(speech);
+  } catch (const std::exception& error) {  // What it has given by then must still be said.
+    log_.Debug(Format("cannot share frames: {}", error.what()));
+  }
+  is_waiting_ = speech.is_waiting;
+  if (speech.parcels.empty()) return;
+  outbox_ = std::move(speech.parcels);
+  given_ += speech.given;
+  bound_ = Less(bound_, speech.given);
+  {
+    const Lock lock(mutex_);
+    grant_.bytes = Less(grant_.bytes, speech.given);
+  }
+  SendNeed();
+  giving_pause_ = kShortestPause;
+  bell_.Ring();  // It may have more.
 }
 
 // False once the daemon has gone.
-bool Client::ReceiveGrants() {
-  std::optional<Grant> latest;
+bool Client::Receive() {
+  std::vector<Offer> notes;
+  size_t offers = 0;
   Socket::Message message;
   Socket::State state = Socket::State::kDone;
-  while ((state = socket_.Receive(kLongestMessage, message)) == Socket::State::kDone) {
+  while (offers < kMostOffers &&
+         (state = socket_.Receive(kLongestMessage, message)) == Socket::State::kDone) {
     try {
       RequireNoRefusal(message.bytes);
     } catch (const Error& error) {
       if (!std::exchange(was_refused_, true))
         log_.Warn(Format("cannot join the new daemon: {}", error.what()));
     }
-    latest = Read<Grant>(message.bytes);
-    if (!latest) return false;
+    if (const std::optional<Note> note = Read<Note>(message.bytes)) {
+      const bool has_frame = !message.descriptors.empty();
+      notes.push_back({*note, has_frame ? std::move(message.descriptors[0]) : Descriptor()});
+      offers += has_frame ? 1 : 0;
+    } else if (const std::optional<Grant> grant = Read<Grant>(message.bytes)) {
+      Obey(*grant);
+    } else {
+      return false;
+    }
   }
-  if (latest) Obey(*latest);
-  return state == Socket::State::kLater;
+  if (!notes.empty()) Hear(notes);
+  return state != Socket::State::kClosed;
 }
 
-void Client::Obey(const Grant& grant) {
+void Client::Hear(std::span<const Offer> notes) {
+  member_.Hear(notes);
+  giving_pause_ = kShortestPause;
+  {
+    const Lock lock(mutex_);
+    notes_heard_ += notes.size();
+    for (const auto& [note, frame] : notes) {
+      if (note.verb == Note::Verb::kReady) ready_models_.insert(note.model);
+    }
+  }
+  changed_.notify_all();
+}
+
+void Client::AwaitFrames(uint64_t model) {
+  bell_.Ring();
+  const Lock lock(mutex_);
+  for (bool is_coming = true; is_coming && is_connected_ && ready_models_.erase(model) == 0;) {
+    const uint64_t heard = notes_heard_;
+    is_coming =
+        changed_.wait_for(mutex_, kTimeToOffer, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+          return notes_heard_ != heard || !is_connected_;
+        });
+  }
+}
+
+void Client::Obey(Grant grant) {
+  if (std::exchange(is_greeting_, false)) {
+    given_ = 0;
+    bound_ = std::max(bound_, hello_.need.bound);
+    member_.StartOver();
+  }
+  grant.bytes = Less(grant.bytes, given_ - grant.given);
   bound_ = std::max(bound_, grant.bytes);
   was_refused_ = false;
   member_.Obey(grant.bytes, grant.ceiling);
@@ -184,8 +260,9 @@ void Client::Obey(const Grant& grant) {
   member_.Release();
 }
 
-Need Client::Survey() {
+Need Client::Survey(Bytes* shared) {
   const Member::State state = member_.Look(*slot_);
+  if (shared != nullptr) *shared = state.shared;
   const auto now = Clock::now();
   if (const Seconds span = now - last_survey_; span >= kBusyPause / 2) {
     const Bytes uploaded = slot_->uploaded_bytes - std::exchange(uploaded_, slot_->uploaded_bytes);
@@ -236,7 +313,9 @@ Need Client::Survey() {
 void Client::SendNeed() {
   Need need = Survey();
   ++need.number;
-  if (!must_send_ || socket_.Send(BytesOf(need)) == Socket::State::kLater) return;
+  if (socket_.Flush(outbox_) == Socket::State::kLater || !must_send_ ||
+      socket_.Send(BytesOf(need)) == Socket::State::kLater)
+    return;
   sent_ = need;
   must_send_ = false;
 }
@@ -246,7 +325,7 @@ Seconds Client::NextPause() {
   const Lock lock(mutex_);
   // A use that came while we were going idle has rung no bell.
   if (is_idle_ && is_used_) return kShortestPause;
-  if (bound_ <= grant_.bytes) return is_idle_ ? kIdlePause : kBusyPause;
+  if (bound_ <= grant_.bytes && !is_waiting_) return is_idle_ ? kIdlePause : kBusyPause;
   return giving_pause_ = std::clamp(giving_pause_ * 1.25, kShortestPause, kBusyPause);
 }
 

@@ -10,6 +10,24 @@
 
 namespace libpager::share {
 
+struct Offer {
+  Note note;
+  Descriptor frame;  // With kOffer.
+};
+
+// Collects what a member has to say about shared frames.
+struct Speech {
+  void Say(const Note& note, int descriptor = -1, std::shared_ptr<const void> owner = nullptr) {
+    parcels.push_back({std::string(BytesOf(note)), descriptor, std::move(owner)});
+    if (note.verb == Note::Verb::kGive) given += note.bytes;
+  }
+
+  bool is_grant_final = false;  // The daemon knows our need, and has no more to grant.
+  std::deque<Parcel> parcels;
+  Bytes given = 0;
+  bool is_waiting = false;  // For a lease or a fence, after which it has more to say.
+};
+
 // What takes part in the daemon's division of a device: a pager, or the shim. Its methods are
 // called from the client's thread, and must not wait for the device.
 class Member {
@@ -17,7 +35,8 @@ class Member {
   struct State {
     Bytes floor = 0;
     Bytes wanted = 0;
-    Bytes held = 0;  // With all that it may take under its present budget.
+    Bytes held = 0;    // With all that it may take under its present budget.
+    Bytes shared = 0;  // Beside that.
     bool has_queued_work = false;
     Bytes device_free = 0;
     Bytes device_total = 0;
@@ -31,6 +50,12 @@ class Member {
   virtual void Release() = 0;
   // Also fills in the slot's statistics.
   virtual State Look(Slot& slot) = 0;
+
+  // For a member that shares frames. What it gives comes off its grant.
+  virtual void Hear(std::span<const Offer> /*notes*/) {}
+  virtual void Speak(Speech& /*speech*/) {}
+  // A new daemon knows none of its models, and counts their shared frames as its own.
+  virtual void StartOver() {}
 
  protected:
   ~Member() = default;
@@ -61,6 +86,10 @@ class Client {
   enum class Urgency { kFloor, kWish };
   bool Ask(Bytes bytes, Urgency urgency);
 
+  // Waits for the frames that others have of a model that the member has just opened, for as long
+  // as they keep coming.
+  void AwaitFrames(uint64_t model);
+
   // Why a floor was not granted.
   std::string DescribeRefusal(Bytes bytes);
 
@@ -76,9 +105,11 @@ class Client {
   void Connect();
   void Run();
   void Turn();
-  bool ReceiveGrants();
-  void Obey(const Grant& grant);
-  Need Survey();
+  bool Receive();
+  void Hear(std::span<const Offer> notes);
+  void Speak();
+  void Obey(Grant grant);
+  Need Survey(Bytes* shared = nullptr);
   void SendNeed();
   Seconds NextPause();
 
@@ -97,6 +128,10 @@ class Client {
   Hello hello_;
   Need sent_;
   bool must_send_ = false;
+  std::deque<Parcel> outbox_;  // Notes, which go before any later need.
+  bool is_greeting_ = false;   // This daemon has granted nothing yet.
+  bool is_waiting_ = false;
+  Bytes given_ = 0;
   Bytes bound_ = 0;
   bool is_released_ = false;
   bool was_refused_ = false;
@@ -110,6 +145,8 @@ class Client {
   Grant grant_ ABSL_GUARDED_BY(mutex_);
   bool is_connected_ ABSL_GUARDED_BY(mutex_) = false;
   std::set<Asking*> askings_ ABSL_GUARDED_BY(mutex_);
+  uint64_t notes_heard_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::set<uint64_t> ready_models_ ABSL_GUARDED_BY(mutex_);
 
   std::thread thread_;
 };

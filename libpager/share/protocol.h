@@ -12,12 +12,12 @@
 namespace libpager::share {
 
 inline constexpr uint32_t kMagic = 0x72676170;  // "pagr"
-inline constexpr uint32_t kVersion = 1;
+inline constexpr uint32_t kVersion = 2;
 inline constexpr size_t kLongestMessage = 4096;
 inline constexpr Bytes kUnlimited = Bytes{1}
                                     << 53;  // No size is more, so sums of them cannot wrap.
 
-enum class Kind : uint64_t { kRefusal, kHello, kNeed, kGrant, kCommand, kAnswer };
+enum class Kind : uint64_t { kRefusal, kHello, kNeed, kGrant, kCommand, kAnswer, kNote };
 
 // These, and a refusal with its text, are the same in every version.
 struct Header {
@@ -63,12 +63,45 @@ struct Grant {
   Header header{.kind = Kind::kGrant};
   uint64_t number = 0;
   uint64_t answers = 0;  // The latest need that the daemon has seen.
-  Bytes bytes = 0;
+  Bytes bytes = 0;       // For memory of its own. Shared frames come on top.
+  Bytes given = 0;  // All the frames that the daemon has seen it give. Later ones come off `bytes`.
   Bytes target = 0;       // What that will be once others have given way.
   Bytes attainable = 0;   // The highest floor that it could be given.
   Bytes ceiling = 0;      // The pool, or its limit.
   uint64_t releases = 0;  // How often it has been told to give back all that it can.
   uint64_t idle_after_microseconds = 0;
+};
+
+// About the frames that programs with the same model share.
+struct Note {
+  enum class Verb : uint64_t {
+    // From a client.
+    kFile,     // With one of the next model's files, which shows that it may read that.
+    kOpen,     // The model has `page` pages, each of `bytes`.
+    kWish,     // It would take this page, whenever there is a frame with it.
+    kGive,     // With a frame of `bytes`, which it maps and which is no longer its own.
+    kDrop,     // It does not map this frame.
+    kSettled,  // It has given and wished what it can for now.
+    kClose,    // It maps no frame of the model.
+    // From the daemon.
+    kCompany,  // Others have the model open too.
+    kAlone,    // They no longer do.
+    kOffer,    // With a frame, which the client holds until it drops it.
+    kRecall,   // It is to drop this frame.
+    kReady,    // All that others had for it has been offered.
+  };
+  using Digest = std::array<uint8_t, 16>;
+
+  static constexpr size_t kMostFiles = 4096;
+  static constexpr uint64_t kMostPages = 1 << 20;
+
+  Header header{.kind = Kind::kNote};
+  Verb verb{};
+  uint64_t model = 0;  // As the client numbers them.
+  uint64_t page = 0;
+  uint64_t frame = 0;  // Even if the client numbered it, and odd if the daemon did.
+  Bytes bytes = 0;
+  Digest layout{};  // Of which bytes of the files lie where in the pages.
 };
 
 // From pagerctl. The daemon answers with JSON, in parts, and closes.

@@ -30,7 +30,7 @@ bool Continues(const Piece& piece, const Piece& next) {
 }  // namespace
 
 Source::Source(const Manifest& manifest, const Layout& layout, Link& link, Readers& readers,
-               Registrar& registrar, bool can_poison)
+               Registrar& registrar, bool can_poison, bool can_scrub)
     : manifest_(manifest),
       layout_(layout),
       link_(link),
@@ -47,6 +47,7 @@ Source::Source(const Manifest& manifest, const Layout& layout, Link& link, Reade
                                 link.device().IsPinned(memory->data, tensor.bytes));
     if (tensor.tail_padding > 0 && !zeros_) MakeConstant(zeros_, link, 0);
   }
+  if (can_scrub && !zeros_) MakeConstant(zeros_, link, 0);
   if (can_poison) MakeConstant(poison_, link, kPoison);
 }
 
@@ -170,6 +171,17 @@ Lane::Queued Source::Poison(PageId page, Address base, const FenceSet& after) {
   std::vector<Copy> copies;
   AddConstant(copies, *poison_, base + layout_.Start(page), layout_.Size(page));
   return link_.Upload(Urgency::kDemand, after, copies, Label(page));
+}
+
+Lane::Queued Source::Scrub(PageId page, Address base) {
+  std::vector<Copy> copies;
+  Bytes end = layout_.Start(page);
+  for (const Segment& segment : layout_.Segments(page)) {
+    AddConstant(copies, *zeros_, base + end, segment.vbar_offset - end);
+    end = segment.vbar_offset + segment.bytes;
+  }
+  AddConstant(copies, *zeros_, base + end, layout_.Start(page + 1) - end);
+  return copies.empty() ? Lane::Queued{} : link_.Upload(Urgency::kDemand, {}, copies, Label(page));
 }
 
 Lane::Queued Source::WriteBack(std::span<const Overlay> overlays, const FenceSet& after) {

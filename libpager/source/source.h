@@ -17,7 +17,7 @@ struct Overlay {
 class Source {
  public:
   Source(const Manifest& manifest, const Layout& layout, Link& link, Readers& readers,
-         Registrar& registrar, bool can_poison);
+         Registrar& registrar, bool can_poison, bool can_scrub);
 
   FileWindows& windows() { return windows_; }
   Bytes staged_bytes() const { return staged_bytes_; }
@@ -31,6 +31,8 @@ class Source {
   // `stays` says that the page is not expected to be read again soon.
   TransferPtr Upload(PageId page, Address base, FenceSet after, Urgency urgency, bool stays);
   Lane::Queued Poison(PageId page, Address base, const FenceSet& after);
+  // Zeroes what lies between the page's tensors, which may be left over from another model.
+  Lane::Queued Scrub(PageId page, Address base);
   // Queues the copies into `overlays`, and on success makes them the source of their segments.
   Lane::Queued WriteBack(std::span<const Overlay> overlays, const FenceSet& after);
   // Whether the device will probably be able to read the tensor where it is, over the link.

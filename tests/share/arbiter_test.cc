@@ -19,7 +19,7 @@ class Arbiter : public ::testing::Test {
     std::vector<Account*> all;
     all.reserve(accounts_.size());
     for (Account& account : accounts_) all.push_back(&account);
-    Arbitrate(pool_, all);
+    Arbitrate(pool_, all, std::array{&group_});
     std::vector<Bytes> grants;
     grants.reserve(accounts_.size());
     for (const Account& account : accounts_) grants.push_back(account.granted);
@@ -36,6 +36,7 @@ class Arbiter : public ::testing::Test {
   }
 
   Bytes pool_ = 100;
+  Group group_;
   std::deque<Account> accounts_;
 };
 
@@ -148,6 +149,37 @@ TEST(DevicePool, ShrinksAsOthersTakeMemoryAndGrowsBackButIgnoresSmallChanges) {
   }
   pool.Follow(30 * kGiB);
   EXPECT_EQ(pool.bytes(), 20 * kGiB);
+}
+
+TEST_F(Arbiter, SharedFramesArePaidOnceAndTheirGiverGoesOnPaying) {
+  group_.members = {&Add(kBusy), &Add(kBusy)};
+  EXPECT_THAT(Settle(), ElementsAre(50, 50));
+  Account& giver = *group_.members[1];
+  giver.charged = giver.granted = 20;
+  group_.bytes = 30;
+  EXPECT_THAT(Settle(), ElementsAre(50, 20));
+  EXPECT_EQ(giver.paid, 30U);
+}
+
+TEST_F(Arbiter, WhatAGroupNeedNotPayTwiceGoesToOthers) {
+  const Account member{.floor = 5, .wanted = 5, .is_busy = true};
+  group_ = {.members = {&Add(member), &Add(member)}, .bytes = 25};
+  Add(kBusy);
+  EXPECT_THAT(Settle(), ElementsAre(5, 5, 65));
+  EXPECT_EQ(group_.unpaid, 0U);
+}
+
+TEST_F(Arbiter, AnIdleGroupsFramesAreGrantedAgainOnlyOnceTheyAreDropped) {
+  const Account member{.floor = 5, .wanted = 5, .charged = 5, .granted = 5};
+  group_ = {.members = {&Add(member), &Add(member)}, .bytes = 60};
+  Add(kBusy);
+  EXPECT_THAT(Settle(), ElementsAre(5, 5, 30));
+  EXPECT_EQ(group_.unpaid, 50U);
+  group_.bytes = 10;
+  group_.recalled = 50;
+  EXPECT_THAT(Settle(), ElementsAre(5, 5, 30));
+  group_.recalled = 0;
+  EXPECT_THAT(Settle(), ElementsAre(5, 5, 80));
 }
 
 }  // namespace

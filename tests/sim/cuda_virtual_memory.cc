@@ -1,5 +1,6 @@
 // Virtual memory, on a device or located on the host.
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "tests/sim/state.h"
 
@@ -140,18 +141,35 @@ Result cuMemGetAllocationPropertiesFromHandle(AllocationProperties* properties,
   });
 }
 
-// The descriptor is good only for closing.
+// Each process has its own simulated GPU, so the descriptor holds the bytes as they are now. Work
+// that has yet to write them is missed, as the importer of a real one could miss it.
 Result cuMemExportToShareableHandle(void* shared, MemoryHandle handle, int type,
                                     unsigned long long flags) {
   return Serve(Call::cuMemExportToShareableHandle, [&](Driver& driver) {
     if (shared == nullptr || type != kShareByDescriptor || flags != 0) return kInvalidValue;
-    return WithMemory(driver, handle, [&](const Memory& memory) {
+    return WithMemory(driver, handle, [&](Memory& memory) {
       if ((memory.properties.handle_types & type) == 0) return kInvalidValue;
       const int descriptor = memfd_create("simulated GPU", MFD_CLOEXEC);
       if (descriptor < 0) return kOutOfMemory;
       *static_cast<int*>(shared) = descriptor;
-      return kSuccess;
+      const auto size = static_cast<ssize_t>(memory.size());
+      return write(descriptor, memory.Bytes(0, size), size) == size ? kSuccess : kOutOfMemory;
     });
+  });
+}
+
+Result cuMemImportFromShareableHandle(MemoryHandle* handle, void* shared, int type) {
+  return Serve(Call::cuMemImportFromShareableHandle, [&](Driver& driver) {
+    const auto descriptor = static_cast<int>(FromOpaque(shared));
+    const off_t size = lseek(descriptor, 0, SEEK_END);
+    if (handle == nullptr || type != kShareByDescriptor || size <= 0) return kInvalidValue;
+    if (const Result error = driver.CheckContext()) return error;
+    auto memory = driver.Allocate(driver.context().device, size);
+    if (!memory) return kOutOfMemory;
+    const bool is_read = pread(descriptor, memory->Bytes(0, size), size, 0) == size;
+    *handle = memory->handle = driver.NewHandle();
+    driver.memory_handles.emplace(*handle, std::move(memory));
+    return is_read ? kSuccess : kInvalidValue;
   });
 }
 

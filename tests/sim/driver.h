@@ -29,7 +29,6 @@
   X(cuCtxEnablePeerAccess, 4000, (Context, unsigned), )                                     \
   X(cuDevicePrimaryCtxGetState, 7000, (int, unsigned*, int*), )                             \
   X(cuDevicePrimaryCtxReset, 11000, (int), )                                                \
-  X(cuMemExportToShareableHandle, 10020, (void*, MemoryHandle, int, unsigned long long), )  \
   X(cuMemRetainAllocationHandle, 11000, (MemoryHandle*, void*), )                           \
   X(cuMemGetAllocationPropertiesFromHandle, 10020, (AllocationProperties*, MemoryHandle), ) \
   X(cuMemAllocPitch, 3020, (Pointer*, size_t*, size_t, size_t, unsigned), )                 \
@@ -54,7 +53,8 @@
   X(cuMemsetD8Async, 3020, (Pointer, unsigned char, size_t, StreamHandle), )
 
 #define PAGER_SIM_CALLS(X) \
-  PAGER_GPU_REQUIRED(X) PAGER_GPU_OPTIONAL(X) PAGER_CUDA_ONLY(X) PAGER_SIM_APPLICATION_CALLS(X)
+  PAGER_GPU_REQUIRED(X)    \
+  PAGER_GPU_OPTIONAL(X) PAGER_GPU_SHARING(X) PAGER_CUDA_ONLY(X) PAGER_SIM_APPLICATION_CALLS(X)
 
 // X(name, version, parameters, suffix of its symbol), for later signatures of those calls, newest
 // first. They are counted, and made to fail, under the plain name.
@@ -100,16 +100,13 @@ PAGER_SIM_ERRORS(PAGER_SIM_DEFINE)
 inline constexpr uintptr_t kLegacyStream = 1;
 inline constexpr uintptr_t kPerThreadStream = 2;
 inline constexpr unsigned kMemoryTypeDevice = 2;
-inline constexpr int kAccessRead = 1;
 inline constexpr int kCaptureStatusActive = 1;
 inline constexpr uint64_t kLookUpPerThread = 2;
 inline constexpr int kLocatedOnHost = 2;
 inline constexpr int kLocatedOnHostNode = 3;
-inline constexpr int kShareByDescriptor = 1;
 inline constexpr int kPointerOwner = 1;
 inline constexpr int kPointerOnDevice = 3;
 inline constexpr int kPointerOrdinal = 9;
-inline constexpr int kAttributeSharesByDescriptor = 103;
 inline constexpr int kAttributePools = 115;
 inline constexpr int kAttributeHostNode = 134;
 inline constexpr int kAttributeHostNodeVirtualMemory = 141;

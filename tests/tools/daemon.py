@@ -4,15 +4,17 @@ import fcntl
 import json
 import os
 import select
+import shutil
 import socket
 import struct
 import subprocess
 import time
 from typing import NamedTuple
 
-PATIENCE = 60  # Only a broken test waits this long.
-MAGIC, VERSION = 0x72676170, 1
-REFUSAL, HELLO, NEED, GRANT = range(4)
+PATIENCE = int(os.environ.get("PAGER_TEST_PATIENCE", 60))  # Only a broken test waits this long.
+MAGIC, VERSION = 0x72676170, 2
+REFUSAL, HELLO, NEED, GRANT, COMMAND, ANSWER, NOTE = range(7)
+FILE, OPEN, WISH, GIVE, DROP, SETTLED, CLOSE, COMPANY, ALONE, OFFER, RECALL, READY = range(12)
 SLOT_BYTES = 7 * 8 + 32 * 15 * 8
 
 
@@ -93,10 +95,11 @@ class Site:
         self.processes.append(client.process)
         return client
 
-    def client(self, name, *arguments, prefix=(), **variables):
-        return self.start(
-            name, [*prefix, self.build / "tests/share/client", self.model, *arguments], **variables
-        )
+    def client(self, name, *arguments, prefix=(), model=None, **variables):
+        """With a model of its own, unless one is named."""
+        model = model or shutil.copy(self.model, self.folder / f"{len(self.processes)}.safetensors")
+        command = [*prefix, self.build / "tests/share/client", model, *arguments]
+        return self.start(name, command, **variables)
 
     def control(self, *arguments):
         command = [self.build / "tools/pagerctl/pagerctl", *map(str, arguments)]
@@ -132,6 +135,10 @@ def need(number=1, obeyed=0, floor=0, wanted=0, bound=0, busy=1, free=2**30, tot
 
 def hello(name=b"by hand", device=b"host", **needs):
     return header(HELLO) + struct.pack("<64s64sQq", name, device, 0, 0) + need(**needs)
+
+
+def note(verb, model=1, page=0, frame=0, size=0, layout=b""):
+    return header(NOTE) + struct.pack("<5Q16s", verb, model, page, frame, size, layout)
 
 
 def slot(content=b"", size=SLOT_BYTES, seals=fcntl.F_SEAL_SHRINK):

@@ -140,7 +140,7 @@ def test_the_operators_file_sets_terms_that_neither_clients_nor_set_can_raise(si
 def test_status_shows_devices_programs_and_models(site):
     site.start_daemon(POOL, idle_after="1min")
     assert site.control("status").stdout == "no clients\n"
-    client = running(site, "chat", "2MiB")
+    client = running(site, "chat", "2MiB", model=site.model)
     until(lambda: site.clients()["chat"]["link_bytes_per_second"] > 0)
     until(lambda: site.clients()["chat"]["models"][0]["budget_bytes"] == 2 * MIB)
     status = site.status()

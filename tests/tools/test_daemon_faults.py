@@ -116,7 +116,10 @@ def test_sixteen_clients_among_kills_and_stops(site, prefix):
 
     def add(name):
         clients[name] = client = site.client(
-            name, prefix=prefix, PAGER_PRIORITY=str(choices.randrange(3))
+            name,
+            prefix=prefix,
+            model=choices.choice([None, site.model]),
+            PAGER_PRIORITY=str(choices.randrange(3)),
         )
         # Stopped clients may hold all of the pool. The open then fails, and succeeds without them.
         if not client.ask("open").startswith("ok"):
@@ -160,12 +163,14 @@ def test_sixteen_clients_among_kills_and_stops(site, prefix):
             # One that a busy machine lets join late is counted late, and the others give way.
             until(lambda: site.clients().keys() == clients.keys())
             until(lambda: site.status()["devices"][0]["charged_bytes"] <= pool)
-        listed = site.status()["clients"]
+        status = site.status()
+        listed = status["clients"]
         assert all(client["device_bytes"] <= client["charged_bytes"] for client in listed), (
             turn,
             listed,
         )
-        assert sum(client["charged_bytes"] for client in listed) <= pool, turn
+        assert sum(client["budget_bytes"] for client in listed) <= pool, turn
+        assert status["devices"][0]["charged_bytes"] <= pool, turn
 
     resume_all()
     until(lambda: site.clients().keys() == clients.keys())
@@ -251,15 +256,15 @@ def test_another_version_gets_a_clear_message_and_the_client_runs_alone(site):
         client = site.client("chat")
         client.tell("open")
         with listener.accept()[0] as connection:
-            connection.send(header(REFUSAL, version=2))
+            connection.send(header(REFUSAL, version=99))
         assert read_line(client.process.stdout).startswith("ok")
     assert client.do("step").device_bytes > POOL
-    assert "pagerd speaks version 2 of the protocol, and this program version 1" in client.finish()
+    assert "pagerd speaks version 99 of the protocol, and this program version 2" in client.finish()
 
     site.start_daemon(POOL)
-    with connect(site, header(HELLO, version=2)) as connection:
+    with connect(site, header(HELLO, version=99)) as connection:
         assert connection.recv(4096).startswith(header(REFUSAL))
-    assert "speaks version 2" in read_line(site.daemon.stderr)
+    assert "speaks version 99" in read_line(site.daemon.stderr)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
@@ -306,6 +311,7 @@ def test_only_its_user_or_its_group_can_connect_and_only_the_owner_can_command(s
         ('{"clients": [{"limit": {"a": 1}}]}', "'limit'"),
         ('{"clients": [{"priority": 1e99}]}', "whole number"),
         ('{"clients": [{"user": "no such one"}]}', "there is no user"),
+        ('{"clients": [{"share": "no"}]}', "true or false"),
         ('{"clients": [3]}', "list of objects"),
         ('{"clients": {}}', "a list"),
         ('{"idle_after": 0}', "above zero"),

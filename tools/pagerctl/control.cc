@@ -47,6 +47,7 @@ void PrintClient(const OutputJson& client) {
              client.at("pid").dump(), TextAt(client, "state"), client.at("priority").dump(),
              SizeAt(client, "device_bytes"), SizeAt(client, "budget_bytes"));
   if (!client.at("limit_bytes").is_null()) line += ", limit " + SizeAt(client, "limit_bytes");
+  if (client.at("shared_bytes") != 0) line += ", shares " + SizeAt(client, "shared_bytes");
   if (client.at("spilled_bytes") != 0) line += ", spilled " + SizeAt(client, "spilled_bytes");
   line += Format(", link {}/s, {} waits", SizeAt(client, "link_bytes_per_second"),
                  client.at("host_waits").dump());

@@ -62,8 +62,7 @@ void Preload(const std::string& shim) {
 
 int Exec(const ExecOptions& options, bool json) {
   if (options.budget) {
-    if (ParseSize(*options.budget, kGiB) == 0)
-      Fail(PAGER_ERROR_INVALID_ARGUMENT, "a budget must be above zero");
+    ParseBudget(*options.budget, kGiB);
     Set("PAGER_BUDGET", *options.budget);
     Set("PAGER_GROUP", NameOfProcess());
   }

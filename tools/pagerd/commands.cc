@@ -43,9 +43,10 @@ Json DescribeClient(const Connection& connection) {
           {"limit_bytes", account.limit < share::kUnlimited ? Json(account.limit) : Json()},
           {"minimum_bytes", account.guaranteed},
           {"floor_bytes", account.floor},
-          {"budget_bytes", account.granted},
-          {"charged_bytes", account.charged},
-          {"device_bytes", slot.device_bytes.load()},
+          {"budget_bytes", account.granted + account.paid},
+          {"charged_bytes", account.charged + account.paid},
+          {"device_bytes", slot.device_bytes.load() + account.paid},
+          {"shared_bytes", client.shared_bytes},
           {"spilled_bytes", slot.spilled_bytes.load()},
           {"uploaded_bytes", slot.uploaded_bytes.load()},
           {"link_bytes_per_second", slot.link_bytes_per_second.load()},
@@ -57,17 +58,19 @@ Json DescribeClient(const Connection& connection) {
 Json DescribeDevices(const Division& division) {
   Json devices = Json::array();
   for (const auto& [name, device] : division.devices()) {
-    Bytes charged = 0;
-    Bytes held = 0;
+    const Bytes shared = division.commons().BytesOn(name);
+    Bytes charged = shared;
+    Bytes held = shared;
     for (const Enrolment* client : division.ClientsOf(name)) {
       charged += client->account.charged;
-      held += client->device_bytes();
+      held += client->own_bytes();
     }
     devices.push_back({{"name", name},
                        {"total_bytes", device.total},
                        {"pool_bytes", device.pool.bytes()},
                        {"charged_bytes", charged},
-                       {"device_bytes", held}});
+                       {"device_bytes", held},
+                       {"shared_bytes", shared}});
   }
   return devices;
 }

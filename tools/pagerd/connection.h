@@ -10,12 +10,14 @@
 
 namespace libpager {
 
+inline constexpr std::chrono::milliseconds kTimeToGiveWay{300};
+
 // A program that has said hello.
 struct Enrolment {
   explicit Enrolment(const Descriptor& memory) : slot(memory) {}
 
   // By its own word, which counts only up to what it may hold.
-  Bytes device_bytes() const { return std::min<Bytes>(slot->device_bytes, account.charged); }
+  Bytes own_bytes() const { return std::min<Bytes>(slot->device_bytes, account.charged); }
 
   const share::MappedSlot slot;
   Descriptor process;
@@ -23,6 +25,7 @@ struct Enrolment {
   std::string device;
   Terms terms{};
   share::Account account;
+  Bytes shared_bytes = 0;  // Of the frames that it holds in the commons.
 
   uint64_t latest_need = 0;
   uint64_t releases = 0;
@@ -33,7 +36,7 @@ struct Enrolment {
 struct Connection {
   Socket socket;  // None once it has closed.
   Peer peer;
-  std::deque<std::string> outbox;
+  std::deque<Parcel> outbox;
   bool is_answered = false;  // It closes once the outbox is empty.
   // When it is dropped: a stranger that says nothing, or a client that has closed with memory.
   std::optional<Clock::time_point> deadline;

@@ -13,7 +13,6 @@ using share::kUnlimited;
 
 // An earlier daemon's clients still hold memory, and try to join every 100 ms.
 constexpr auto kTimeToRejoin = 400ms;
-constexpr auto kTimeToGiveWay = 300ms;
 
 // A client in a container sees only what its own cgroup leaves of the host.
 std::pair<Bytes, Bytes> FreeAndTotal(const std::string& device, const share::Need& need) {
@@ -82,7 +81,8 @@ void Division::Hear(Enrolment& client, const share::Need& need) {
   }
   auto [reachable, total] = FreeAndTotal(client.device, need);
   if (total == 0) return;  // Its device is lost.
-  for (const Enrolment* other : ClientsOf(client.device)) reachable += other->device_bytes();
+  reachable += commons_.BytesOn(client.device);
+  for (const Enrolment* other : ClientsOf(client.device)) reachable += other->own_bytes();
   devices_.at(client.device).pool.Follow(reachable);
 }
 
@@ -102,13 +102,15 @@ std::optional<Clock::time_point> Division::Divide() {
           client->owing_since && now >= *client->owing_since + kTimeToGiveWay;
       accounts.push_back(&client->account);
     }
-    Arbitrate(device.pool.bytes(), accounts, /*may_raise=*/now >= started_ + kTimeToRejoin);
+    Arbitrate(device.pool.bytes(), accounts, commons_.GroupsOn(name, now),
+              /*may_raise=*/now >= started_ + kTimeToRejoin);
     for (Enrolment* client : clients) {
       client->owing_since = client->account.owes() ? client->owing_since.value_or(now)
                                                    : std::optional<Clock::time_point>();
       if (client->owing_since) wake_at(*client->owing_since + kTimeToGiveWay);
     }
   }
+  if (const auto overdue = commons_.RecallUnpaid(now)) wake_at(*overdue);
   for (Connection& connection : connections_) {
     if (connection.client != nullptr && connection.socket) QueueGrant(connection);
   }
@@ -122,6 +124,7 @@ void Division::QueueGrant(Connection& connection) {
       .number = client.sent.number,
       .answers = client.latest_need,
       .bytes = account.granted,
+      .given = client.sent.given,
       .target = account.target,
       .attainable = account.attainable,
       .ceiling = std::min(account.limit, devices_.at(client.device).pool.bytes()),
@@ -131,7 +134,11 @@ void Division::QueueGrant(Connection& connection) {
   // Only a new amount gets a new number, or each answer would call for another.
   if (grant.bytes != client.sent.bytes || grant.number == 0) ++grant.number;
   client.sent = grant;
-  connection.outbox = {std::string(BytesOf(grant))};  // A stopped client gets only the latest.
+  // A stopped client gets only the latest.
+  std::erase_if(connection.outbox, [&](const Parcel& parcel) {
+    return parcel.bytes.starts_with(BytesOf(grant.header));
+  });
+  connection.outbox.push_front({std::string(BytesOf(grant))});
 }
 
 }  // namespace libpager

@@ -3,7 +3,7 @@
 #include <list>
 #include <map>
 
-#include "tools/pagerd/connection.h"
+#include "tools/pagerd/commons.h"
 
 namespace libpager {
 
@@ -23,10 +23,11 @@ class Division {
     share::Pool pool;
   };
 
-  Division(const DaemonOptions& options, std::list<Connection>& connections)
-      : options_(options), connections_(connections) {}
+  Division(const DaemonOptions& options, std::list<Connection>& connections, Commons& commons)
+      : options_(options), connections_(connections), commons_(commons) {}
 
   const std::map<std::string, Device>& devices() const { return devices_; }
+  const Commons& commons() const { return commons_; }
   std::vector<Enrolment*> ClientsOf(const std::string& device) const;
 
   // Throws, with the reason to give, if it is refused.
@@ -43,6 +44,7 @@ class Division {
 
   const DaemonOptions& options_;
   std::list<Connection>& connections_;
+  Commons& commons_;
   std::map<std::string, Device> devices_;
   const Clock::time_point started_ = Clock::now();
   uint64_t moments_ = 0;

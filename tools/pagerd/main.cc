@@ -48,8 +48,7 @@ int Main(int argc, char** argv) {
 
   const Descriptor stop = CatchTermination();  // Before a driver starts any thread.
   Log log;
-  if (*budget && ParseSize(options.budget, kGiB) == 0)
-    Fail(PAGER_ERROR_INVALID_ARGUMENT, "a budget must be above zero");
+  if (*budget) ParseBudget(options.budget, kGiB);
   if (rules.empty() && std::filesystem::exists(UsualRulesFile())) rules = UsualRulesFile();
   if (!rules.empty()) options.rules = Rules(rules);
   if (!group.empty()) options.group = FindGroup(group);

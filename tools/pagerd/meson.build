@@ -1,6 +1,7 @@
 pagerd = executable(
   'pagerd',
   'commands.cc',
+  'commons.cc',
   'division.cc',
   'main.cc',
   'rules.cc',

@@ -64,7 +64,11 @@ void Rules::Read(std::string_view text, const std::string& path) {
     if (key == "user") return void(rule.user = FindUser(TextOf(value)));
     if (key == "limit") return void(rule.limit = SizeOf(value));
     if (key == "minimum") return void(rule.minimum = SizeOf(value));
-    Expect(key == "priority", "name, user, limit, minimum or priority");
+    if (key == "share") {
+      Expect(value.type == JsonValue::kBoolean, "true or false");
+      return void(rule.may_share = value.integer != 0);
+    }
+    Expect(key == "priority", "name, user, limit, minimum, priority or share");
     Expect(value.type == JsonValue::kInteger && std::in_range<int32_t>(value.integer),
            "a whole number");
     rule.priority = static_cast<int32_t>(value.integer);
@@ -102,6 +106,7 @@ Terms Rules::TermsFor(const std::string& name, uint32_t user, Bytes device_total
     if (!rule.limit.empty())
       terms.limit = std::min(terms.limit, ParseSize(rule.limit, device_total));
     if (!minimum && !rule.minimum.empty()) minimum = ParseSize(rule.minimum, device_total);
+    terms.may_share = terms.may_share && rule.may_share;
     if (!terms.priority) terms.priority = rule.priority;
   }
   terms.guaranteed = std::min(minimum.value_or(0), terms.limit);

@@ -13,6 +13,7 @@ struct Terms {
   Bytes limit;
   Bytes guaranteed = 0;
   std::optional<int32_t> priority;  // Its default, and the highest that it may have.
+  bool may_share = true;
 };
 
 class Rules {
@@ -32,6 +33,7 @@ class Rules {
     std::string limit;
     std::string minimum;
     std::optional<int32_t> priority;
+    bool may_share = true;
   };
 
   void Read(std::string_view text, const std::string& path);

@@ -13,21 +13,22 @@ using namespace std::chrono_literals;
 using namespace share;
 
 constexpr size_t kMostConnections = 1000;
-constexpr size_t kDescriptorsPerConnection = 3;
+constexpr size_t kDescriptorsPerConnection = 6;  // It takes three, and shared frames may take half.
+constexpr size_t kMostQueued = 1 << 18;
 constexpr int kMessagesPerTurn = 16;  // So that one peer cannot keep the others waiting.
 constexpr auto kTimeToSpeak = 5s;
 // A process closes its socket before the driver has taken its memory back.
 constexpr auto kTimeToEnd = 500ms;
 
 void Refuse(Connection& connection, std::string_view reason) {
-  connection.outbox = {WithText(Kind::kRefusal, reason)};
+  connection.outbox = {{WithText(Kind::kRefusal, reason)}};
   connection.is_answered = true;
 }
 
 void Answer(Connection& connection, std::string_view text) {
   constexpr size_t kPart = kLongestMessage - sizeof(Header);
   for (size_t offset = 0; offset < text.size(); offset += kPart) {
-    connection.outbox.push_back(WithText(Kind::kAnswer, text.substr(offset, kPart)));
+    connection.outbox.push_back({WithText(Kind::kAnswer, text.substr(offset, kPart))});
   }
   connection.is_answered = true;
 }
@@ -37,9 +38,9 @@ void Answer(Connection& connection, std::string_view text) {
 Server::Server(const std::string& path, const DaemonOptions& options, Log& log)
     : options_(options),
       log_(log),
-      most_connections_(
-          std::min<size_t>(kMostConnections, RaiseDescriptorLimit() / kDescriptorsPerConnection)),
-      listener_(path, options.group) {}
+      descriptor_limit_(RaiseDescriptorLimit()),
+      listener_(path, options.group),
+      commons_(descriptor_limit_ / 2) {}
 
 void Server::Run(const Descriptor& stop) {
   for (;;) {
@@ -63,6 +64,7 @@ void Server::Run(const Descriptor& stop) {
           watch[1].ready || (connection->deadline && Clock::now() >= *connection->deadline);
       if (is_over && connection->client != nullptr)
         log_.Info(Format("{} has left", connection->client->name));
+      if (is_over) commons_.Forget(*connection);
       connection = is_over ? connections_.erase(connection) : std::next(connection);
     }
     if (watches[1].ready) Accept();
@@ -80,7 +82,8 @@ void Server::Accept() {
   connection.peer = connection.socket.peer();
   if (!MayConnect(connection.peer)) {
     Refuse(connection, Format("user {} may not connect", connection.peer.user));
-  } else if (connections_.size() >= most_connections_) {
+  } else if (connections_.size() >=
+             std::min(kMostConnections, descriptor_limit_ / kDescriptorsPerConnection)) {
     Refuse(connection, "it has too many connections");
   }
   connection.is_answered ? Flush(connection) : connections_.push_back(std::move(connection));
@@ -106,6 +109,8 @@ void Server::Serve(Connection& connection) {
 
 bool Server::Handle(Connection& connection, Socket::Message& message) {
   if (connection.client != nullptr) {
+    if (const std::optional<Note> note = Read<Note>(message.bytes))
+      return commons_.Hear(connection, *note, std::move(message.descriptors));
     const std::optional<Need> need = Read<Need>(message.bytes);
     if (need) division_.Hear(*connection.client, *need);
     return need.has_value();
@@ -129,20 +134,20 @@ bool Server::Handle(Connection& connection, Socket::Message& message) {
 }
 
 void Server::Flush(Connection& connection) {
-  while (connection.socket && !connection.outbox.empty()) {
-    const Socket::State state = connection.socket.Send(connection.outbox.front());
-    if (state == Socket::State::kLater) return;
-    if (state == Socket::State::kClosed) return Close(connection);
-    connection.outbox.pop_front();
-  }
-  if (connection.socket && connection.is_answered) Close(connection);
+  if (!connection.socket) return;
+  const Socket::State state = connection.socket.Flush(connection.outbox);
+  const bool is_over = state == Socket::State::kLater
+                           ? connection.outbox.size() > kMostQueued
+                           : state == Socket::State::kClosed || connection.is_answered;
+  if (is_over) Close(connection);
 }
 
 void Server::Close(Connection& connection) {
   connection.socket = {};
   connection.outbox.clear();
   const Enrolment* client = connection.client.get();
-  const bool may_hold = client != nullptr && client->process && client->device_bytes() > 0;
+  const bool may_hold =
+      client != nullptr && client->process && client->own_bytes() + client->shared_bytes > 0;
   connection.deadline = Clock::now() + (may_hold ? kTimeToEnd : 0ms);
 }
 

@@ -24,10 +24,11 @@ class Server {
 
   const DaemonOptions& options_;
   Log& log_;
-  const size_t most_connections_;
+  const size_t descriptor_limit_;
   Listener listener_;
   std::list<Connection> connections_;
-  Division division_{options_, connections_};
+  Commons commons_;
+  Division division_{options_, connections_, commons_};
 };
 
 }  // namespace libpager

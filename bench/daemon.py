@@ -1,0 +1,184 @@
+"""Measures programs that take turns, and share a model, under pagerd.
+
+    python bench/daemon.py FOLDER BUILD
+
+BUILD has tools/pagerd and tools/pagerctl. It needs a GPU with 64 GB and nothing else on it, and
+writes two models of the shape of Llama-3.1-8B with random weights, 32 GB in all, to FOLDER. The
+exit status is 1 if any output differs or any target is missed.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import machine
+import networks
+import torch
+from machine import MIB, used_bytes
+from report import Report
+from scripts import Script, milliseconds, paired
+
+POOL = "20GiB"
+PAUSE_SECONDS = 1.3  # Between turns. After a second a program counts as idle.
+STEPS = {"decode": 4, "prefill": 3}  # In a turn. The first of decoding has 32 tokens.
+TURNS = 3
+PARTS = ["turns", "sharing", "steady", "unmodified"]
+
+
+def proportional_bytes(script: Script) -> int:
+    """Of RAM, with each mapped page of a file divided among those who map it."""
+    return (
+        int(Path(f"/proc/{script.pid}/smaps_rollup").read_text().split("\nPss:")[1].split()[0])
+        << 10
+    )
+
+
+class Benchmark:
+    def __init__(self, folder: Path, build: Path) -> None:
+        self.pagerctl = str(build / "tools/pagerctl/pagerctl")
+        self.folders = [folder / "first", folder / "second"]
+        self.linked = [Script(name="paged_llama_script.py") for _ in self.folders]
+        self.alone = Script(name="paged_llama_script.py", PAGER_SOCKET="none")
+        self.shimmed = Script(self.pagerctl, "exec", "--quiet", "--budget", POOL, "--")
+        plain = Script()
+        self.unpaged = []
+        for seed, saved in enumerate(self.folders, 1):
+            model = networks.llama(seed)
+            if not (saved / "config.json").exists():
+                model.save_pretrained(saved, max_shard_size="5GB")
+            self.bytes = sum(parameter.nbytes for parameter in model.parameters())
+            self.table_bytes = model.get_input_embeddings().weight.nbytes
+            del model
+            machine.settle()
+            torch.cuda.empty_cache()
+            plain.ask(f"load {saved}")
+            runs = {
+                kind: [plain.run(kind, count) for _ in range(2)] for kind, count in STEPS.items()
+            }
+            self.unpaged.append({kind: (run[2][0], run[1]) for kind, (_, run) in runs.items()})
+            plain.ask("drop")
+        plain.close()
+        self.link = machine.Link(min(self.folders[1].glob("*.safetensors")))
+        self.report = Report()
+
+    def status(self, script: Script) -> dict[str, Any]:
+        answer = subprocess.check_output([self.pagerctl, "status", "--json"])
+        return next(
+            one for one in json.loads(answer)["clients"] if one["pid"] in self.family(script)
+        )
+
+    @staticmethod
+    def family(script: Script) -> list[int]:
+        children = Path(f"/proc/{script.pid}/task/{script.pid}/children")
+        return [script.pid, *map(int, children.read_text().split() if children.exists() else [])]
+
+    def steps(self, script: Script, model: int, kind: str) -> list[float]:
+        _, digest, seconds = script.run(kind, STEPS[kind])
+        self.report.require_equal_bits(digest == self.unpaged[model][kind][1], f"in {kind}")
+        return seconds
+
+    def take_turns(self, scripts: list[Script], kind: str) -> list[tuple[float, str]]:
+        """For each, its median first step over the floor, and every turn in words."""
+        ratios: list[list[float]] = [[] for _ in scripts]
+        details = ["" for _ in scripts]
+        for turn in range(1 + TURNS):
+            for model, script in enumerate(scripts):
+                time.sleep(PAUSE_SECONDS)
+                rate = self.link.rate()
+                if script is self.shimmed:
+                    missing = self.status(script)["spilled_bytes"] - self.table_bytes
+                else:
+                    missing = self.bytes - self.table_bytes - script.ask("describe")["loaded_bytes"]
+                seconds = self.steps(script, model, kind)
+                floor = max(self.unpaged[model][kind][0], missing / rate)
+                if turn > 0:
+                    ratios[model].append(seconds[0] / floor)
+                    details[model] += f"floor {floor * 1e3:.0f}, ms {milliseconds(seconds)}; "
+        return list(zip(map(statistics.median, ratios), details, strict=True))
+
+    def turns(self) -> None:
+        for script, folder in zip(self.linked, self.folders, strict=True):
+            script.ask(f"load 110% {folder}")
+        for kind in STEPS:
+            for ratio, detail in self.take_turns(self.linked, kind):
+                self.report(
+                    f"first step after a turn / floor, {kind}", ratio, "at most", 1.25, detail
+                )
+
+    def unmodified(self) -> None:
+        self.linked[0].ask(f"load 110% {self.folders[0]}")
+        self.shimmed.ask(f"load {self.folders[1]}")
+        for kind in STEPS:
+            results = self.take_turns([self.linked[0], self.shimmed], kind)
+            for name, (ratio, detail) in zip(("linked", "unmodified"), results, strict=True):
+                print(f"first step / floor, {kind}, {name}: {ratio:.2f}; {detail}", flush=True)
+
+    def sharing(self) -> None:
+        def use(script: Script) -> float:
+            start = time.perf_counter()
+            script.ask(f"load 110% {self.folders[0]}")
+            opened = time.perf_counter() - start
+            self.steps(script, 0, "decode")
+            self.steps(script, 0, "decode")
+            script.ask("tidy")
+            return opened
+
+        for script in self.linked:  # So that their kernels are loaded.
+            use(script)
+            script.ask("drop")
+        device, ram = used_bytes(), sum(map(proportional_bytes, self.linked))
+        opened = [use(script) for script in self.linked]
+        device, ram = used_bytes() - device, sum(map(proportional_bytes, self.linked)) - ram
+        detail = f"the first loads in {opened[0]:.2f} s, and the second in {opened[1]:.2f}"
+        self.report("device memory of two / one copy", device / self.bytes, "at most", 1.05, detail)
+        self.report("RAM of two / one copy", ram / self.bytes, "at most", 1.05)
+        uploaded = self.linked[1].ask("describe")["uploaded_bytes"]
+        self.report("MiB that the second uploads", uploaded / MIB, "at most", 0)
+
+    def steady(self) -> None:
+        cases = [("50%", "decode", 8, 4), ("110%", "prefill", 6, 4), ("110%", "decode", 60, 4)]
+        for budget, kind, pairs, steps in cases:
+            for script in self.linked[0], self.alone:
+                script.ask("drop")
+                script.ask(f"load {budget} {self.folders[0]}")
+                script.run(kind, steps)
+            ratio, detail, equal = paired(self.linked[0], self.alone, kind, pairs, steps)
+            self.report(
+                f"step / without the daemon, {budget}, {kind}", ratio, "at most", 1.01, detail
+            )
+            self.report.require_equal_bits(equal, f"in {kind}")
+
+    def run(self, parts: list[str]) -> int:
+        for part in parts:
+            getattr(self, part)()
+            for script in *self.linked, self.alone:
+                script.ask("drop")
+        for script in *self.linked, self.alone, self.shimmed:
+            script.close()
+        return self.report.close()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ |= {"PAGER_SOCKET": f"{folder}/socket", "XDG_CONFIG_HOME": folder}
+        daemon = subprocess.Popen([arguments.build / "tools/pagerd/pagerd", "--budget", POOL])
+        try:
+            return Benchmark(arguments.folder, arguments.build).run(arguments.only)
+        finally:
+            daemon.terminate()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

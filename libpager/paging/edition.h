@@ -1,0 +1,19 @@
+#pragma once
+
+#include "libpager/plan/layout.h"
+#include "libpager/share/protocol.h"
+
+namespace libpager {
+
+// A model as it lies in pages. Two vbars of one edition have the same bytes in the pages that come
+// from files alone.
+struct Edition {
+  std::vector<std::shared_ptr<const File>> files;
+  share::Note::Digest digest;
+  std::vector<bool> from_files;  // Of each page.
+};
+
+// Nothing if it has no such page, or more pages or files than the daemon takes.
+std::optional<Edition> FindEdition(const Manifest& manifest, const Layout& layout);
+
+}  // namespace libpager

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <map>
+
+#include "libpager/paging/edition.h"
+#include "libpager/paging/page_table.h"
+#include "libpager/paging/tenancy.h"
+#include "libpager/share/client.h"
+
+namespace libpager {
+
+// A pager's side of the frames that it shares through the daemon. It runs on the client's thread,
+// and touches only pages that no lease holds and no work uses, so a pin never meets it. The page
+// table drops shared frames as it likes; Review finds that out. The pager's lock guards it.
+class Sharing {
+ public:
+  struct Room {
+    Bytes to_take;
+    Bytes to_give;
+    bool is_grant_short;  // The grant limits the pager, and not its own budget.
+  };
+
+  Sharing(PageTable& table, const Tenancy& tenancy, Link& link)
+      : table_(table), tenancy_(tenancy), link_(link) {}
+
+  // Returns the number that the daemon will know it by.
+  uint64_t Open(Tenant& tenant, Edition edition);
+  // It must map nothing.
+  void Close(const Tenant& tenant);
+
+  bool has_company() const;
+  // Shared frames from an earlier daemon, which count against the grant until they are dropped.
+  Bytes stray_bytes() const { return stray_bytes_; }
+  void StartOver();
+
+  void Hear(std::span<const share::Offer> notes, Room room);
+  // For the tenants whose plans do not keep the frames that they have taken.
+  void Replan();
+  // Returns its size, or 0 if there is none to give now.
+  Bytes GiveOne(share::Speech& speech, const Room& room);
+  // Says all else that there is to say. Returns whether frames have gone.
+  bool Review(share::Speech& speech, const Room& room);
+
+ private:
+  struct Entry {
+    std::optional<uint64_t> frame;  // The number of the one that the daemon takes us to hold.
+    bool is_recalled = false;
+    bool is_wished = false;
+    bool was_wished = false;
+  };
+
+  struct Model {
+    Tenant& tenant;
+    uint64_t number;
+    Edition edition;
+    std::vector<Entry> entries;  // Of each page.
+    PageId next_gift = 0;
+    bool is_announced = false;
+    bool has_company = false;
+    bool owes_settling = false;
+    bool has_taken = false;  // Since Replan.
+  };
+
+  static bool CouldShare(const Model& model, const Page& page);
+  static bool IsOwnResident(const Page& page);
+  static bool IsAtRest(Page& page);
+  bool MayGrow(const Tenant& tenant) const;
+
+  void Take(Model& model, const share::Offer& offer, Room& room);
+  bool Give(Model& model, Page& page, share::Speech& speech);
+  static void Announce(Model& model, share::Speech& speech);
+  bool ReviewHeld(Model& model, share::Speech& speech);
+  void ReviewUnshared(Model& model, share::Speech& speech, const Room& room);
+  void ShedIdle();
+  void Drop(const Model& model, Entry& entry);
+  void GiveUp(const std::exception& error);
+
+  PageTable& table_;
+  const Tenancy& tenancy_;
+  Link& link_;
+  std::map<uint64_t, Model> models_;
+  std::vector<share::Note> unsaid_;
+  uint64_t opened_ = 0;
+  uint64_t gifts_ = 0;
+  Bytes stray_bytes_ = 0;
+  bool has_failed_ = false;  // It then only drops what it has.
+};
+
+}  // namespace libpager

@@ -1,0 +1,235 @@
+#include "tools/pagerd/commons.h"
+
+#include <algorithm>
+
+namespace libpager {
+namespace {
+
+using share::Note;
+using enum Note::Verb;
+
+constexpr size_t kMostModels = 256;
+constexpr Bytes kSmallestPage = 4 * kKiB;
+
+// The golden ratio, so that what is left after any number of recalls is spread through the model.
+uint64_t RankOf(uint64_t page) { return page * 0x9e3779b97f4a7c15; }
+
+}  // namespace
+
+void Commons::Reader::Tell(Note::Verb verb, uint64_t page, uint64_t frame,
+                           std::shared_ptr<const Descriptor> descriptor) const {
+  if (!connection.socket) return;
+  const Note note{.verb = verb, .model = model, .page = page, .frame = frame};
+  const int number = descriptor != nullptr ? descriptor->get() : -1;
+  connection.outbox.push_back({std::string(BytesOf(note)), number, std::move(descriptor)});
+}
+
+bool Commons::Hear(Connection& connection, const Note& note, std::vector<Descriptor> descriptors) {
+  if (descriptors.size() != (note.verb == kFile || note.verb == kGive ? 1 : 0)) return false;
+  Guest& guest = guests_[&connection];
+  if (note.verb == kFile) {
+    const std::optional<FileStamp> stamp = StampOfReadable(descriptors[0]);
+    if (stamp) guest.files.push_back(*stamp);
+    return stamp && guest.files.size() <= Note::kMostFiles;
+  }
+  if (note.verb == kOpen) return Open(connection, guest, note);
+  const auto found = guest.readers.find(note.model);
+  if (found == guest.readers.end()) return note.verb == kClose;
+  Reader& reader = found->second;
+  if (note.page >= reader.wishes.size()) return false;
+  switch (note.verb) {
+    case kGive:
+      return Give(reader, note, std::move(descriptors[0]));
+    case kWish:
+      reader.wishes[note.page] = true;
+      Serve(reader, note.page);
+      return true;
+    case kDrop:
+      Drop(reader, note.frame);
+      return true;
+    case kSettled:
+      reader.is_settled = true;
+      ReleaseWaiting(reader.edition->second);
+      return true;
+    case kClose:
+      Close(reader);
+      guest.readers.erase(found);
+      return true;
+    default:
+      return false;
+  }
+}
+
+bool Commons::Open(Connection& connection, Guest& guest, const Note& note) {
+  Key key{connection.peer.user,
+          connection.client->device,
+          std::exchange(guest.files, {}),
+          note.layout,
+          note.page,
+          note.bytes};
+  if (key.files.empty() || guest.readers.contains(note.model) || note.page == 0 ||
+      note.page > Note::kMostPages || note.bytes < kSmallestPage || note.bytes > kGiB) {
+    return false;
+  }
+  Reader opening{connection, note.model};
+  if (!connection.client->terms.may_share || guest.readers.size() >= kMostModels) {
+    opening.Tell(kReady);
+    return true;
+  }
+  opening.edition = editions_.try_emplace(std::move(key)).first;
+  opening.wishes.resize(note.page);
+  Edition& edition = opening.edition->second;
+  edition.readers.push_back(&guest.readers.emplace(note.model, std::move(opening)).first->second);
+  for (Reader* reader : edition.readers) {
+    reader->is_settled = edition.readers.size() == 1;
+    if (!reader->is_settled) reader->Tell(kCompany);
+  }
+  ReleaseWaiting(edition);
+  return true;
+}
+
+void Commons::ReleaseWaiting(const Edition& edition) {
+  if (!std::ranges::all_of(edition.readers, &Reader::is_settled)) return;
+  for (Reader* reader : edition.readers) {
+    if (std::exchange(reader->is_waiting, false)) reader->Tell(kReady);
+  }
+}
+
+// Its charge moves from the client to the group.
+bool Commons::Give(Reader& reader, const Note& note, Descriptor descriptor) {
+  auto& [key, edition] = *reader.edition;
+  Enrolment& client = *reader.connection.client;
+  if (note.bytes != key.page_bytes || note.bytes > client.account.charged || note.frame % 2 != 0 ||
+      reader.frames.contains(note.frame)) {
+    return false;
+  }
+  for (Bytes* own : {&client.account.charged, &client.account.granted, &client.sent.bytes})
+    *own = Less(*own, note.bytes);
+  client.sent.given += note.bytes;
+  edition.group.bytes += note.bytes;
+
+  const auto frame = std::make_shared<Frame>(Frame{note.page});
+  Hold(reader, note.frame, frame);
+  // Where two have uploaded the same page, the first one's frame replaces the other's.
+  const bool is_first = edition.frames.emplace(RankOf(note.page), frame).second;
+  reader.wishes[note.page] = !is_first;
+  if (is_first && spare_descriptors_ > 0) {
+    --spare_descriptors_;
+    frame->descriptor = std::make_shared<Descriptor>(std::move(descriptor));
+  }
+  for (Reader* other : edition.readers) Serve(*other, note.page);
+  if (!is_first) Recall(*reader.edition, frame);
+  return true;
+}
+
+void Commons::Serve(Reader& reader, uint64_t page) {
+  const std::map<uint64_t, FramePtr>& frames = reader.edition->second.frames;
+  const auto found = frames.find(RankOf(page));
+  if (!reader.wishes[page] || found == frames.end() || !reader.connection.socket) return;
+  const FramePtr& frame = found->second;
+  if (frame->descriptor == nullptr || frame->holders.contains(&reader)) return;
+  reader.wishes[page] = false;
+  const uint64_t number = 2 * offers_++ + 1;
+  Hold(reader, number, frame);
+  reader.Tell(kOffer, page, number, frame->descriptor);
+}
+
+void Commons::Hold(Reader& reader, uint64_t number, const FramePtr& frame) {
+  reader.frames[number] = frame;
+  frame->holders[&reader] = number;
+  reader.connection.client->shared_bytes += reader.edition->first.page_bytes;
+}
+
+void Commons::Drop(Reader& reader, uint64_t number) {
+  const auto dropped = reader.frames.extract(number);
+  if (dropped.empty()) return;
+  auto& [key, edition] = *reader.edition;
+  Frame& frame = *dropped.mapped();
+  Enrolment& client = *reader.connection.client;
+  client.shared_bytes -= key.page_bytes;
+  if (frame.is_recalled) client.account.withheld -= key.page_bytes;
+  frame.holders.erase(&reader);
+  if (!frame.holders.empty()) return;
+  CloseDescriptor(frame);
+  (frame.is_recalled ? edition.group.recalled : edition.group.bytes) -= key.page_bytes;
+  if (frame.is_recalled) edition.last_progress = Clock::now();
+  if (!frame.is_recalled) edition.frames.erase(RankOf(frame.page));
+}
+
+void Commons::Recall(Editions::value_type& entry, const FramePtr& frame) {
+  auto& [key, edition] = entry;
+  if (edition.group.recalled == 0) edition.last_progress = Clock::now();
+  edition.group.bytes -= key.page_bytes;
+  edition.group.recalled += key.page_bytes;
+  frame->is_recalled = true;
+  CloseDescriptor(*frame);
+  for (const auto& [holder, number] : frame->holders) {
+    holder->connection.client->account.withheld += key.page_bytes;
+    holder->Tell(kRecall, frame->page, number);
+  }
+}
+
+void Commons::CloseDescriptor(Frame& frame) {
+  if (std::exchange(frame.descriptor, nullptr) != nullptr) ++spare_descriptors_;
+}
+
+void Commons::Close(Reader& reader) {
+  while (!reader.frames.empty()) Drop(reader, reader.frames.begin()->first);
+  Edition& edition = reader.edition->second;
+  std::erase(edition.readers, &reader);
+  if (edition.readers.empty()) return void(editions_.erase(reader.edition));
+  if (edition.readers.size() == 1) {
+    edition.readers[0]->is_settled = true;
+    edition.readers[0]->Tell(kAlone);
+  }
+  ReleaseWaiting(edition);
+}
+
+void Commons::Forget(const Connection& connection) {
+  const auto guest = guests_.extract(&connection);
+  if (guest.empty()) return;
+  for (auto& [model, reader] : guest.mapped().readers) Close(reader);
+}
+
+std::vector<share::Group*> Commons::GroupsOn(const std::string& device, Clock::time_point now) {
+  std::vector<share::Group*> groups;
+  for (auto& [key, edition] : editions_) {
+    share::Group& group = edition.group;
+    const bool is_in_use = edition.readers.size() > 1 || group.bytes + group.recalled > 0;
+    if (key.device != device || !is_in_use) continue;
+    group.members.clear();
+    for (const Reader* reader : edition.readers) {
+      Enrolment& client = *reader->connection.client;
+      client.account.used = client.own_bytes();
+      if (std::ranges::count(group.members, &client.account) == 0)
+        group.members.push_back(&client.account);
+    }
+    group.is_stuck = now >= edition.last_progress + kTimeToGiveWay;
+    groups.push_back(&group);
+  }
+  return groups;
+}
+
+std::optional<Clock::time_point> Commons::RecallUnpaid(Clock::time_point now) {
+  std::optional<Clock::time_point> next;
+  for (auto& entry : editions_) {
+    auto& [key, edition] = entry;
+    for (Bytes& unpaid = edition.group.unpaid; unpaid > 0; unpaid = Less(unpaid, key.page_bytes)) {
+      Recall(entry, edition.frames.extract(edition.frames.begin()).mapped());
+    }
+    const Clock::time_point overdue = edition.last_progress + kTimeToGiveWay;
+    if (edition.group.recalled > 0 && overdue > now)
+      next = std::min(next.value_or(overdue), overdue);
+  }
+  return next;
+}
+
+Bytes Commons::BytesOn(const std::string& device) const {
+  Bytes bytes = 0;
+  for (const auto& [key, edition] : editions_) {
+    if (key.device == device) bytes += edition.group.bytes + edition.group.recalled;
+  }
+  return bytes;
+}
+
+}  // namespace libpager
