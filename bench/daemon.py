@@ -45,7 +45,6 @@ class Benchmark:
         self.pagerctl = str(build / "tools/pagerctl/pagerctl")
         self.folders = [folder / "first", folder / "second"]
         self.linked = [Script(name="paged_llama_script.py") for _ in self.folders]
-        self.alone = Script(name="paged_llama_script.py", PAGER_SOCKET="none")
         self.shimmed = Script(self.pagerctl, "exec", "--quiet", "--budget", POOL, "--")
         plain = Script()
         self.unpaged = []
@@ -79,10 +78,16 @@ class Benchmark:
         children = Path(f"/proc/{script.pid}/task/{script.pid}/children")
         return [script.pid, *map(int, children.read_text().split() if children.exists() else [])]
 
-    def steps(self, script: Script, model: int, kind: str) -> list[float]:
-        _, digest, seconds = script.run(kind, STEPS[kind])
-        self.report.require_equal_bits(digest == self.unpaged[model][kind][1], f"in {kind}")
-        return seconds
+    @staticmethod
+    def load(script: Script, folder: Path, budget: str = "110%", alone: bool = False) -> None:
+        script.ask(f"load {'none' if alone else os.environ['PAGER_SOCKET']} {budget} {folder}")
+
+    def steps(self, script: Script, model: int, kind: str) -> Any:
+        answer = script.ask(f"{kind} {STEPS[kind]}")
+        self.report.require_equal_bits(
+            answer["digest"] == self.unpaged[model][kind][1], f"in {kind}"
+        )
+        return answer
 
     def take_turns(self, scripts: list[Script], kind: str) -> list[tuple[float, str]]:
         """For each, its median first step over the floor, and every turn in words."""
@@ -96,16 +101,19 @@ class Benchmark:
                     missing = self.status(script)["spilled_bytes"] - self.table_bytes
                 else:
                     missing = self.bytes - self.table_bytes - script.ask("describe")["loaded_bytes"]
-                seconds = self.steps(script, model, kind)
+                answer = self.steps(script, model, kind)
                 floor = max(self.unpaged[model][kind][0], missing / rate)
                 if turn > 0:
-                    ratios[model].append(seconds[0] / floor)
-                    details[model] += f"floor {floor * 1e3:.0f}, ms {milliseconds(seconds)}; "
+                    ratios[model].append(answer["seconds"][0] / floor)
+                    details[model] += (
+                        f"floor {floor * 1e3:.0f} ms, steps {milliseconds(answer['seconds'])}, "
+                        f"with prefetch {milliseconds(answer['with_prefetch'][:1])}; "
+                    )
         return list(zip(map(statistics.median, ratios), details, strict=True))
 
     def turns(self) -> None:
         for script, folder in zip(self.linked, self.folders, strict=True):
-            script.ask(f"load 110% {folder}")
+            self.load(script, folder)
         for kind in STEPS:
             for ratio, detail in self.take_turns(self.linked, kind):
                 self.report(
@@ -113,7 +121,7 @@ class Benchmark:
                 )
 
     def unmodified(self) -> None:
-        self.linked[0].ask(f"load 110% {self.folders[0]}")
+        self.load(self.linked[0], self.folders[0])
         self.shimmed.ask(f"load {self.folders[1]}")
         for kind in STEPS:
             results = self.take_turns([self.linked[0], self.shimmed], kind)
@@ -123,7 +131,7 @@ class Benchmark:
     def sharing(self) -> None:
         def use(script: Script) -> float:
             start = time.perf_counter()
-            script.ask(f"load 110% {self.folders[0]}")
+            self.load(script, self.folders[0])
             opened = time.perf_counter() - start
             self.steps(script, 0, "decode")
             self.steps(script, 0, "decode")
@@ -143,24 +151,30 @@ class Benchmark:
         self.report("MiB that the second uploads", uploaded / MIB, "at most", 0)
 
     def steady(self) -> None:
-        cases = [("50%", "decode", 8, 4), ("110%", "prefill", 6, 4), ("110%", "decode", 60, 4)]
+        """Two processes differ by themselves, so each is the client in half of the pairs."""
+        cases = [("50%", "decode", 3, 4), ("110%", "prefill", 5, 4), ("110%", "decode", 30, 4)]
         for budget, kind, pairs, steps in cases:
-            for script in self.linked[0], self.alone:
-                script.ask("drop")
-                script.ask(f"load {budget} {self.folders[0]}")
-                script.run(kind, steps)
-            ratio, detail, equal = paired(self.linked[0], self.alone, kind, pairs, steps)
+            halves = []
+            for client, alone in self.linked, self.linked[::-1]:
+                for script in self.linked:
+                    script.ask("drop")
+                    self.load(script, self.folders[0], budget, script is alone)
+                    script.run(kind, steps)
+                ratio, detail, equal = paired(client, alone, kind, pairs, steps)
+                halves.append((ratio, f"{ratio:.3f}, {detail}"))
+                self.report.require_equal_bits(equal, f"in {kind}")
+            ratios, details = zip(*halves, strict=True)
+            name = f"step / without the daemon, {budget}, {kind}"
             self.report(
-                f"step / without the daemon, {budget}, {kind}", ratio, "at most", 1.01, detail
+                name, statistics.geometric_mean(ratios), "at most", 1.01, "; ".join(details)
             )
-            self.report.require_equal_bits(equal, f"in {kind}")
 
     def run(self, parts: list[str]) -> int:
         for part in parts:
             getattr(self, part)()
-            for script in *self.linked, self.alone:
+            for script in self.linked:
                 script.ask("drop")
-        for script in *self.linked, self.alone, self.shimmed:
+        for script in *self.linked, self.shimmed:
             script.close()
         return self.report.close()
 

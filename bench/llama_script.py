@@ -35,19 +35,21 @@ def prefill(model: Any) -> Iterator[torch.Tensor]:
 
 
 def measure(steps: Iterator[torch.Tensor], count: int) -> dict[str, Any]:
-    seconds = []
+    seconds, with_prefetch = [], []
     digest = hashlib.sha256()
     for _ in range(count):
         torch.cuda.synchronize()
         start = time.perf_counter()
         logits = next(steps)
-        torch.cuda.synchronize()
+        torch.cuda.current_stream().synchronize()  # As reading the output does.
         seconds.append(time.perf_counter() - start)
+        torch.cuda.synchronize()
+        with_prefetch.append(time.perf_counter() - start)
         # All of the last row, and a sum over the bits of each other one.
         for part in logits[0, -1], logits.view(torch.int32).sum(-1, dtype=torch.int32):
             digest.update(part.view(torch.uint8).cpu().numpy().tobytes())
         del logits
-    return {"seconds": seconds, "digest": digest.hexdigest()}
+    return {"seconds": seconds, "with_prefetch": with_prefetch, "digest": digest.hexdigest()}
 
 
 def load(folder: str) -> Any:

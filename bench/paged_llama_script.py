@@ -1,5 +1,6 @@
-"""llama_script.py with libpager linked. It loads with `load BUDGET FOLDER`."""
+"""llama_script.py with libpager linked. It loads with `load SOCKET BUDGET FOLDER`."""
 
+import os
 from typing import Any
 
 import llama_script
@@ -9,7 +10,7 @@ import libpager.torch
 
 
 def load(argument: str) -> Any:
-    budget, _, folder = argument.partition(" ")
+    os.environ["PAGER_SOCKET"], budget, folder = argument.split(" ", 2)
     return libpager.torch.from_pretrained(
         AutoModelForCausalLM, folder, budget=budget, device="cuda"
     )

@@ -1,7 +1,6 @@
 """Runs llama_script.py, or its paged twin, as another process."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -12,14 +11,13 @@ STEPS = {"decode": 32, "prefill": 9}
 
 
 class Script:
-    def __init__(self, *prefix: str, name: str = "llama_script.py", **variables: str) -> None:
+    def __init__(self, *prefix: str, name: str = "llama_script.py") -> None:
         command = [*prefix, sys.executable, str(Path(__file__).with_name(name))]
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=os.environ | variables,
         )
         self.pid = self._process.pid
 

@@ -114,10 +114,10 @@ share::Member::State Pager::Look(share::Slot& slot) {
   }
   const FramePool& pool = table_.pool();
   const Bytes floor = Floor();
-  // Asking for all of a model that is opening would evict the copy that it is about to share.
+  // Asking for a model that is only opened could evict the copy that it is about to share.
   Bytes loaded = tenancy_.LoadedBytes();
   for (const Tenant* tenant : tenancy_.tenants())
-    loaded -= tenant->opening && !tenant->unloaded ? tenant->layout.bytes() : 0;
+    loaded -= tenant->unused && !tenant->unloaded ? tenant->layout.bytes() : 0;
   const Bytes unshared = Less(std::min(limit_, BudgetFor(loaded)), pool.live_shared_bytes());
   const Bytes own =
       std::max({table_.own_budget(), table_.device_bytes() - pool.shared_bytes(), secured_});
@@ -132,18 +132,14 @@ share::Member::State Pager::Look(share::Slot& slot) {
 }
 
 void Pager::Share(Tenant& tenant) {
-  if (daemon_ == nullptr) return;
-  if (auto edition = shares_frames_ ? FindEdition(tenant.manifest, tenant.layout) : std::nullopt) {
-    uint64_t model = 0;
-    {
-      const Lock lock(mutex_);
-      model = sharing_.Open(tenant, std::move(*edition));
-    }
-    daemon_->AwaitFrames(model);
+  auto edition = shares_frames_ ? FindEdition(tenant.manifest, tenant.layout) : std::nullopt;
+  if (!edition) return;
+  uint64_t model = 0;
+  {
+    const Lock lock(mutex_);
+    model = sharing_.Open(tenant, std::move(*edition));
   }
-  const Lock lock(mutex_);
-  tenant.opening = false;
-  daemon_->NoteChange();
+  daemon_->AwaitFrames(model);
 }
 
 // A frame that others have already takes nothing from the device's free memory, or from the grant.

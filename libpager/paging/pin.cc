@@ -135,8 +135,11 @@ void Vbar::Admit(Lease& lease, Pending& pending) {
   const bool could_be_in_place = CouldReadInPlace(lease);
   const bool in_cycle = lease.whole_weights && !could_be_in_place;
   const size_t uses = for_graph ? tenant_.follower.step_length() : lease.weights.size();
-  if (std::exchange(tenant_.unloaded, false)) {
-    pager_.table_.SetModelBytes(pager_.tenancy_.LoadedBytes());
+  if (tenant_.unloaded || tenant_.unused) {
+    tenant_.unused = false;
+    if (std::exchange(tenant_.unloaded, false))
+      pager_.table_.SetModelBytes(pager_.tenancy_.LoadedBytes());
+    if (pager_.daemon_ != nullptr) pager_.daemon_->NoteChange();
   }
   pager_.tenancy_.BeforePin(tenant_, could_be_in_place ? 0 : uses);
   if (tenant_.follower.Review()) tenant_.Replan();

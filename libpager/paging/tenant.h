@@ -104,9 +104,9 @@ class Tenant {
 
   // Its standing among the pager's tenants.
   int32_t priority = 0;
-  Bytes share = 0;      // Nothing while it is idle.
-  bool opening = true;  // It may yet find its pages with another program.
+  Bytes share = 0;  // Nothing while it is idle.
   bool active = false;
+  bool unused = true;     // Until its first pin.
   bool unloaded = false;  // Until its next pin.
   std::optional<uint64_t> last_round;
   uint64_t pins = 0;

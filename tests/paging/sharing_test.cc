@@ -107,6 +107,18 @@ TEST_P(SharedFrames, TheSecondUploadsNothingAndKeepsItsBytesWhateverTheFirstDoes
   EXPECT_THAT(Logged(PAGER_LOG_WARNING), ::testing::IsEmpty());
 }
 
+TEST_P(SharedFrames, AModelThatIsOnlyOpenedTakesNothingFromOthers) {
+  StartDaemon(32);
+  const TestModel model = Layers(12, 2);
+  const TestModel unused = Layers(12, 2);
+  Program first(Options(model.bytes), model);
+  WarmUp(first, model, model.bytes);
+  Program second(Options(model.bytes), unused);
+  pager::Vbar shared(second.pager, model.model);
+  while (shared.Stats().loaded_bytes < model.bytes) std::this_thread::yield();
+  EXPECT_EQ(first.vbar.Stats().loaded_bytes, model.bytes);
+}
+
 TEST_P(SharedFrames, InASmallBudgetTheSecondUploadsOnlyWhatStreams) {
   StartDaemon(200);
   const TestModel model = Layers(32, 2);
