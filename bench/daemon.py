@@ -151,15 +151,18 @@ class Benchmark:
         self.report("MiB that the second uploads", uploaded / MIB, "at most", 0)
 
     def steady(self) -> None:
-        """Two processes differ by themselves, so each is the client in half of the pairs."""
-        cases = [("50%", "decode", 3, 4), ("110%", "prefill", 5, 4), ("110%", "decode", 30, 4)]
+        """Two processes differ by themselves, so each is the client in half of the pairs.
+
+        Long steps alternate singly, since the GPU's power limit moves them by 5% within a second.
+        """
+        cases = [("50%", "decode", 3, 4), ("110%", "prefill", 30, 1), ("110%", "decode", 30, 4)]
         for budget, kind, pairs, steps in cases:
             halves = []
             for client, alone in self.linked, self.linked[::-1]:
                 for script in self.linked:
                     script.ask("drop")
                     self.load(script, self.folders[0], budget, script is alone)
-                    script.run(kind, steps)
+                    script.run(kind, 4)
                 ratio, detail, equal = paired(client, alone, kind, pairs, steps)
                 halves.append((ratio, f"{ratio:.3f}, {detail}"))
                 self.report.require_equal_bits(equal, f"in {kind}")

@@ -160,9 +160,11 @@ void Pager::Hear(std::span<const share::Offer> notes) {
 }
 
 void Pager::Speak(share::Speech& speech) {
-  // One frame at a time, so that pins get their turn.
+  // One frame at a time, so that pins get their turn. Whoever waits for them must hear of some
+  // soon, although another program's registrations can hold each of the driver's calls up.
   constexpr int kMostGifts = 32;
-  for (int gift = 0; gift < kMostGifts; ++gift) {
+  const auto end = Clock::now() + std::chrono::milliseconds(5);
+  for (int gift = 0; gift < kMostGifts && Clock::now() < end; ++gift) {
     const Lock lock(mutex_);
     const Bytes given = sharing_.GiveOne(speech, RoomToShare());
     if (given == 0) break;

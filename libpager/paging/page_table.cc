@@ -178,6 +178,7 @@ void PageTable::EndLoan(Frame& frame, const FenceSet& work) {
 }
 
 void PageTable::MapShared(Page& page, const Descriptor& exported) {
+  registrar_.NoteMapping();
   pool_.MapShared(page, exported);
   peak_bytes_ = std::max(peak_bytes_, device_bytes());
 }

@@ -14,7 +14,7 @@ constexpr Seconds kLongestPatience{5};
 constexpr Seconds kBusyPause{0.1};  // Also between tries to find a new daemon.
 constexpr Seconds kIdlePause{1};    // An idle client still watches what other programs take.
 constexpr Seconds kShortestPause{500e-6};
-constexpr Seconds kTimeToOffer{0.5};
+constexpr Seconds kTimeToOffer{1};
 constexpr Bytes kStepsOfFreeMemory = 512;
 constexpr size_t kMostOffers = 64;  // Each takes one of the program's descriptors.
 
