@@ -22,7 +22,8 @@ Tensors = dict[str, Tensor]
 
 def read_tensors(path: Path) -> Tensors:
     tensors: Tensors = {}
-    for name, entry in sorted(safetensors.deserialize(path.read_bytes())):
+    entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call, unused-ignore]
+    for name, entry in sorted(entries):
         if entry["dtype"] == "BF16":  # NumPy lacks it. It is the upper half of a float.
             values = (np.frombuffer(entry["data"], "<u2").astype("<u4") << 16).view("<f4")
         elif entry["dtype"] in ("F16", "F32"):

@@ -18,7 +18,7 @@ GPT2 = "openai-community/gpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 PROMPT = "The capital of France is"
 # More than one batch of 512 tokens, which ggml also hands to its BLAS back end if it has one.
-LONG_PROMPT = "One, two, three, four, five, six. " * 40
+LONG_PROMPT = "One, two, three, four, five, six. " * 50
 STEPS = 8
 
 
