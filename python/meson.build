@@ -74,6 +74,7 @@ python.install_sources(
   'libpager/torch/_home.py',
   'libpager/torch/_layout.py',
   'libpager/torch/_linear.py',
+  'libpager/torch/_mapped.py',
   'libpager/torch/_modules.py',
   'libpager/torch/_order.py',
   'libpager/torch/_out_of_memory.py',

@@ -4,6 +4,7 @@ from libpager.torch._allocator import allocator
 from libpager.torch._control import revert, set_budget, stats
 from libpager.torch._device import is_available
 from libpager.torch._graph import Graph, capture
+from libpager.torch._mapped import keep_mapped
 from libpager.torch._paging import page
 from libpager.torch._pretrained import from_pretrained
 from libpager.torch._release import release
@@ -14,6 +15,7 @@ __all__ = [
     "capture",
     "from_pretrained",
     "is_available",
+    "keep_mapped",
     "page",
     "release",
     "revert",

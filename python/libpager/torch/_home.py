@@ -12,6 +12,7 @@ from libpager._pager import Pager
 from libpager.torch._backing import CPU_ALIGNMENT, Extent, backed_by_files, is_dense
 from libpager.torch._budget import Budget
 from libpager.torch._layout import Layout
+from libpager.torch._mapped import stands_for_a_copy
 
 if TYPE_CHECKING:
     from libpager.torch._tensor import PagedTensor
@@ -97,7 +98,8 @@ def _declare(
 ) -> tuple[int, int, bool, Layout, torch.device, Extent]:
     # The plain model computes on the CPU straight from where it is. For the same bits, page a few
     # bytes more, so that the tensor is misaligned just as it is there.
-    lead = extent.offset % CPU_ALIGNMENT if device.type == "cpu" else 0
+    computes_in_place = device.type == "cpu" and not stands_for_a_copy(data)
+    lead = extent.offset % CPU_ALIGNMENT if computes_in_place else 0
     _, name, weight_name, flags = declaration
     shape, size = tuple(data.shape), data.nbytes
     tensor, weight = model.add_tensor(

@@ -1,0 +1,35 @@
+"""These tests need a process of their own, since ComfyUI changes the one that imports it."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
+
+
+@pytest.fixture(scope="session")
+def started(tmp_path_factory):
+    sources = os.environ.get("PAGER_TEST_COMFYUI")
+    if not sources:
+        pytest.skip("PAGER_TEST_COMFYUI does not name a folder with ComfyUI")
+    if not (Path(sources) / "comfy/model_patcher.py").exists():
+        pytest.fail(f"PAGER_TEST_COMFYUI is {sources}, which holds no ComfyUI")
+    from comfyui_host import Host
+
+    import model_files
+
+    host = Host(Path(sources), tmp_path_factory.mktemp("comfyui"))
+    model_files.install(host)
+    return host
+
+
+@pytest.fixture
+def host(started, monkeypatch):
+    """With nothing loaded, and a budget well below the diffusion model's size."""
+    from workflows import BUDGET
+
+    monkeypatch.setenv("PAGER_COMFYUI_BUDGET", str(BUDGET))
+    yield started
+    started.forget()

@@ -1,0 +1,112 @@
+"""A shallow Stable Diffusion 1.5 with random weights, in each form that the tests load."""
+
+import importlib
+import json
+from pathlib import Path
+
+import torch
+from comfyui_models import linear_layers, prefixed, random_lora, random_weights, save
+
+UNET = {
+    "image_size": 32,
+    "in_channels": 4,
+    "model_channels": 320,
+    "channel_mult": [1, 1],
+    "num_res_blocks": [1, 1],
+    "transformer_depth": [1, 1],
+    "transformer_depth_output": [1, 1, 1, 1],
+    "transformer_depth_middle": 1,
+    "context_dim": 768,
+    "num_heads": 8,
+    "use_spatial_transformer": True,
+}
+VAE = {
+    "double_z": True,
+    "z_channels": 4,
+    "resolution": 256,
+    "in_channels": 3,
+    "out_ch": 3,
+    "ch": 128,
+    "ch_mult": [1, 2, 4],
+    "num_res_blocks": 2,
+    "attn_resolutions": [],
+}
+
+
+def comfy(name):
+    return importlib.import_module(f"comfy.{name}")
+
+
+def reads_mixed_precision():
+    return hasattr(comfy("ops"), "mixed_precision_ops")
+
+
+def install(host):
+    # In the dtypes that ComfyUI would choose, so that it converts nothing.
+    dtype = host.memory.unet_dtype()
+    network = comfy("ldm.modules.diffusionmodules.openaimodel").UNetModel
+    unet = random_weights(lambda: network(out_channels=4, **UNET), dtype)
+    control = random_weights(lambda: comfy("cldm.cldm").ControlNet(hint_channels=3, **UNET), dtype)
+    clip = random_weights(text_encoder, torch.float16)
+    autoencoder = comfy("ldm.models.autoencoder").AutoencoderKL
+    vae = random_weights(lambda: autoencoder(ddconfig=VAE, embed_dim=4), torch.float32)
+
+    def write(kind, name, *contents):
+        save(host.path(kind, f"{name}.safetensors"), *contents)
+
+    write("diffusion_models", "unet", unet)
+    write("controlnet", "control", control)
+    write("text_encoders", "clip", clip)
+    write("vae", "vae", vae)
+    write(
+        "checkpoints",
+        "whole",
+        prefixed("model.diffusion_model.", unet)
+        | prefixed("cond_stage_model.transformer.", clip)
+        | prefixed("first_stage_model.", vae),
+    )
+
+    layers = linear_layers(unet, "transformer_blocks")
+    write("diffusion_models", "fp8", {k: v.to(torch.float8_e4m3fn) for k, v in unet.items()})
+    write("diffusion_models", "scaled_fp8", unet | scaled_fp8(layers))
+    if reads_mixed_precision():
+        write("diffusion_models", "mixed", *mixed_precision(unet, layers))
+
+    for seed, name in enumerate(["first", "second"]):
+        lora = random_lora(layers, "diffusion_model.", seed)
+        lora |= random_lora(linear_layers(clip, "q_proj"), "text_encoders.clip_l.transformer.", 0)
+        write("loras", name, lora)
+
+    torch.manual_seed(0)
+    context, image = torch.randn(1, 77, 768), torch.rand(1, 64, 64, 3)
+    host.add_source("FixedPrompt", "CONDITIONING", lambda: [[context, {}]])
+    host.add_source("FixedImage", "IMAGE", lambda: image)
+
+
+def text_encoder():
+    module = comfy("clip_model")
+    config = json.loads(Path(module.__file__).with_name("sd1_clip_config.json").read_text())
+    return module.CLIPTextModel(config, None, None, comfy("ops").manual_cast)
+
+
+def scaled_fp8(layers):
+    tensors = {"scaled_fp8": torch.empty(0, dtype=torch.float8_e4m3fn)}
+    for name, weight in layers.items():
+        scale = weight.float().abs().max() / 400
+        tensors[f"{name}.weight"] = (weight / scale).to(torch.float8_e4m3fn)
+        tensors[f"{name}.scale_weight"] = scale
+    return tensors
+
+
+def mixed_precision(unet, layers):
+    """Layers take turns at each of ComfyUI's formats."""
+    quantization = comfy("quant_ops")
+    names = list(quantization.QUANT_ALGOS)
+    formats = {layer: names[index % len(names)] for index, layer in enumerate(layers)}
+    tensors = dict(unet)
+    for layer, name in formats.items():
+        layout = quantization.QUANT_ALGOS[name]["comfy_tensor_layout"]
+        weight = layers[layer].bfloat16()
+        packed = quantization.QuantizedTensor.from_float(weight, layout, scale="recalculate")
+        tensors |= packed.state_dict(f"{layer}.weight")
+    return tensors, formats
