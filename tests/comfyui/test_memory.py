@@ -34,7 +34,8 @@ def unlimited(host, monkeypatch):
 def loaded(host, **makers):
     flow = Workflow()
     flow.keep(**{name: make(flow) for name, make in makers.items()})
-    return host.run(flow).values()
+    kept = host.run(flow)
+    return [kept[name] for name in makers]
 
 
 def read_every_weight(module):

@@ -83,7 +83,7 @@ def _copy_of_the_tree(root: nn.Module) -> nn.Module:
 
 
 def _alias(parameter: torch.Tensor) -> torch.Tensor:
-    """One that stays if its module moves. A move replaces a quantized one, which detach() copies."""
+    """It stays when its module moves. So does a quantized one, which detach() would copy."""
     return parameter.detach() if type(parameter) is nn.Parameter else parameter
 
 

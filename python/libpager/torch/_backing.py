@@ -119,8 +119,9 @@ def _move(tensor: torch.Tensor, descriptor: int, mapping: mmap.mmap, offset: int
     while rest:
         rest = rest[os.pwrite(descriptor, rest, offset + on_cpu.nbytes - len(rest)) :]
     if tensor.is_cpu:
-        flat = torch.frombuffer(mapping, dtype=torch.uint8, count=tensor.nbytes, offset=offset)
-        tensor.data = flat.view(tensor.dtype).as_strided(tensor.shape, tensor.stride())
+        with torch.inference_mode(tensor.is_inference()):  # It cannot take data of the other kind.
+            flat = torch.frombuffer(mapping, dtype=torch.uint8, count=tensor.nbytes, offset=offset)
+            tensor.data = flat.view(tensor.dtype).as_strided(tensor.shape, tensor.stride())
 
 
 def _bytes_at(address: int, size: int) -> memoryview:

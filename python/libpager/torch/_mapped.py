@@ -54,6 +54,7 @@ class _Adopting(TorchFunctionMode):
             and _is_whole_on_cpu(parameter)
             and _is_whole_on_cpu(source)
             and (parameter.dtype, parameter.shape) == (source.dtype, source.shape)
+            and parameter.is_inference() == source.is_inference()
             # PyTorch cannot resize memory that is not its own, such as a mapping.
             and not source.untyped_storage().resizable()
             # Two copies of one tensor must not share edits.
