@@ -168,14 +168,15 @@ typedef struct pager_plan_options {
    * components. With none it is unknown. */
   const double* compute_seconds;
   size_t compute_count;
-  double link_rate;  /* Bytes a second. 0: 25e9. */
-  double disk_rate;  /* 0: unknown. */
-  uint64_t ram;      /* Available on the host. 0: from this machine's RAM and cgroup limits. */
-  uint64_t context;  /* Tokens in the KV cache. 0: 4096, or the model's limit if that is less. */
-  uint64_t batch;    /* 0: 1. */
-  uint64_t reserve;  /* Of a whole card, for activations. 0: an eighth, up to 1 GiB. */
-  uint64_t headroom; /* Of a whole card, left free. 0: a sixteenth, up to 512 MiB. */
-  uint64_t flags;    /* PAGER_PLAN_* */
+  double link_rate;     /* Bytes a second. 0: 25e9. */
+  double disk_rate;     /* 0: unknown. */
+  uint64_t ram;         /* Available on the host. 0: from this machine's RAM and cgroup limits. */
+  uint64_t context;     /* Tokens in the KV cache. 0: 4096, or the model's limit if that is less. */
+  uint64_t batch;       /* 0: 1. */
+  uint64_t reserve;     /* Of a whole card, for activations. 0: an eighth, up to 1 GiB. */
+  uint64_t headroom;    /* Of a whole card, left free. 0: a sixteenth, up to 512 MiB. */
+  uint64_t flags;       /* PAGER_PLAN_* */
+  uint64_t host_budget; /* As in pager_options. 0: from `ram`. */
 } pager_plan_options;
 
 /* Over all models and devices. A step is one step of each model. */
@@ -242,6 +243,9 @@ typedef struct pager_options {
   void* log_user;
   double stall_seconds;    /* How long a transfer may make no progress. 0: 60. */
   const char* memory_path; /* Forces one; see pager_memory_path(). NULL or "auto": the best. */
+  /* Bytes of RAM for the models' files, in the page cache or not, and for what write leases wrote.
+   * What it cannot hold is read from disk. 0: from RAM and cgroup limits. At least 1 MiB. */
+  uint64_t host_budget;
 } pager_options;
 
 /* Of a whole pager or of one vbar. */
@@ -273,6 +277,14 @@ typedef struct pager_stats {
   /* Of a whole pager only; see alloc.h. */
   uint64_t allocated_bytes;
   uint64_t allocator_bytes; /* The part of `device_bytes` that holds those, or is kept for reuse. */
+
+  /* The pager's, in both cases. */
+  uint64_t host_budget_bytes;
+  uint64_t host_bytes; /* RAM that counts against it now. */
+  uint64_t peak_host_bytes;
+
+  uint64_t disk_bytes;    /* Running total of what was read because the host budget is short. */
+  uint64_t spilled_bytes; /* What write leases wrote that is on disk, and not in `overlay_bytes`. */
 } pager_stats;
 
 /* Tests the device, for a few milliseconds, to choose its memory path. The thread's current

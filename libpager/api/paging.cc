@@ -26,6 +26,7 @@ Options OptionsFrom(const pager_options& given) {
   if (given.pinning_budget != 0) {
     options.pinning_budget = given.pinning_budget == PAGER_NO_PINNING ? 0 : given.pinning_budget;
   }
+  if (given.host_budget != 0) options.host_budget = given.host_budget;
   if (given.stall_seconds != 0) options.stall_limit = Seconds(given.stall_seconds);
   if (given.log != nullptr) {
     options.log = [log = given.log, user = given.log_user](pager_log_level level,

@@ -25,9 +25,19 @@ std::optional<MemoryPath> ParseMemoryPath(std::string_view text) {
        "'{}' is not a memory path; use auto, aliased, unaliased or plain", Printable(text));
 }
 
+Bytes CheckHostBudget(Bytes bytes) {
+  constexpr Bytes kLeast = kMiB;
+  if (bytes >= kLeast) return bytes;
+  Fail(PAGER_ERROR_INVALID_ARGUMENT, "a host budget of {} is too small; the smallest is {}",
+       FormatSize(bytes), FormatSizeAtLeast(kLeast));
+}
+
+Bytes ParseHostBudget(std::string_view text) { return CheckHostBudget(ParseSize(text)); }
+
 Options WithEnvironment(Options options) {
   Override("PAGER_PINNING_BUDGET", options.pinning_budget,
            [](const char* text) { return ParseSize(text); });
+  Override("PAGER_HOST_BUDGET", options.host_budget, ParseHostBudget);
   Override("PAGER_MEMORY_PATH", options.memory_path, ParseMemoryPath);
   Override("PAGER_UNIFIED", options.unified, ParseSwitch);
   Override("PAGER_KERNELS", options.kernels, ParseSwitch);
@@ -35,6 +45,7 @@ Options WithEnvironment(Options options) {
   Override("PAGER_CHECK", options.check, ParseSwitch);
   Override("PAGER_SYNC", options.sync, ParseSwitch);
   Override("PAGER_TRACE", options.trace_path, [](const char* text) { return text; });
+  if (options.host_budget) CheckHostBudget(*options.host_budget);
   if (!(options.stall_limit.count() > 0)) {
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "the stall limit must be above zero");
   }

@@ -23,6 +23,10 @@ std::optional<MemoryPath> ParseMemoryPath(std::string_view text);
 
 bool ParseSwitch(std::string_view text);
 
+// These throw if it is too small for any model.
+Bytes CheckHostBudget(Bytes bytes);
+Bytes ParseHostBudget(std::string_view text);
+
 // Sets `value` from an environment variable, if that is set. A bad one's error names it.
 template <typename Value, typename Parse>
 void Override(const char* name, Value& value, Parse parse) {
@@ -39,6 +43,7 @@ struct Options {
   std::string device = "auto";
   Bytes budget = 0;
   std::optional<Bytes> pinning_budget;  // By default, from the machine's limits.
+  std::optional<Bytes> host_budget;     // The same.
   void* context = nullptr;
   std::optional<MemoryPath> memory_path;  // By default, the best that passes the self-test.
   std::optional<bool> unified;            // By default, as the driver says.

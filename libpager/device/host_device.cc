@@ -132,9 +132,14 @@ void HostDevice::Free(Address address, Bytes bytes) noexcept {
   Meter(0, bytes);
 }
 
-std::byte* HostDevice::AllocatePinned(Bytes bytes) { return new std::byte[bytes]; }
+// Aligned as a driver's is, which direct I/O needs.
+std::byte* HostDevice::AllocatePinned(Bytes bytes) {
+  return static_cast<std::byte*>(operator new(bytes, std::align_val_t{SystemPageBytes()}));
+}
 
-void HostDevice::FreePinned(std::byte* memory) noexcept { delete[] memory; }
+void HostDevice::FreePinned(std::byte* memory) noexcept {
+  operator delete(memory, std::align_val_t{SystemPageBytes()});
+}
 
 void HostDevice::Register(std::byte* /*read_only_mapping*/, Bytes /*bytes*/) {
   Fail(PAGER_ERROR_UNSUPPORTED, "the host device does not read through file mappings");

@@ -52,9 +52,10 @@ FileStamp File::ReadStamp() const {
   return StampOf(status);
 }
 
-void File::Read(Bytes offset, std::span<std::byte> out) const {
+void File::ReadThrough(const Descriptor& same_file, Bytes offset, std::span<std::byte> out) const {
   while (!out.empty()) {
-    const ssize_t count = pread(descriptor(), out.data(), out.size(), static_cast<off_t>(offset));
+    const ssize_t count =
+        pread(same_file.get(), out.data(), out.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) FailTo("read", path_);
     if (count == 0) {
@@ -76,8 +77,16 @@ void File::DropFromCache(Bytes offset, Bytes bytes) const noexcept {
   const Bytes page = SystemPageBytes();
   const Bytes largest_folio = std::min(page * (page / sizeof(void*)), std::bit_ceil(bytes));
   const Bytes begin = RoundDown(offset, std::max(page, largest_folio));
-  posix_fadvise(descriptor(), static_cast<off_t>(begin), static_cast<off_t>(offset + bytes - begin),
-                POSIX_FADV_DONTNEED);
+  DropBlocksFromCache(begin, RoundDown(offset + bytes, page) - begin);
+  if (offset + bytes == size()) DropBlocksFromCache(size() - 1, 1);
+}
+
+void File::DropBlocksFromCache(Bytes offset, Bytes bytes) const noexcept {
+  if (bytes == 0) return;  // The kernel would take that for all the rest.
+  const Bytes page = SystemPageBytes();
+  const Bytes begin = RoundDown(offset, page);
+  posix_fadvise(descriptor(), static_cast<off_t>(begin),
+                static_cast<off_t>(RoundUp(offset + bytes, page) - begin), POSIX_FADV_DONTNEED);
 }
 
 void File::CheckUnchanged() const {

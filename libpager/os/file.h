@@ -34,12 +34,15 @@ class File {
   const FileStamp& stamp() const { return opened_; }
 
   // Fills all of `out`, or throws.
-  void Read(Bytes offset, std::span<std::byte> out) const;
+  void Read(Bytes offset, std::span<std::byte> out) const { ReadThrough(descriptor_, offset, out); }
+  void ReadThrough(const Descriptor& same_file, Bytes offset, std::span<std::byte> out) const;
 
   // Waits until what others wrote to it is on the disk.
   void Flush() const;
   // Asks the kernel to forget these bytes, and a little before them. It keeps what is in use.
   void DropFromCache(Bytes offset, Bytes bytes) const noexcept;
+  // The same for the system's pages that cover them, if they came in with no read-ahead.
+  void DropBlocksFromCache(Bytes offset, Bytes bytes) const noexcept;
 
   // Throws PAGER_ERROR_FILE_CHANGED if the contents may have changed since it was opened. Renaming,
   // replacing or deleting the file is no change: we still hold the old one.

@@ -1,5 +1,6 @@
 layer_sources = files(
   'descriptor.cc',
+  'direct_file.cc',
   'file.cc',
   'host_memory.cc',
   'library.cc',

@@ -186,8 +186,14 @@ Bytes Pager::PinnedHostBytes(std::span<Tenant* const> tenants) {
 Bytes Pager::BookkeepingOf(std::span<Tenant* const> tenants) const {
   if (device_->info().is_host) return 0;
   Bytes vbar_bytes = 0;
-  for (const Tenant* tenant : tenants) vbar_bytes += tenant->manifest.bytes();
-  return BookkeepingBytes(vbar_bytes, PinnedHostBytes(tenants), device_->info().granularity);
+  bool is_pooled = false;
+  for (const Tenant* tenant : tenants) {
+    vbar_bytes += tenant->manifest.bytes();
+    is_pooled |= tenant->source.is_pooled();
+  }
+  const Bytes pinned =
+      is_pooled ? std::min(vbar_bytes, host_.lockable()) : PinnedHostBytes(tenants);
+  return BookkeepingBytes(vbar_bytes, pinned, device_->info().granularity);
 }
 
 void Pager::UpdateBookkeeping() {

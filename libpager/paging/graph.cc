@@ -42,7 +42,13 @@ void Graph::Plan() {
 
 // Nothing may wait for the driver during the capture, so every window that it could use is awaited.
 void Graph::RequireDirectCopies() {
-  tenant_.source.AwaitRegistration();
+  std::vector<std::shared_ptr<Window>> windows;
+  {
+    const Lock lock(vbar_.pager_.mutex_);
+    windows = tenant_.source.windows().all();
+  }
+  for (const std::shared_ptr<Window>& window : windows)
+    vbar_.pager_.host_.registrar().Await(window);
   const Lock lock(vbar_.pager_.mutex_);
   for (PageId page = 0; page < tenant_.layout.page_count(); ++page) {
     if (!capture_->Streams(page)) continue;
@@ -53,9 +59,9 @@ void Graph::RequireDirectCopies() {
     }
     if (std::vector<Copy> unused; tenant_.source.AddDirectCopies(page, 0, unused)) continue;
     Fail(PAGER_ERROR_UNSUPPORTED,
-         "a graph cannot stream '{}', which the CPU has to read first: raise the pinning budget, "
+         "a graph cannot stream '{}', which the CPU has to read first: raise the {} budget, "
          "or the budget until the whole model fits",
-         Printable(tenant_.source.Label(page)));
+         Printable(tenant_.source.Label(page)), tenant_.source.is_pooled() ? "host" : "pinning");
   }
 }
 

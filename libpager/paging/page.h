@@ -27,9 +27,10 @@ struct Page {
   Tenant* tenant = nullptr;
   Frame* frame = nullptr;  // The one mapped here, whichever page's bytes it shows.
   uint32_t pins = 0;
-  bool held = false;      // `frame` has this page's bytes, or they are on their way.
-  bool scrubbed = false;  // It has nothing but zeros between its tensors.
-  TransferPtr filling;    // Until Settle sees it queued.
+  bool held = false;         // `frame` has this page's bytes, or they are on their way.
+  bool scrubbed = false;     // It has nothing but zeros between its tensors.
+  bool kept_in_ram = false;  // By the host tier's plan, whether or not it has been read yet.
+  TransferPtr filling;       // Until Settle sees it queued.
 
   // The work that goes through this address, and that a new holder of the frame inherits.
   FenceSet writes;

@@ -132,6 +132,7 @@ Obstacle PageTable::Fill(Page& page, Frame& frame, Urgency urgency) {
     if (Obstacle unfinished = pool_.Map(page, frame)) return unfinished;
     if (pool_.arena() == nullptr) registrar_.NoteMapping();
   }
+  host_tier_.Provide(page, urgency);
   if (previous != nullptr && previous != &page) {
     page.reads.Add(previous->reads);
     page.reads.Add(previous->writes);

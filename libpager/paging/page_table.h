@@ -1,6 +1,7 @@
 #pragma once
 
 #include "libpager/paging/frame_pool.h"
+#include "libpager/paging/host_tier.h"
 
 namespace libpager {
 
@@ -8,8 +9,13 @@ namespace libpager {
 // needed, the obstacle is returned. The pager's lock guards it.
 class PageTable {
  public:
-  PageTable(Link& link, Registrar& registrar, Bytes budget)
-      : link_(link), registrar_(registrar), pool_(link), budget_(budget), own_budget_(budget) {}
+  PageTable(Link& link, Registrar& registrar, HostTier& host_tier, Bytes budget)
+      : link_(link),
+        registrar_(registrar),
+        host_tier_(host_tier),
+        pool_(link),
+        budget_(budget),
+        own_budget_(budget) {}
 
   FramePool& pool() { return pool_; }
   const FramePool& pool() const { return pool_; }
@@ -101,6 +107,7 @@ class PageTable {
 
   Link& link_;
   Registrar& registrar_;
+  HostTier& host_tier_;
   FramePool pool_;
   const Bytes granularity_ = link_.device().info().granularity;
   Bytes budget_;

@@ -10,9 +10,8 @@ Pager::Pager(const Options& options)
       log_(options_.log),
       device_(OpenDevice(options_, log_)),
       link_(*device_, log_, options_),
-      registrar_(link_, options_.pinning_budget),
-      readers_(link_, registrar_),
-      table_(link_, registrar_, options_.budget),
+      host_(link_, options_),
+      table_(link_, host_.registrar(), host_tier_, options_.budget),
       limit_(options_.budget),
       fitter_([this] { device_->AdoptThread(); }) {
   if (options_.check) check_buffer_.emplace(link_, kCheckBytes);
@@ -58,7 +57,7 @@ void Pager::Shut() {
     table_.Trim();
     return table_.pool().Reap();
   });
-  registrar_.AwaitIdle();
+  host_.registrar().AwaitIdle();
 }
 
 pager_stats Pager::Stats() { return StatsOf(nullptr); }
@@ -76,7 +75,8 @@ pager_stats Pager::StatsOf(Tenant* const only) {
   stats.headroom_bytes = headroom_;
   const auto tenants = only != nullptr ? std::span(&only, 1) : std::span(tenancy_.tenants());
   for (const Tenant* tenant : tenants) tenant->AddTo(stats);
-  stats.pinned_host_bytes = PinnedHostBytes(tenants);
+  stats.pinned_host_bytes += PinnedHostBytes(tenants);
+  host_.AddTo(stats);
   if (only != nullptr) {
     const Bytes bookkeeping = std::min(BookkeepingOf(tenants), table_.bookkeeping_bytes());
     stats.device_bytes += bookkeeping;

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "libpager/base/error.h"
+#include "libpager/paging/cache_claims.h"
 #include "libpager/paging/lender.h"
 #include "libpager/paging/sharing.h"
 #include "libpager/paging/tenancy.h"
@@ -22,6 +23,7 @@ class Pager final : public Lender, private share::Member {
   EventPool& events() override { return link_.events(); }
   Log& log() { return log_; }
   Link& link() { return link_; }
+  HostPool& host() { return host_; }
 
   void SetBudget(Bytes budget);
   void SetHeadroom(Bytes headroom);
@@ -82,6 +84,14 @@ class Pager final : public Lender, private share::Member {
   Obstacle FitBudget() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FitBudgetInBackground() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  // host_budget.cc
+  // Null if the model has to be pooled.
+  std::shared_ptr<CacheClaim> ClaimCache(const Manifest& manifest);
+  void PromiseOverlays(std::span<Overlay> overlays, std::string_view weight)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(spilling_);
+  // Returns whether it found any to spill.
+  bool SpillOverlays(Bytes incoming) ABSL_EXCLUSIVE_LOCKS_REQUIRED(spilling_);
+
   // membership.cc: its part in the daemon's division of the device.
 
   // While it lives, a floor that the daemon has granted stays ours, to be taken into use.
@@ -125,14 +135,17 @@ class Pager final : public Lender, private share::Member {
   Log log_;
   const std::unique_ptr<Device> device_;
   Link link_;
-  Registrar registrar_;
-  Readers readers_;
+  HostPool host_;
 
   static constexpr Bytes kCheckBytes = 4 * kMiB;
   Mutex check_mutex_;
   std::optional<PinnedBuffer> check_buffer_ ABSL_GUARDED_BY(check_mutex_);
 
+  Mutex spilling_;  // Taken before `mutex_`. No vbar closes while it is held.
   Mutex mutex_;
+  Tenancy tenancy_ ABSL_GUARDED_BY(mutex_);
+  CacheClaims claims_ ABSL_GUARDED_BY(mutex_){host_, tenancy_};
+  HostTier host_tier_ ABSL_GUARDED_BY(mutex_){host_, tenancy_};
   PageTable table_ ABSL_GUARDED_BY(mutex_);
   Bytes limit_ ABSL_GUARDED_BY(mutex_);           // The budget that the caller set.
   Bytes affordable_ ABSL_GUARDED_BY(mutex_) = 0;  // What left the headroom free at the last look.
@@ -141,7 +154,6 @@ class Pager final : public Lender, private share::Member {
   std::atomic<Bytes> headroom_ = 0;
   Bytes least_headroom_ = 0;
   std::atomic<uint32_t> pins_with_headroom_ = 0;
-  Tenancy tenancy_ ABSL_GUARDED_BY(mutex_);
   Counters counters_ ABSL_GUARDED_BY(mutex_);  // Of closed vbars, and of the pager itself.
   std::array<std::pair<const Tenant*, WeightId>, 4> last_pinned_ ABSL_GUARDED_BY(mutex_){};
   uint64_t pins_ ABSL_GUARDED_BY(mutex_) = 0;

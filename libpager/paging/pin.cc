@@ -70,12 +70,7 @@ void Vbar::Acquire(Lease& lease) {
     }
     OrderAfter(lease, pending);
     if (pager_.options_.check) Verify(lease, "when it was pinned");
-    if (lease.access == Access::kWrite) {
-      for (const Segment* segment : SegmentsOf(lease)) {
-        if (segment->is_padding) continue;
-        lease.overlays.push_back(source_.ReserveOverlay(*segment, AddressOf(*segment, lease)));
-      }
-    }
+    if (lease.access == Access::kWrite) ReserveOverlays(lease);
   } catch (...) {
     if (lease.vbar != nullptr) RollBack(lease, first_new_frame);
     if (pending.lacked_room && pager_.RecallLoans()) return Acquire(lease);
@@ -128,6 +123,7 @@ bool Vbar::CouldReadInPlace(const Lease& lease) const {
 }
 
 void Vbar::Admit(Lease& lease, Pending& pending) {
+  if (pager_.claims_.are_given_up()) pager_.claims_.Review();
   RequireNoConflict(lease);
   if (lease.changes_memory()) StopSharing(lease);
   const bool writing = lease.access == Access::kWrite;
@@ -160,6 +156,7 @@ void Vbar::Admit(Lease& lease, Pending& pending) {
   pager_.NotePinned(table.pinned_bytes());
   lease.vbar = this;
   ++tenant_.leases;
+  if (lease.in_place) ++tenant_.leases_in_place;
   tenant_.held_by_graph = for_graph;
   lease.first_ticket.reset();
   for (const WeightId weight : lease.weights) {

@@ -51,7 +51,8 @@ void Sharing::StartOver() {
 
 bool Sharing::CouldShare(const Model& model, const Page& page) {
   const Tenant& tenant = model.tenant;
-  return model.edition.from_files[tenant.Id(page)] && !tenant.source.HasOverlay(tenant.Id(page));
+  return model.edition.from_files[tenant.Id(page)] &&
+         !tenant.source.overlays().TouchesPage(tenant.Id(page));
 }
 
 // Outside the plan, a page stays only if all of them do.

@@ -28,6 +28,11 @@ Tenant::Tenant(const Manifest& manifest, const Layout& layout, Source& source, M
   if (manifest.HasRoutedWeights()) heat_.emplace(layout.page_count());
 }
 
+bool Tenant::Stays(const Page& page) const {
+  const SlotId slot = plan_.slots[Id(page)];
+  return slot == kNoSlot ? has_room_for_all() : slot >= plan_.ring_slots;
+}
+
 bool Tenant::HasOnlyItsSlots() const {
   return frames_.size() == slots_.size() && std::ranges::count(slots_, nullptr) == 0 &&
          std::ranges::all_of(pages, [&](const Page& page) {
@@ -83,6 +88,7 @@ void Tenant::Replan() {
       MakePlan(manifest, layout, follower.cycle(), units, WhoFills(), planned_rows_, shared);
   slots_.assign(plan.slot_count, nullptr);
   plan_ = std::move(plan);
+  ++plans_made_;
 
   for (Frame* frame : frames_) frame->slot = kNoSlot;
   // Resident pages keep their bytes. The ring then keeps what mappings it can.
@@ -201,7 +207,10 @@ void Tenant::AddTo(pager_stats& stats) const {
   stats.ring_bytes += plan_.ring_bytes;
   stats.streamed_bytes_per_step +=
       plan_.fills.empty() ? uploaded_in_last_step : plan_.streamed_bytes;
-  stats.overlay_bytes += source.overlay_bytes();
+  stats.disk_bytes += source.disk_bytes();
+  stats.pinned_host_bytes += source.locked_bytes();
+  stats.overlay_bytes += source.overlays().bytes_in_ram();
+  stats.spilled_bytes += source.overlays().spilled_bytes();
   stats.leases += leases;
 }
 

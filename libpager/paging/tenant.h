@@ -14,6 +14,7 @@ class Capture;
 struct Counters {
   Bytes uploaded_bytes = 0;
   Bytes staged_bytes = 0;
+  Bytes disk_bytes = 0;
   uint64_t demand_fills = 0;
   uint64_t mapping_calls = 0;
   uint64_t host_waits = 0;
@@ -23,6 +24,7 @@ struct Counters {
   void AddTo(Totals& totals) const {
     totals.uploaded_bytes += uploaded_bytes;
     totals.staged_bytes += staged_bytes;
+    totals.disk_bytes += disk_bytes;
     totals.demand_fills += demand_fills;
     totals.mapping_calls += mapping_calls;
     totals.host_waits += host_waits;
@@ -36,6 +38,15 @@ class Tenant {
   struct WeightLeases {
     uint32_t count = 0;
     bool writing = false;
+  };
+
+  // The host tier's notes on what a step reads from disk.
+  struct DiskPlan {
+    using Basis = std::tuple<uint64_t, uint64_t, bool>;
+
+    Basis basis;
+    std::vector<size_t> fills;  // Their places in the plan.
+    std::vector<PageId> ahead;  // The pages of the next few.
   };
 
   Tenant(const Manifest& manifest, const Layout& layout, Source& source, MemoryPath path,
@@ -53,6 +64,9 @@ class Tenant {
   const std::vector<Frame*>& frames() const { return frames_; }
   const Plan& plan() const { return plan_; }
   bool has_room_for_all() const { return planned_units_ == layout.UnitsIn(layout.bytes()); }
+  uint64_t plans_made() const { return plans_made_; }
+  // Whether it remains on the device once it is there. Outside the plan, only if all pages do.
+  bool Stays(const Page& page) const;
 
   // The frame in a slot, or null.
   Frame* InSlot(SlotId slot) const { return slot == kNoSlot ? nullptr : slots_[slot]; }
@@ -82,6 +96,7 @@ class Tenant {
   // FinishFill.
   const Fill* DueFill();
   void FinishFill();
+  size_t next_fill() const { return next_fill_; }
 
   void AddTo(pager_stats& stats) const;
 
@@ -93,10 +108,12 @@ class Tenant {
   std::vector<Page> pages;
   std::vector<WeightLeases> weight_leases;
   uint64_t leases = 0;
+  uint64_t leases_in_place = 0;
   FenceSet reads_in_place;
   std::shared_ptr<Fence> shared_end;  // Of the latest leases; see Vbar::ShareEnd.
   uint32_t shared_end_leases = 0;
   Follower follower;
+  DiskPlan disk;
 
   std::list<Bytes> graph_bytes;  // The memory that each of its graphs needs.
   bool held_by_graph = false;    // That lease is then its only one.
@@ -124,6 +141,7 @@ class Tenant {
   Bytes device_bytes_ = 0;
   Bytes peak_bytes_ = 0;
   Plan plan_;
+  uint64_t plans_made_ = 0;
   std::optional<uint32_t> planned_units_;
   bool planned_for_graphs_ = false;
   std::vector<uint64_t> rows_;

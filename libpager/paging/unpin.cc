@@ -73,6 +73,8 @@ void Vbar::GuardPages(const Lease& lease, const FencePtr& end) {
 void Vbar::Release(Lease& lease) {
   lease.vbar = nullptr;
   --tenant_.leases;
+  if (lease.in_place) --tenant_.leases_in_place;
+  lease.overlays.clear();
   tenant_.held_by_graph = false;
   for (size_t i = 0; i < lease.weights.size(); ++i) {
     --tenant_.weight_leases[lease.weights[i]].count;
@@ -121,7 +123,9 @@ void Vbar::UnpinSlowly(Lease& lease, std::optional<Event> after) {
 }
 
 void Vbar::Prefetch() {
-  if (!pager_.options_.sync && !pager_.options_.check) pager_.table_.Prefetch(tenant_);
+  if (pager_.options_.sync || pager_.options_.check) return;
+  pager_.table_.Prefetch(tenant_);
+  pager_.host_tier_.ReadAhead(tenant_);
 }
 
 void Vbar::WaitOnHost(const FenceSet& fences, const Lease& lease) {

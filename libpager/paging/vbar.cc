@@ -23,8 +23,8 @@ Vbar::Vbar(Pager& pager, std::shared_ptr<const Manifest> manifest)
       manifest_(std::move(manifest)),
       layout_(LayOut(*manifest_, pager)),
       file_watch_(*manifest_),
-      source_(*manifest_, layout_, pager.link_, pager.readers_, pager.registrar_,
-              pager.options_.check, pager.shares_frames_),
+      source_(*manifest_, layout_, pager.host_, pager.ClaimCache(*manifest_), pager.options_.check,
+              pager.shares_frames_),
       reservation_(pager.device(), std::max(layout_.bytes(), layout_.unit_bytes())),
       tenant_(*manifest_, layout_, source_, pager.device().info().path, reservation_.base()) {}
 
@@ -62,14 +62,16 @@ void Vbar::Join() {
     }
     pager_.tenancy_.Add(tenant_);
     joined_ = true;
+    if (source_.is_pooled()) pager_.claims_.GiveUp();
+    pager_.host_tier_.NoteChange();
     pager_.UpdateBookkeeping();
   }
   pager_.AwaitBudget();
   {
     const Lock lock(pager_.mutex_);
     pager_.table_.ChargeBookkeeping();
+    source_.windows().Queue();
   }
-  source_.windows().Queue();
   pager_.Share(tenant_);
 }
 
@@ -128,7 +130,7 @@ void Vbar::Revert() try {
         RequireNoLease();
         std::vector<Page*> edited;
         for (Page& page : tenant_.pages) {
-          if (!source_.HasOverlay(tenant_.Id(page))) continue;
+          if (!source_.overlays().TouchesPage(tenant_.Id(page))) continue;
           if (Obstacle copying = page.Unfinished()) return copying;
           edited.push_back(&page);
         }
@@ -136,6 +138,7 @@ void Vbar::Revert() try {
           if (page->held) pager_.table_.pool().Evict(*page->frame);
         }
         source_.DropOverlays();
+        if (!source_.is_pooled()) pager_.host_.arena().Trim();
         return {};
       },
       &tenant_);
@@ -162,14 +165,21 @@ void Vbar::Close() {
   pager_.OvercomeEvenIfLost([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_) { return Leave(); },
                             &tenant_);
   {
+    const Lock turn(pager_.spilling_);
     const Lock lock(pager_.mutex_);
     tenant_.counters.AddTo(pager_.counters_);
     pager_.counters_.staged_bytes += source_.staged_bytes();
+    pager_.counters_.disk_bytes += source_.disk_bytes();
     for (auto& [tenant, weight] : pager_.last_pinned_) {
       if (tenant == &tenant_) tenant = nullptr;
     }
     joined_ = false;
     pager_.tenancy_.Remove(tenant_);
+    source_.DropOverlays();
+    source_.DropCopies();
+    pager_.claims_.Leave(tenant_);
+    pager_.host_tier_.NoteChange();
+    pager_.host_.arena().Trim();
     pager_.UpdateBookkeeping();
     pager_.FitBudgetInBackground();
   }

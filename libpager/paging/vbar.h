@@ -90,6 +90,9 @@ class Vbar {
   bool FindAddressesInPlace(Lease& lease);
   void RollBack(Lease& lease, uint64_t first_new_frame) noexcept;
 
+  // host_budget.cc
+  void ReserveOverlays(Lease& lease);
+
   // graph_pin.cc
   void Pin(std::shared_ptr<const GraphFootprint> footprint, std::optional<Stream> stream,
            Lease& lease);

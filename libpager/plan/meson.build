@@ -5,6 +5,7 @@ layer_sources = files(
   'follower.cc',
   'forecast.cc',
   'heat.cc',
+  'host_plan.cc',
   'layout.cc',
   'networks.cc',
   'no_cost.cc',

@@ -1,1 +1,18 @@
-layer_sources = files('file_watch.cc', 'lane.cc', 'link.cc', 'pinning_budget.cc', 'readers.cc', 'registrar.cc', 'source.cc', 'transfer.cc', 'windows.cc')
+layer_sources = files(
+  'disk_queue.cc',
+  'file_watch.cc',
+  'host_arena.cc',
+  'host_ledger.cc',
+  'host_pool.cc',
+  'lane.cc',
+  'link.cc',
+  'overlays.cc',
+  'page_copy.cc',
+  'pinning_budget.cc',
+  'readers.cc',
+  'registrar.cc',
+  'source.cc',
+  'source_copies.cc',
+  'transfer.cc',
+  'windows.cc',
+)

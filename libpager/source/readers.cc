@@ -10,13 +10,13 @@
 namespace libpager {
 namespace {
 
-constexpr unsigned kMostThreads = 16;
 constexpr std::chrono::microseconds kLinger{200};
 
 // One thread's staging buffers: it reads into one while the device copies from the other.
 class Stager {
  public:
-  Stager(Link& link, Registrar& registrar) : link_(link), registrar_(registrar) {}
+  Stager(Link& link, Registrar& registrar, const Staging& sizes, std::atomic<Bytes>& allocated)
+      : link_(link), registrar_(registrar), sizes_(sizes), allocated_(allocated) {}
 
   bool HasBuffer() const { return copied_[current_] == nullptr || copied_[current_]->Done(); }
 
@@ -30,8 +30,7 @@ class Stager {
     if (link_.device().info().is_host) link_.Wait(job.transfer->after());
     for (const Piece& piece : job.pieces) {
       if (piece.window != nullptr && registrar_.Await(piece.window)) {
-        const Bytes offset = std::get<FileExtent>(*piece.origin).offset + piece.offset;
-        copies_.push_back({piece.to, piece.window->At(offset), piece.bytes});
+        copies_.push_back({piece.to, piece.window->At(piece.FileOffset()), piece.bytes});
       } else if (link_.device().info().is_host) {
         Read(job, piece, 0, {reinterpret_cast<std::byte*>(piece.to), piece.bytes});
       } else {
@@ -44,21 +43,31 @@ class Stager {
  private:
   void Read(const ReadJob& job, const Piece& piece, Bytes offset, std::span<std::byte> out) {
     const Link::Reading reading(link_, job.transfer->label());
-    ReadOrigin(*piece.origin, piece.offset + offset, out);
+    if (piece.direct == nullptr) {
+      ReadOrigin(*piece.origin, piece.offset + offset, out);
+    } else if (job.kept != nullptr) {
+      piece.direct->ReadIntoCache(piece.FileOffset() + offset, out);
+    } else {
+      if (!bounce_) allocated_ += bounce_.emplace(sizes_.bounce).span().size();
+      piece.direct->Read(piece.FileOffset() + offset, out, bounce_->span());
+    }
     *job.bytes_read += out.size();
   }
 
   void Stage(const ReadJob& job, const Piece& piece) {
-    if (!memory_) memory_.emplace(link_, copied_.size() * Readers::kChunk);
+    if (!memory_) {
+      memory_.emplace(link_, copied_.size() * sizes_.chunk);
+      allocated_ += copied_.size() * sizes_.chunk;
+    }
     for (Bytes done = 0; done < piece.bytes;) {
       AwaitBuffer();
-      std::byte* at = memory_->data() + current_ * Readers::kChunk + used_;
-      const Bytes bytes = std::min(piece.bytes - done, Readers::kChunk - used_);
+      std::byte* at = memory_->data() + current_ * sizes_.chunk + used_;
+      const Bytes bytes = std::min(piece.bytes - done, sizes_.chunk - used_);
       Read(job, piece, done, {at, bytes});
       copies_.push_back({piece.to + done, at, bytes});
       done += bytes;
       used_ += bytes;
-      if (used_ == Readers::kChunk) Flush(*job.transfer);
+      if (used_ == sizes_.chunk) Flush(*job.transfer);
     }
   }
 
@@ -76,6 +85,9 @@ class Stager {
 
   Link& link_;
   Registrar& registrar_;
+  const Staging& sizes_;
+  std::atomic<Bytes>& allocated_;
+  std::optional<BlockBuffer> bounce_;
   std::optional<PinnedBuffer> memory_;
   std::array<FencePtr, 2> copied_;
   size_t current_ = 0;
@@ -122,7 +134,7 @@ Readers::~Readers() {
 
 // The first thread takes demands alone: the others may all be held up behind a slow consumer.
 void Readers::StartThreads() {
-  const unsigned count = std::clamp(UsableCores(), 2U, kMostThreads) + 1;
+  const unsigned count = std::clamp(UsableCores() + 1, 3U, Staging::kMostThreads);
   while (threads_.size() < count) {
     threads_.emplace_back([this, demands_only = threads_.empty()] { Run(demands_only); });
   }
@@ -178,7 +190,7 @@ std::optional<ReadJob> Readers::TakeJob(bool demands_only) {
 
 void Readers::Run(bool demands_only) {
   link_.device().AdoptThread();
-  Stager stager(link_, registrar_);
+  Stager stager(link_, registrar_, staging_, buffer_bytes_);
   while (AwaitJob(demands_only)) {
     std::exception_ptr error;
     std::optional<ReadJob> job;
@@ -199,6 +211,7 @@ void Readers::Run(bool demands_only) {
     if (!job) continue;
     job->pieces.clear();  // The vbar may close once the part is finished, and its windows with it.
     job->cached.reset();
+    job->kept.reset();
     job->transfer->FinishPart(error);
   }
 }

@@ -5,6 +5,8 @@
 #include <thread>
 
 #include "libpager/model/manifest.h"
+#include "libpager/os/direct_file.h"
+#include "libpager/plan/host_plan.h"
 #include "libpager/source/registrar.h"
 #include "libpager/source/transfer.h"
 
@@ -17,6 +19,9 @@ struct Piece {
   const Origin* origin;
   Bytes offset;  // From the origin. It may run on into the next tensors of a file.
   std::shared_ptr<Window> window;  // If it turns out to be registered, nothing needs reading.
+  std::shared_ptr<const DirectFile> direct;  // Its file, if the page cache has no room for it all.
+
+  Bytes FileOffset() const { return std::get<FileExtent>(*origin).offset + offset; }
 };
 
 // Takes pieces of files out of the page cache when it is destroyed.
@@ -31,11 +36,14 @@ class CachedPieces {
   std::vector<std::pair<FileExtent, Bytes>> extents_;
 };
 
+class CachedCopy;
+
 struct ReadJob {
   TransferPtr transfer;  // Of which this is one part.
   std::vector<Piece> pieces;
   std::atomic<Bytes>* bytes_read;
   std::shared_ptr<CachedPieces> cached;  // If the device's copy is to be the only one.
+  std::shared_ptr<CachedCopy> kept;      // If the page cache has room for these pieces.
 };
 
 void ReadOrigin(const Origin& origin, Bytes offset, std::span<std::byte> out);
@@ -44,10 +52,12 @@ void ReadOrigin(const Origin& origin, Bytes offset, std::span<std::byte> out);
 // CPU can write device memory, they read straight into it. They start with the first job.
 class Readers {
  public:
-  static constexpr Bytes kChunk = 2 * kMiB;
-
-  Readers(Link& link, Registrar& registrar) : link_(link), registrar_(registrar) {}
+  Readers(Link& link, Registrar& registrar, const Staging& staging)
+      : link_(link), registrar_(registrar), staging_(staging) {}
   ~Readers();
+
+  Bytes chunk() const { return staging_.chunk; }
+  Bytes buffer_bytes() const { return buffer_bytes_; }
 
   // Jobs of one transfer. Never throws: a job that cannot be run fails the transfer.
   void Post(std::span<ReadJob> jobs) noexcept;
@@ -61,6 +71,8 @@ class Readers {
 
   Link& link_;
   Registrar& registrar_;
+  const Staging staging_;
+  std::atomic<Bytes> buffer_bytes_ = 0;
   Mutex mutex_;
   std::condition_variable_any any_job_;
   std::condition_variable_any demand_job_;

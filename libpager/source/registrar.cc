@@ -19,9 +19,9 @@ std::shared_ptr<Window> FirstPending(std::deque<std::weak_ptr<Window>>& queue) {
 
 }  // namespace
 
-Registrar::Registrar(Link& link, std::optional<Bytes> pinning_budget)
+Registrar::Registrar(Link& link, std::optional<Bytes> pinning_budget, const HostMemory& host)
     : link_(link),
-      shared_budget_(std::make_shared<PinningBudget>(pinning_budget, ReadHostMemory())),
+      shared_budget_(std::make_shared<PinningBudget>(pinning_budget, host)),
       thread_([&link] { link.device().AdoptThread(); }) {}
 
 std::vector<std::shared_ptr<Window>> Registrar::Windows() {
@@ -36,10 +36,10 @@ std::vector<std::shared_ptr<Window>> Registrar::Windows() {
   return windows;
 }
 
-std::shared_ptr<Window> Registrar::Open(std::shared_ptr<const File> file, Bytes offset,
-                                        Bytes bytes) {
+std::shared_ptr<Window> Registrar::Open(std::shared_ptr<const File> file, Bytes offset, Bytes bytes,
+                                        std::shared_ptr<CacheClaim> claim) {
   if (!budget_.Take(bytes)) return nullptr;
-  const std::shared_ptr<Window> window(new Window{std::move(file), offset, bytes},
+  const std::shared_ptr<Window> window(new Window{std::move(file), offset, bytes, std::move(claim)},
                                        [this](Window* unused) { Close(unused); });
   const Lock lock(mutex_);
   windows_.push_back(window);
@@ -47,14 +47,14 @@ std::shared_ptr<Window> Registrar::Open(std::shared_ptr<const File> file, Bytes 
 }
 
 void Registrar::Close(Window* unused) {
-  const std::unique_ptr<Window> window(unused);
+  std::shared_ptr<Window> window(unused);
   if (window->state == Window::State::kPending) budget_.GiveBack(window->bytes);
   if (window->state != Window::State::kRegistered) return;
-  link_.InBackground([&device = link_.device(), budget = shared_budget_, bytes = window->bytes,
-                      mapping = std::move(window->mapping)] {
-    device.Unregister(mapping->data());
-    budget->GiveBack(bytes);
-  });
+  link_.InBackground(
+      [&device = link_.device(), budget = shared_budget_, window = std::move(window)] {
+        device.Unregister(window->mapping->data());
+        budget->GiveBack(window->bytes);
+      });
 }
 
 void Registrar::Queue(const std::shared_ptr<Window>& window) {

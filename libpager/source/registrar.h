@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "libpager/os/mapping.h"
+#include "libpager/source/host_ledger.h"
 #include "libpager/source/link.h"
 #include "libpager/source/pinning_budget.h"
 
@@ -18,6 +19,7 @@ struct Window {
   std::shared_ptr<const File> file;
   Bytes offset = 0;
   Bytes bytes = 0;
+  std::shared_ptr<CacheClaim> claim;  // It must outlast the mapping.
 
   std::atomic<State> state = State::kPending;
   Mutex populating;
@@ -31,16 +33,17 @@ struct Window {
 // pages in, and one registers them, since the driver takes one range at a time. Thread-safe.
 class Registrar {
  public:
-  Registrar(Link& link, std::optional<Bytes> pinning_budget);
+  Registrar(Link& link, std::optional<Bytes> pinning_budget, const HostMemory& host);
 
-  const PinningBudget& budget() const { return budget_; }
+  PinningBudget& budget() const { return budget_; }
 
   // The windows that are in use and not refused.
   std::vector<std::shared_ptr<Window>> Windows();
 
   // A window that stays pending until it is queued, or null if the pinning budget is spent. It is
   // unregistered in the background once nobody holds it.
-  std::shared_ptr<Window> Open(std::shared_ptr<const File> file, Bytes offset, Bytes bytes);
+  std::shared_ptr<Window> Open(std::shared_ptr<const File> file, Bytes offset, Bytes bytes,
+                               std::shared_ptr<CacheClaim> claim);
   void Queue(const std::shared_ptr<Window>& window);
 
   // Moves the window to the front of the queue, and waits. Returns whether it is registered.

@@ -15,49 +15,55 @@ void MakeConstant(std::optional<PinnedBuffer>& constant, Link& link, int value) 
   std::memset(constant.emplace(link, kConstantBytes).data(), value, kConstantBytes);
 }
 
-Bytes FileOffset(const Piece& piece) {
-  return std::get<FileExtent>(*piece.origin).offset + piece.offset;
-}
-
 bool Continues(const Piece& piece, const Piece& next) {
   const auto* extent = std::get_if<FileExtent>(piece.origin);
   const auto* next_extent = std::get_if<FileExtent>(next.origin);
   return extent != nullptr && next_extent != nullptr && extent->file == next_extent->file &&
          piece.window == next.window && piece.to + piece.bytes == next.to &&
-         FileOffset(piece) + piece.bytes == FileOffset(next);
+         piece.FileOffset() + piece.bytes == next.FileOffset();
+}
+
+void AddPiece(std::vector<Piece>& pieces, Piece piece) {
+  if (!pieces.empty() && Continues(pieces.back(), piece)) {
+    pieces.back().bytes += piece.bytes;
+  } else {
+    pieces.push_back(std::move(piece));
+  }
 }
 
 }  // namespace
 
-Source::Source(const Manifest& manifest, const Layout& layout, Link& link, Readers& readers,
-               Registrar& registrar, bool can_poison, bool can_scrub)
+Source::Source(const Manifest& manifest, const Layout& layout, HostPool& pool,
+               std::shared_ptr<CacheClaim> claim, bool can_poison, bool can_scrub)
     : manifest_(manifest),
       layout_(layout),
-      link_(link),
-      readers_(readers),
-      registrar_(registrar),
-      overlays_(layout.segments().size()),
-      written_(manifest.tensors().size()),
-      windows_(manifest, link, registrar) {
+      pool_(pool),
+      overlays_(manifest, layout, pool),
+      claim_(std::move(claim)),
+      windows_(manifest, link_, pool.registrar(), claim_) {
   for (const Tensor& tensor : manifest.tensors()) {
     // Memory that is not pinned already is staged. It could be a private file mapping, and the
     // driver can hang when it registers one.
     const auto* memory = std::get_if<CallerMemory>(&tensor.origin);
     in_pinned_memory_.push_back(memory != nullptr && tensor.bytes > 0 &&
-                                link.device().IsPinned(memory->data, tensor.bytes));
-    if (tensor.tail_padding > 0 && !zeros_) MakeConstant(zeros_, link, 0);
+                                link_.device().IsPinned(memory->data, tensor.bytes));
+    if (tensor.tail_padding > 0 && !zeros_) MakeConstant(zeros_, link_, 0);
   }
-  if (can_scrub && !zeros_) MakeConstant(zeros_, link, 0);
-  if (can_poison) MakeConstant(poison_, link, kPoison);
+  if (can_scrub && !zeros_) MakeConstant(zeros_, link_, 0);
+  if (can_poison) MakeConstant(poison_, link_, kPoison);
+  if (is_pooled()) OpenDirectFiles();
 }
 
 bool Source::MostlyStaged() const {
   if (link_.device().info().is_host) return false;  // It reads straight into its frames.
+  const bool pool_locks = is_pooled() && pool_.lockable() >= pool_.ledger()->limit() / 2;
   Bytes direct = 0;
   for (TensorId id = 0; id < in_pinned_memory_.size(); ++id) {
+    const Tensor& tensor = manifest_.tensors()[id];
     const Window* window = windows_.Of(id).get();
-    if (in_pinned_memory_[id] || (window != nullptr && window->state != Window::State::kRefused)) {
-      direct += manifest_.tensors()[id].bytes;
+    if (in_pinned_memory_[id] || (window != nullptr && window->state != Window::State::kRefused) ||
+        (pool_locks && std::holds_alternative<FileExtent>(tensor.origin))) {
+      direct += tensor.bytes;
     }
   }
   return direct < manifest_.bytes() / 2;
@@ -73,19 +79,21 @@ std::vector<Piece> Source::Divide(PageId page, Address base, std::vector<Copy>& 
     const Address to = base + segment.vbar_offset;
     if (segment.is_padding) {
       AddConstant(copies, *zeros_, to, segment.bytes);
-    } else if (const auto& overlay = overlays_[layout_.Index(segment)]) {
-      copies.push_back({to, overlay->data(), segment.bytes});
-    } else if (in_pinned_memory_[segment.tensor]) {
+    } else if (const auto& overlay = overlays_.InRam(segment)) {
+      overlay->AddCopies(0, segment.bytes, to, copies);
+    } else if (in_pinned_memory_[segment.tensor] && overlays_.OnDisk(segment) == nullptr) {
       const auto& memory = std::get<CallerMemory>(manifest_.tensors()[segment.tensor].origin);
       copies.push_back(
           {to, const_cast<std::byte*>(memory.data) + segment.tensor_offset, segment.bytes});
     } else {
-      AddPiece(pieces, segment, to);
+      Piece piece = PieceOf(segment, to);
+      piece.window = windows_.Of(segment.tensor);
+      AddPiece(pieces, std::move(piece));
     }
   }
   std::erase_if(pieces, [&](const Piece& piece) {
     if (piece.window == nullptr || piece.window->state != Window::State::kRegistered) return false;
-    copies.push_back({piece.to, piece.window->At(FileOffset(piece)), piece.bytes});
+    copies.push_back({piece.to, piece.window->At(piece.FileOffset()), piece.bytes});
     return true;
   });
   return pieces;
@@ -94,9 +102,10 @@ std::vector<Piece> Source::Divide(PageId page, Address base, std::vector<Copy>& 
 bool Source::AddDirectCopies(PageId page, Address base, std::vector<Copy>& copies) const {
   const size_t earlier = copies.size();
   if (!Divide(page, base, copies).empty()) return false;
-  // A tensor lies in one registration, which no copy may leave. Each overlay has its own.
+  // A tensor lies in one registration, which no copy may leave. An overlay need not.
   const Segment& first = layout_.Segments(page).front();
-  if (earlier == 0 || first.is_padding || first.tensor_offset == 0 || written_[first.tensor])
+  if (earlier == 0 || first.is_padding || first.tensor_offset == 0 ||
+      overlays_.Touches(first.tensor))
     return true;
   const Address start = base + first.vbar_offset;
   const auto added = copies.begin() + static_cast<ptrdiff_t>(earlier);
@@ -112,19 +121,21 @@ bool Source::AddDirectCopies(PageId page, Address base, std::vector<Copy>& copie
 
 TransferPtr Source::Upload(PageId page, Address base, FenceSet after, Urgency urgency, bool stays) {
   std::vector<Copy> copies;
-  const std::vector<Piece> pieces = Divide(page, base, copies);
-  std::vector<ReadJob> jobs = SplitAmongReaders(pieces);
-  const bool second_copy = stays && link_.device().info().is_unified;
-  auto cached = second_copy ? std::make_shared<CachedPieces>(pieces) : nullptr;
-  auto transfer =
-      std::make_shared<Transfer>(link_, urgency, std::move(after), Label(page), jobs.size() + 1);
-  for (ReadJob& job : jobs) {
-    job.transfer = transfer;
-    job.cached = cached;
+  std::vector<Piece> pieces = Divide(page, base, copies);
+  auto transfer = std::make_shared<Transfer>(link_, urgency, std::move(after), Label(page));
+  if (is_pooled()) {
+    UploadFromPool(page, transfer, std::move(pieces));
+  } else {
+    const bool second_copy = stays && link_.device().info().is_unified;
+    Stage(transfer, pieces,
+          {.cached = second_copy ? std::make_shared<CachedPieces>(pieces) : nullptr});
   }
-  cached.reset();  // So that a reader does it, and not this thread under its lock.
-  readers_.Post(jobs);
-  if (!copies.empty()) transfer->Submit(copies);
+  if (!copies.empty()) {
+    const FencePtr copied = transfer->Submit(copies).fence;
+    for (const Segment& segment : layout_.Segments(page)) {
+      if (const auto& overlay = overlays_.InRam(segment)) overlay->Guard(copied);
+    }
+  }
   transfer->FinishPart();
   return transfer;
 }
@@ -136,17 +147,21 @@ void Source::AddConstant(std::vector<Copy>& copies, const PinnedBuffer& constant
   }
 }
 
-void Source::AddPiece(std::vector<Piece>& pieces, const Segment& segment, Address to) const {
-  const Piece piece{to, segment.bytes, &manifest_.tensors()[segment.tensor].origin,
-                    segment.tensor_offset, windows_.Of(segment.tensor)};
-  if (!pieces.empty() && Continues(pieces.back(), piece)) {
-    pieces.back().bytes += piece.bytes;
-  } else {
-    pieces.push_back(piece);
+Piece Source::PieceOf(const Segment& segment, Address to) const {
+  if (const Origin* slot = overlays_.OnDisk(segment)) {
+    return {to, segment.bytes, slot, 0, nullptr, overlays_.spill_file()};
   }
+  const Origin& origin = manifest_.tensors()[segment.tensor].origin;
+  Piece piece{to, segment.bytes, &origin, segment.tensor_offset};
+  const auto* extent = std::get_if<FileExtent>(&origin);
+  if (extent != nullptr && reads_around_cache_) piece.direct = direct_files_.at(extent->file.get());
+  return piece;
 }
 
-std::vector<ReadJob> Source::SplitAmongReaders(std::span<const Piece> pieces) {
+// Has the readers do it, as further parts of the transfer.
+void Source::Stage(const TransferPtr& transfer, std::span<const Piece> pieces, ReadJob like) {
+  like.transfer = transfer;
+  like.bytes_read = &staged_bytes_;
   std::vector<ReadJob> jobs;
   Bytes room = 0;
   for (Piece rest : pieces) {
@@ -154,8 +169,8 @@ std::vector<ReadJob> Source::SplitAmongReaders(std::span<const Piece> pieces) {
     const bool whole = rest.window != nullptr && rest.window->state != Window::State::kRefused;
     while (rest.bytes > 0) {
       if (room == 0) {
-        jobs.push_back({.bytes_read = &staged_bytes_});
-        room = Readers::kChunk;
+        jobs.push_back(like);
+        room = pool_.readers().chunk();
       }
       Piece& part = jobs.back().pieces.emplace_back(rest);
       if (!whole) room -= part.bytes = std::min(part.bytes, room);
@@ -164,7 +179,9 @@ std::vector<ReadJob> Source::SplitAmongReaders(std::span<const Piece> pieces) {
       rest.bytes -= part.bytes;
     }
   }
-  return jobs;
+  like = {};  // So that a reader drops what is cached, and not this thread under its lock.
+  transfer->AddParts(jobs.size());
+  pool_.readers().Post(jobs);
 }
 
 Lane::Queued Source::Poison(PageId page, Address base, const FenceSet& after) {
@@ -188,66 +205,62 @@ Lane::Queued Source::WriteBack(std::span<const Overlay> overlays, const FenceSet
   if (overlays.empty()) return {};
   std::vector<Copy> copies;
   for (const auto& [segment, address, buffer] : overlays) {
-    copies.push_back({address, buffer->data(), segment->bytes});
+    buffer->AddCopies(0, segment->bytes, address, copies);
   }
   const Tensor& first = manifest_.tensors()[overlays.front().segment->tensor];
   Lane::Queued queued = link_.Download(after, copies, manifest_.weights()[first.weight].name);
+  for (const Overlay& overlay : overlays) overlay.buffer->Guard(queued.fence);
   if (queued.error) return queued;
-  for (const auto& [segment, address, buffer] : overlays) {
-    std::shared_ptr<PinnedBuffer>& overlay = overlays_[layout_.Index(*segment)];
-    if (overlay != nullptr) continue;
-    overlay = buffer;
-    overlay_bytes_ += segment->bytes;
-    written_[segment->tensor] = true;
-    ++version_;
+  for (const Overlay& overlay : overlays) {
+    const bool is_new = overlays_.InRam(*overlay.segment) == nullptr;
+    overlays_.Adopt(overlay, queued.fence);
+    if (is_new) NoteNewSource(*overlay.segment);
   }
   return queued;
 }
 
-bool Source::HasOverlay(PageId page) const {
-  return std::ranges::any_of(layout_.Segments(page), [&](const Segment& segment) {
-    return overlays_[layout_.Index(segment)] != nullptr;
-  });
+void Source::NoteNewSource(const Segment& segment) {
+  ++version_;
+  if (is_pooled()) ResizeCopy(layout_.PageAt(segment.vbar_offset));
+}
+
+void Source::FinishSpill(const Spill& spill) {
+  if (overlays_.FinishSpill(spill)) NoteNewSource(*spill.segment);
 }
 
 void Source::DropOverlays() {
-  if (overlay_bytes_ == 0) return;
-  std::ranges::fill(overlays_, nullptr);
-  written_.assign(written_.size(), false);
-  overlay_bytes_ = 0;
-  ++version_;
+  std::vector<PageId> edited;
+  for (PageId page = 0; page < layout_.page_count(); ++page) {
+    if (overlays_.TouchesPage(page)) edited.push_back(page);
+  }
+  overlays_.Clear();
+  for (const PageId page : edited) NoteNewSource(layout_.Segments(page).front());
 }
 
 bool Source::MayReadInPlace(TensorId id) const {
   const Window* window = windows_.Of(id).get();
-  return window != nullptr && window->state != Window::State::kRefused && !written_[id] &&
+  return window != nullptr && window->state != Window::State::kRefused && !overlays_.Touches(id) &&
          LiesReadableInPlace(manifest_.tensors()[id]);
 }
 
-void Source::AwaitRegistration() {
-  for (const std::shared_ptr<Window>& window : windows_.all()) registrar_.Await(window);
-}
-
 std::optional<Address> Source::AddressInPlace(TensorId tensor) {
-  if (!registrar_.Await(windows_.Of(tensor))) return {};
+  if (!pool_.registrar().Await(windows_.Of(tensor))) return {};
   const Window& window = *windows_.Of(tensor);
   return window.address + std::get<FileExtent>(manifest_.tensors()[tensor].origin).offset -
          window.offset;
 }
 
-Overlay Source::ReserveOverlay(const Segment& segment, Address address) {
-  const std::shared_ptr<PinnedBuffer>& existing = overlays_[layout_.Index(segment)];
-  return {&segment, address,
-          existing ? existing : std::make_shared<PinnedBuffer>(link_, segment.bytes)};
-}
-
 void Source::Read(const Segment& segment, std::span<std::byte> out) const {
   if (segment.is_padding) {
     std::ranges::fill(out, std::byte{0});
-  } else if (const auto& overlay = overlays_[layout_.Index(segment)]) {
-    std::memcpy(out.data(), overlay->data(), out.size());
+  } else if (const auto& overlay = overlays_.InRam(segment)) {
+    auto next = out.begin();
+    for (const HostSpan span : overlay->Spans(0, out.size()))
+      next = std::ranges::copy(span, next).out;
+  } else if (const Piece piece = PieceOf(segment, 0); piece.direct != nullptr) {
+    piece.direct->Read(piece.FileOffset(), out, BlockBuffer(kMiB).span());
   } else {
-    ReadOrigin(manifest_.tensors()[segment.tensor].origin, segment.tensor_offset, out);
+    ReadOrigin(*piece.origin, piece.offset, out);
   }
 }
 

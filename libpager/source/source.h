@@ -1,32 +1,35 @@
 #pragma once
 
-#include "libpager/plan/layout.h"
-#include "libpager/source/readers.h"
+#include "libpager/source/overlays.h"
+#include "libpager/source/page_copy.h"
 #include "libpager/source/windows.h"
 
 namespace libpager {
 
-// Host memory that a write lease has set aside for one segment, to hold what it writes.
-struct Overlay {
-  const Segment* segment;
-  Address address;  // Of the segment on the device, for that lease.
-  std::shared_ptr<PinnedBuffer> buffer;
-};
-
 // Where one model's pages come from: registered files, staged reads, pinned memory and overlays.
+// With a claim, the page cache holds all of its files. Without one it is pooled: it reads around
+// the cache, and RAM has copies of the pages that it is told to keep.
 class Source {
  public:
-  Source(const Manifest& manifest, const Layout& layout, Link& link, Readers& readers,
-         Registrar& registrar, bool can_poison, bool can_scrub);
+  // What a source that becomes pooled no longer uses, though its queued copies may.
+  struct Mappings {
+    std::shared_ptr<CacheClaim> claim;
+    std::vector<std::shared_ptr<Window>> windows;
+  };
+
+  enum class Keep { kLocked, kCached, kForOneFill };
+
+  Source(const Manifest& manifest, const Layout& layout, HostPool& pool,
+         std::shared_ptr<CacheClaim> claim, bool can_poison, bool can_scrub);
+
+  const std::string& Label(PageId page) const;
+  Bytes staged_bytes() const { return staged_bytes_; }
+
+  // The calls that change or read where any weight's bytes are: the caller holds the pager's lock.
 
   FileWindows& windows() { return windows_; }
-  Bytes staged_bytes() const { return staged_bytes_; }
-  Bytes overlay_bytes() const { return overlay_bytes_; }
+  const Overlays& overlays() const { return overlays_; }
   bool MostlyStaged() const;
-  const std::string& Label(PageId page) const;
-
-  // The calls that change or read overlays of any weight: the caller holds the pager's lock.
-
   // Starts to fill `page`, in the vbar at `base`, behind `after`. Errors come with the transfer.
   // `stays` says that the page is not expected to be read again soon.
   TransferPtr Upload(PageId page, Address base, FenceSet after, Urgency urgency, bool stays);
@@ -40,41 +43,77 @@ class Source {
   // Adds the copies that fill `page`, lengthening one that stops within its first tensor. Returns
   // false if the CPU has to read a part of the page first.
   bool AddDirectCopies(PageId page, Address base, std::vector<Copy>& copies) const;
-  bool HasOverlay(PageId page) const;
+  Spill BeginSpill(const Segment& segment) { return overlays_.BeginSpill(segment); }
+  void FinishSpill(const Spill& spill);
   // No queued work may use them.
   void DropOverlays();
   // Changes whenever some bytes come to have another source.
   uint64_t version() const { return version_; }
 
+  // source_copies.cc, also under the pager's lock.
+
+  bool is_pooled() const { return claim_ == nullptr; }
+  const std::shared_ptr<CacheClaim>& claim() const { return claim_; }
+  Mappings Pool();
+  // What a fill of the page reads from files, if it is pooled.
+  Bytes FileBytes(PageId page) const { return copies_[page].bytes; }
+  bool HasCopy(PageId page) const;
+  bool IsKept(PageId page) const { return HasCopy(page) && !copies_[page].for_one_fill; }
+  // Returns false if there is no room.
+  bool StartCopy(PageId page, Keep keep, Urgency urgency);
+  void DropCopy(PageId page);
+  void DropCopies();
+  Bytes kept_bytes() const { return locked_bytes_ + cached_bytes_; }
+  Bytes locked_bytes() const { return locked_bytes_; }
+  Bytes disk_bytes() const { return disk_bytes_; }
+
   // The calls for a weight that the caller has a lease on. They may be slow, so it holds no lock.
 
-  void AwaitRegistration();
   std::optional<Address> AddressInPlace(TensorId tensor);
-  Overlay ReserveOverlay(const Segment& segment, Address address);
   void Read(const Segment& segment, std::span<std::byte> out) const;
 
  private:
+  struct PageCopy {
+    Bytes bytes = 0;
+    std::shared_ptr<LockedCopy> locked;
+    std::shared_ptr<CachedCopy> cached;
+    bool for_one_fill = false;
+  };
+
   // Adds the page's direct copies to `copies`, and returns what is left to read.
   std::vector<Piece> Divide(PageId page, Address base, std::vector<Copy>& copies) const;
   void AddConstant(std::vector<Copy>& copies, const PinnedBuffer& constant, Address to,
                    Bytes bytes) const;
-  void AddPiece(std::vector<Piece>& pieces, const Segment& segment, Address to) const;
-  std::vector<ReadJob> SplitAmongReaders(std::span<const Piece> pieces);
+  Piece PieceOf(const Segment& segment, Address to) const;
+  void Stage(const TransferPtr& transfer, std::span<const Piece> pieces, ReadJob like = {});
+  void NoteNewSource(const Segment& segment);
+
+  // source_copies.cc
+  void OpenDirectFiles();
+  std::vector<Blocks> FileBlocks(PageId page) const;
+  void ResizeCopy(PageId page);
+  void UploadFromPool(PageId page, const TransferPtr& transfer, std::vector<Piece> pieces);
 
   const Manifest& manifest_;
   const Layout& layout_;
-  Link& link_;
-  Readers& readers_;
-  Registrar& registrar_;
+  HostPool& pool_;
+  Link& link_ = pool_.link();
   std::vector<bool> in_pinned_memory_;  // Of each tensor.
   std::optional<PinnedBuffer> zeros_;
   std::optional<PinnedBuffer> poison_;
-  std::vector<std::shared_ptr<PinnedBuffer>> overlays_;  // Of each segment.
-  std::vector<bool> written_;                            // Of each tensor.
-  Bytes overlay_bytes_ = 0;
+  Overlays overlays_;
   uint64_t version_ = 0;
   std::atomic<Bytes> staged_bytes_ = 0;
+  std::shared_ptr<CacheClaim> claim_;
   FileWindows windows_;
+
+  // Empty until it is pooled.
+  std::map<const File*, std::shared_ptr<const DirectFile>> direct_files_;
+  std::vector<PageCopy> copies_;  // Of each page.
+  Bytes locked_bytes_ = 0;
+  Bytes cached_bytes_ = 0;
+  Bytes disk_bytes_ = 0;
+  std::atomic<bool> reads_around_cache_ = false;  // For Read, once `direct_files_` is complete.
 };
 
 }  // namespace libpager

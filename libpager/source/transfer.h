@@ -9,8 +9,9 @@ namespace libpager {
 // The filling of one page, in parts that several threads may queue. Thread-safe.
 class Transfer {
  public:
-  Transfer(Link& link, Urgency urgency, FenceSet after, const std::string& label, size_t parts)
-      : link_(link), urgency_(urgency), after_(std::move(after)), label_(label), parts_(parts) {}
+  // It has one part, which is its maker's.
+  Transfer(Link& link, Urgency urgency, FenceSet after, const std::string& label)
+      : link_(link), urgency_(urgency), after_(std::move(after)), label_(label) {}
 
   Urgency urgency() const { return urgency_; }
   const FenceSet& after() const { return after_; }
@@ -18,6 +19,8 @@ class Transfer {
 
   // Queues copies behind after(). If that fails, so does the transfer.
   Lane::Queued Submit(std::span<const Copy> copies);
+  // Only from a part that is not finished.
+  void AddParts(size_t parts) { parts_ += parts; }
   void FinishPart(const std::exception_ptr& error = nullptr);
 
   // Whether every part has been queued, or has failed. What follows is final only then.
@@ -35,7 +38,7 @@ class Transfer {
 
   mutable Mutex mutex_;
   std::condition_variable_any finished_;
-  std::atomic<size_t> parts_;
+  std::atomic<size_t> parts_ = 1;
   std::atomic<bool> ordered_ = false;
   FenceSet fences_ ABSL_GUARDED_BY(mutex_);
   std::exception_ptr error_ ABSL_GUARDED_BY(mutex_);

@@ -51,9 +51,10 @@ std::vector<Run> CutIntoRuns(const Manifest& manifest, std::vector<TensorId> ten
 
 }  // namespace
 
-FileWindows::FileWindows(const Manifest& manifest, Link& link, Registrar& registrar)
+FileWindows::FileWindows(const Manifest& manifest, Link& link, Registrar& registrar,
+                         const std::shared_ptr<CacheClaim>& claim)
     : registrar_(registrar), window_of_(manifest.tensors().size()) {
-  if (!link.device().info().registers_files) return;
+  if (claim == nullptr || !link.device().info().registers_files) return;
   const std::vector<std::shared_ptr<Window>> existing = registrar.Windows();
   std::vector<TensorId> uncovered;
   for (TensorId id = 0; id < window_of_.size(); ++id) {
@@ -70,7 +71,7 @@ FileWindows::FileWindows(const Manifest& manifest, Link& link, Registrar& regist
   }
   Bytes refused = 0;
   for (const Run& run : CutIntoRuns(manifest, std::move(uncovered))) {
-    const auto window = registrar.Open(run.file, run.begin, run.end - run.begin);
+    const auto window = registrar.Open(run.file, run.begin, run.end - run.begin, claim);
     if (window == nullptr) refused += run.end - run.begin;
     for (const TensorId id : run.tensors) window_of_[id] = window;
   }
@@ -88,6 +89,11 @@ FileWindows::FileWindows(const Manifest& manifest, Link& link, Registrar& regist
       "{} of the model's files is locked in RAM and copied from there, and {} is read in stages; "
       "the pinning budget is {} ({}; PAGER_PINNING_BUDGET overrides it)",
       FormatSize(locked), FormatSize(refused), FormatSize(budget.limit()), budget.reason()));
+}
+
+std::vector<std::shared_ptr<Window>> FileWindows::GiveUp() {
+  std::ranges::fill(window_of_, nullptr);
+  return std::exchange(by_use_, {});
 }
 
 void FileWindows::Queue() {

@@ -8,7 +8,9 @@ namespace libpager {
 // Which window each tensor of one model lies in. It reuses those that other vbars have opened.
 class FileWindows {
  public:
-  FileWindows(const Manifest& manifest, Link& link, Registrar& registrar);
+  // With no claim on the page cache, there are none.
+  FileWindows(const Manifest& manifest, Link& link, Registrar& registrar,
+              const std::shared_ptr<CacheClaim>& claim);
 
   // Has the windows registered, in their order of use.
   void Queue();
@@ -17,6 +19,9 @@ class FileWindows {
   const std::shared_ptr<Window>& Of(TensorId tensor) const { return window_of_[tensor]; }
 
   const std::vector<std::shared_ptr<Window>>& all() const { return by_use_; }
+
+  // Hands them over, for whoever keeps them until their copies have finished.
+  std::vector<std::shared_ptr<Window>> GiveUp();
 
  private:
   Registrar& registrar_;

@@ -12,6 +12,7 @@ namespace libpager {
 namespace {
 
 constexpr Bytes kSampleBytes = 512 * kMiB;
+constexpr Bytes kReadBytes = 2 * kMiB;
 constexpr int kRuns = 5;
 
 template <typename Work>
@@ -61,7 +62,7 @@ double ReadRate(const Manifest& manifest, const Scratch& scratch) {
   Bytes total = 0;
   for (const Tensor& tensor : manifest.tensors()) {
     for (Bytes done = 0; done < tensor.bytes && total < scratch.bytes();) {
-      const Bytes bytes = std::min({Readers::kChunk, tensor.bytes - done, scratch.bytes() - total});
+      const Bytes bytes = std::min({kReadBytes, tensor.bytes - done, scratch.bytes() - total});
       chunks.push_back({&tensor, done, bytes, total});
       done += bytes;
       total += bytes;

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "libpager/os/file.h"
+
+namespace libpager {
+
+// A file that leaves nothing in the page cache unless it is asked to. Where direct I/O is refused,
+// it goes through the cache and cleans up behind itself. Thread-safe.
+class DirectFile {
+ public:
+  // What direct I/O is aligned to, in the file and in memory.
+  static constexpr Bytes kBlock = 4 * kKiB;
+
+  enum class Mode { kRead, kReadAndWrite };
+  using OnRefusal = std::function<void(const std::string& message)>;
+
+  DirectFile(std::shared_ptr<const File> file, OnRefusal on_refusal, Mode mode = Mode::kRead);
+
+  const std::shared_ptr<const File>& file() const { return file_; }
+
+  // Of whole blocks. The last of a file may be cut short.
+  void ReadBlocks(Bytes offset, std::span<std::byte> out) const;
+  void WriteBlocks(Bytes offset, std::span<const std::byte> blocks) const;
+
+  // Of any bytes. `bounce` is at least two whole blocks.
+  void Read(Bytes offset, std::span<std::byte> out, std::span<std::byte> bounce) const;
+
+  // Leaves these bytes in the page cache, and none that follow them.
+  void ReadIntoCache(Bytes offset, std::span<std::byte> out) const;
+
+ private:
+  // Whether the call that has just failed should be repeated through the cache.
+  bool FallsBack() const;
+  void Refuse() const;
+
+  const std::shared_ptr<const File> file_;
+  const OnRefusal on_refusal_;
+  const Descriptor buffered_;
+  const Descriptor direct_;
+  mutable std::atomic<bool> refused_ = false;
+};
+
+// Memory that direct I/O can use.
+class BlockBuffer {
+ public:
+  explicit BlockBuffer(Bytes bytes);
+  ~BlockBuffer();
+  BlockBuffer(const BlockBuffer&) = delete;
+  BlockBuffer& operator=(const BlockBuffer&) = delete;
+
+  std::span<std::byte> span() const { return span_; }
+
+ private:
+  std::span<std::byte> span_;
+};
+
+}  // namespace libpager

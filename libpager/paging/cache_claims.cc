@@ -1,0 +1,106 @@
+#include "libpager/paging/cache_claims.h"
+
+#include <algorithm>
+
+#include "libpager/base/error.h"
+
+namespace libpager {
+namespace {
+
+constexpr size_t kMostLeftovers = 8;  // Each keeps its files open.
+
+}  // namespace
+
+bool CacheClaims::LeaveRoomFor(const FileRanges& ranges) const {
+  if (given_up_) return false;
+  FileRanges all = ranges;
+  for (const Tenant* tenant : tenancy_.tenants()) all.Add(tenant->source.claim()->ranges());
+  return all.bytes() + pool_.tallies().overlays <= pool_.ledger()->limit();
+}
+
+void CacheClaims::GiveUp() {
+  if (std::exchange(given_up_, true)) return;
+  pool_.link().log().Info(Format(
+      "the host budget of {} ({}; PAGER_HOST_BUDGET overrides it) cannot hold the models, so "
+      "RAM keeps pages that stream and the rest are read from disk",
+      FormatSize(pool_.budget()), pool_.reason()));
+  while (ForfeitLeftover()) {
+  }
+  Review();
+}
+
+bool CacheClaims::ForfeitLeftover(const FileRanges& wanted) {
+  const auto leftover = std::ranges::find_if(leftovers_, [&](const auto& claim) {
+    FileRanges both = wanted;
+    both.Add(claim->ranges());
+    return both.bytes() > wanted.bytes();
+  });
+  if (leftover == leftovers_.end()) return false;
+  (*leftover)->Forfeit();
+  Discard({std::move(*leftover)});
+  leftovers_.erase(leftover);
+  return true;
+}
+
+// Under a budget that was set, the cache that a closed model leaves still counts, and may serve the
+// next model of the same files.
+void CacheClaims::Leave(Tenant& tenant) {
+  const std::shared_ptr<CacheClaim>& claim = tenant.source.claim();
+  if (claim != nullptr && !pool_.is_automatic() && claim->ranges().bytes() > 0) {
+    leftovers_.push_back(claim);
+  }
+  while (leftovers_.size() > (given_up_ ? 0 : kMostLeftovers)) ForfeitLeftover();
+  given_up_ = std::ranges::any_of(tenancy_.tenants(),
+                                  [](const Tenant* other) { return other->source.is_pooled(); });
+  try {
+    Review();
+  } catch (const Error& error) {
+    pool_.link().log().Debug(Format("some files stay locked for now: {}", error.what()));
+  }
+}
+
+Obstacle CacheClaims::Review() {
+  for (Tenant* tenant : tenancy_.tenants()) {
+    // Graphs and leases in place have the addresses of the mappings.
+    if (given_up_ && !tenant->source.is_pooled() && tenant->graph_bytes.empty() &&
+        tenant->leases_in_place == 0) {
+      Pool(*tenant);
+    }
+  }
+  Obstacle first;
+  for (auto retiring = retiring_.begin(); retiring != retiring_.end();) {
+    if (Obstacle obstacle = retiring->Unfinished()) {
+      if (!first) first = std::move(obstacle);
+      ++retiring;
+    } else {
+      Discard(std::move(retiring->mappings));
+      retiring = retiring_.erase(retiring);
+    }
+  }
+  return first;
+}
+
+void CacheClaims::Pool(Tenant& tenant) {
+  Retiring& retiring = retiring_.emplace_back(Retiring{.fences = tenant.reads_in_place});
+  for (const Page& page : tenant.pages) {
+    if (page.filling != nullptr) retiring.transfers.push_back(page.filling);
+    retiring.fences.Add(page.writes);
+  }
+  retiring.mappings = tenant.source.Pool();
+}
+
+Obstacle CacheClaims::Retiring::Unfinished() {
+  for (; !transfers.empty(); transfers.pop_back()) {
+    if (!transfers.back()->queued()) return {.transfer = transfers.back()};
+    fences.Add(transfers.back()->fences());
+  }
+  return {.fence = fences.Prune()};
+}
+
+// The end of a claim can take seconds.
+void CacheClaims::Discard(Source::Mappings mappings) {
+  mappings.windows.clear();
+  pool_.link().InBackground([claim = std::move(mappings.claim)] {});
+}
+
+}  // namespace libpager

@@ -1,0 +1,134 @@
+// The calls that need room in the host budget, and may have to wait for it or make it.
+#include <algorithm>
+
+#include "libpager/paging/vbar.h"
+
+namespace libpager {
+namespace {
+
+// A graph has an overlay's address built in, and a lease may be reading or writing it.
+bool MaySpill(const Tenant& tenant, const Segment& segment) {
+  return tenant.graph_bytes.empty() &&
+         tenant.weight_leases[tenant.manifest.tensors()[segment.tensor].weight].count == 0;
+}
+
+// First those that no step reads, and of those, first the ones that need no waiting for.
+std::vector<std::pair<Tenant*, Spill>> ChooseSpills(std::span<Tenant* const> tenants, Bytes bytes) {
+  std::vector<std::tuple<bool, bool, size_t, const Segment*>> candidates;
+  for (size_t i = 0; i < tenants.size() && bytes > 0; ++i) {
+    const Tenant& tenant = *tenants[i];
+    const Overlays& overlays = tenant.source.overlays();
+    for (const Segment& segment : tenant.layout.segments()) {
+      if (overlays.InRam(segment) == nullptr || !MaySpill(tenant, segment)) continue;
+      const Page& page = tenant.pages[tenant.layout.PageAt(segment.vbar_offset)];
+      candidates.emplace_back(tenant.active && !tenant.Stays(page), !overlays.HasLanded(segment), i,
+                              &segment);
+    }
+  }
+  std::ranges::sort(candidates);
+  std::vector<std::pair<Tenant*, Spill>> spills;
+  for (const auto& [streams, is_pending, i, segment] : candidates) {
+    if (bytes == 0) break;
+    spills.emplace_back(tenants[i], tenants[i]->source.BeginSpill(*segment));
+    bytes = Less(bytes, spills.back().second.buffer->bytes());
+  }
+  return spills;
+}
+
+Bytes MissingBytes(std::span<const Overlay> overlays) {
+  Bytes bytes = 0;
+  for (const Overlay& overlay : overlays) {
+    if (overlay.buffer == nullptr) bytes += RoundUp(overlay.segment->bytes, DirectFile::kBlock);
+  }
+  return bytes;
+}
+
+bool PromiseAll(HostPool& pool, std::span<Overlay> overlays, bool may_overdraw) {
+  for (Overlay& overlay : overlays) {
+    if (overlay.buffer != nullptr) continue;
+    overlay.buffer = HostBuffer::Promise(pool.arena(), overlay.segment->bytes,
+                                         pool.tallies().overlays, may_overdraw);
+    if (overlay.buffer == nullptr) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::shared_ptr<CacheClaim> Pager::ClaimCache(const Manifest& manifest) {
+  const FileRanges ranges(manifest);
+  for (bool waited = false;; waited = true) {
+    {
+      const Lock lock(mutex_);
+      if (device_->info().is_host || device_->info().is_unified) {
+        Bytes models = manifest.bytes();
+        for (const Tenant* tenant : tenancy_.tenants()) models += tenant->manifest.bytes();
+        host_.LeaveToDevice(std::min(table_.budget(), models));
+        host_tier_.NoteChange();
+      }
+      if (!claims_.LeaveRoomFor(ranges)) return nullptr;
+      if (std::shared_ptr<CacheClaim> claim = host_.ledger()->Claim(ranges)) return claim;
+      if (!claims_.ForfeitLeftover(ranges) && waited) return nullptr;
+      host_.arena().Trim();
+    }
+    host_.AwaitReleases();
+  }
+}
+
+bool Pager::SpillOverlays(Bytes incoming) {
+  std::vector<std::pair<Tenant*, Spill>> spills;
+  {
+    const Lock lock(mutex_);
+    if (!claims_.are_given_up()) return false;
+    spills = ChooseSpills(tenancy_.tenants(), host_tier_.OverlayExcess(incoming));
+  }
+  for (auto& [tenant, spill] : spills) {
+    spill.Write(link_, spill.file->file()->path());
+    const Lock lock(mutex_);
+    for (const FencePtr& replay : tenant->reads_in_place) spill.buffer->Guard(replay);
+    if (MaySpill(*tenant, *spill.segment)) tenant->source.FinishSpill(spill);
+    spill.buffer = nullptr;
+  }
+  return !spills.empty();
+}
+
+void Pager::PromiseOverlays(std::span<Overlay> overlays, std::string_view weight) {
+  constexpr int kMostWaits = 4;  // Other threads' reads may take what we have waited for.
+  for (int waits = 0; MissingBytes(overlays) > 0;) {
+    const Bytes missing = MissingBytes(overlays);
+    if (SpillOverlays(missing)) continue;
+    {
+      const Lock lock(mutex_);
+      if (claims_.are_given_up()) host_tier_.MakeRoomForOverlays(missing);
+      const bool last_try = waits == kMostWaits;
+      if (PromiseAll(host_, overlays, last_try && host_.is_automatic())) return;
+      if (last_try) {
+        Fail(PAGER_ERROR_OUT_OF_MEMORY,
+             "a host budget of {} has no room for what is written to '{}': that takes {} more, and "
+             "leases and graphs hold the rest",
+             FormatSize(host_.budget()), Printable(weight), FormatSize(MissingBytes(overlays)));
+      }
+      if (!claims_.ForfeitLeftover()) ++waits;
+      if (waits > 1) claims_.GiveUp();
+    }
+    Overcome([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return claims_.Review(); });
+    host_.AwaitReleases();
+  }
+}
+
+void Vbar::ReserveOverlays(Lease& lease) {
+  std::vector<Overlay> overlays;
+  {
+    // Also so that no write begins to an overlay that is being spilled.
+    const Lock turn(pager_.spilling_);
+    for (const Segment* segment : SegmentsOf(lease)) {
+      if (segment->is_padding) continue;
+      overlays.push_back({segment, AddressOf(*segment, lease), source_.overlays().InRam(*segment)});
+    }
+    pager_.PromiseOverlays(overlays, NameOf(lease));
+  }
+  for (const Overlay& overlay : overlays) overlay.buffer->Place();
+  lease.overlays = std::move(overlays);
+}
+
+}  // namespace libpager

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "libpager/paging/tenancy.h"
+
+namespace libpager {
+
+// Which pages RAM keeps once the host budget cannot hold all the models, and which are read ahead.
+// Nothing here waits. The pager's lock guards it.
+class HostTier {
+ public:
+  HostTier(HostPool& pool, const Tenancy& tenancy) : pool_(pool), tenancy_(tenancy) {}
+
+  // Before a fill: gives the page a copy in RAM, if it should have one.
+  void Provide(Page& page, Urgency urgency);
+  // Starts to read the next pages of the plan that RAM does not keep. It never fails.
+  void ReadAhead(Tenant& tenant) noexcept;
+
+  // Drops copies, so that the overlays in RAM can grow by `bytes`.
+  void MakeRoomForOverlays(Bytes bytes);
+  // How much of them should go to the disk first.
+  Bytes OverlayExcess(Bytes bytes);
+
+  void NoteChange() { is_stale_ = true; }
+
+ private:
+  // In the order in which copies are dropped.
+  enum class Need { kResident, kIdle, kOnDevice, kSpare, kKept };
+
+  static Need NeedOf(const Page& page);
+  Bytes Room() const;
+  void DivideIfStale();
+  void Divide(Bytes new_overlay_bytes = 0);
+  // At the cost of copies that are needed less than `need`.
+  bool MakeRoom(Bytes bytes, Need need);
+  bool Keep(Page& page, Urgency urgency);
+  bool StartPassing(Page& page, Urgency urgency);
+
+  HostPool& pool_;
+  const Tenancy& tenancy_;
+  bool is_stale_ = true;
+  bool may_trim_ = false;
+  Bytes streamed_bytes_ = 0;  // From files, in a step of each active tenant.
+  Bytes ahead_room_ = 0;
+  Bytes copy_room_ = 0;
+};
+
+}  // namespace libpager

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "libpager/base/mutex.h"
+#include "libpager/model/manifest.h"
+
+namespace libpager {
+
+// Parts of files, in whole pages of the system. A byte that is named twice counts once.
+class FileRanges {
+ public:
+  FileRanges() = default;
+  explicit FileRanges(const Manifest& manifest);
+
+  Bytes bytes() const;
+  void Add(const FileRanges& others);
+  void DropFromCache(const FileRanges& except) const;
+
+ private:
+  struct Range {
+    std::shared_ptr<const File> file;
+    Bytes begin;
+    Bytes end;
+  };
+
+  void Merge();
+
+  std::vector<Range> ranges_;  // By file, then by offset. No two touch.
+};
+
+class CacheClaim;
+
+// The RAM that is charged to a host budget. Thread-safe, and shared with whatever gives RAM back
+// after its pager has gone.
+class HostLedger : public std::enable_shared_from_this<HostLedger> {
+ public:
+  explicit HostLedger(Bytes limit) : limit_(limit) {}
+
+  Bytes limit() const;
+  Bytes taken() const;
+  Bytes peak() const;
+  void SetLimit(Bytes limit);
+
+  bool Take(Bytes bytes);
+  void Overdraw(Bytes bytes);
+  void GiveBack(Bytes bytes);
+
+  // Null if there is no room for the part that no other claim has.
+  std::shared_ptr<CacheClaim> Claim(const FileRanges& ranges);
+
+ private:
+  friend class CacheClaim;
+
+  FileRanges Claimed() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void End(const CacheClaim& claim);
+
+  mutable Mutex mutex_;
+  Bytes limit_ ABSL_GUARDED_BY(mutex_);
+  Bytes taken_ ABSL_GUARDED_BY(mutex_) = 0;
+  Bytes peak_ ABSL_GUARDED_BY(mutex_) = 0;
+  Bytes claimed_ ABSL_GUARDED_BY(mutex_) = 0;  // Part of what is taken.
+  std::list<const CacheClaim*> claims_ ABSL_GUARDED_BY(mutex_);
+};
+
+// Room in the page cache for all of a model's files. Whatever maps them shares it.
+class CacheClaim {
+ public:
+  CacheClaim(std::shared_ptr<HostLedger> ledger, FileRanges ranges)
+      : ledger_(std::move(ledger)), ranges_(std::move(ranges)) {}
+  ~CacheClaim() { ledger_->End(*this); }
+  CacheClaim(const CacheClaim&) = delete;
+  CacheClaim& operator=(const CacheClaim&) = delete;
+
+  const FileRanges& ranges() const { return ranges_; }
+
+  // The room is wanted for something else: when the claim ends, its bytes leave the cache.
+  void Forfeit() { forfeited_ = true; }
+  bool forfeited() const { return forfeited_; }
+
+ private:
+  const std::shared_ptr<HostLedger> ledger_;
+  const FileRanges ranges_;
+  std::atomic<bool> forfeited_ = false;
+};
+
+}  // namespace libpager

@@ -1,0 +1,93 @@
+#include "libpager/source/overlays.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace libpager {
+namespace {
+
+constexpr Bytes kSpillStep = 16 * kMiB;  // Each step is watched for a stall by itself.
+
+// Not in /tmp, which is often RAM.
+std::shared_ptr<const DirectFile> CreateSpillFile(HostPool& pool) {
+  std::string folder = "/var/tmp";
+  Override("TMPDIR", folder, [](const char* text) { return text; });
+  std::string path = folder + "/libpager-spill-XXXXXX";
+  if (!Descriptor(mkostemp(path.data(), O_CLOEXEC))) {
+    FailTo("spill edited weights, which the host budget cannot hold, to (see TMPDIR)", folder);
+  }
+  const absl::Cleanup remove = [&] { unlink(path.c_str()); };
+  return pool.OpenDirect(std::make_shared<File>(path), DirectFile::Mode::kReadAndWrite);
+}
+
+}  // namespace
+
+void Spill::Write(Link& link, const std::string& label) const {
+  if (written != nullptr) link.Wait(*written);
+  Bytes to = offset;
+  for (Bytes done = 0; done < buffer->bytes(); done += kSpillStep) {
+    const Link::Reading writing(link, label);
+    for (const HostSpan span : buffer->Spans(done, kSpillStep)) {
+      file->WriteBlocks(to, span);
+      to += span.size();
+    }
+  }
+}
+
+bool Overlays::TouchesPage(PageId page) const {
+  return std::ranges::any_of(layout_.Segments(page), [&](const Segment& segment) {
+    return Of(segment).buffer != nullptr || Of(segment).spilled;
+  });
+}
+
+const Origin* Overlays::OnDisk(const Segment& segment) const {
+  return Of(segment).spilled ? Of(segment).slot.get() : nullptr;
+}
+
+void Overlays::Adopt(const Overlay& overlay, const FencePtr& written) {
+  const Segment& segment = *overlay.segment;
+  Edit& edit = Of(segment);
+  edit.written = written;
+  if (edit.buffer != nullptr) return;
+  edit.buffer = overlay.buffer;
+  bytes_in_ram_ += segment.bytes;
+  if (std::exchange(edit.spilled, false)) spilled_bytes_ -= segment.bytes;
+  written_[segment.tensor] = true;
+}
+
+bool Overlays::HasLanded(const Segment& segment) const {
+  return Of(segment).written == nullptr || Of(segment).written->Done();
+}
+
+Spill Overlays::BeginSpill(const Segment& segment) {
+  if (file_ == nullptr) file_ = CreateSpillFile(pool_);
+  Edit& edit = Of(segment);
+  if (edit.slot == nullptr) {
+    edit.slot = std::make_unique<Origin>(FileExtent{file_->file(), file_bytes_});
+    file_bytes_ += edit.buffer->bytes();
+  }
+  return {&segment, edit.buffer, edit.written, file_, std::get<FileExtent>(*edit.slot).offset};
+}
+
+bool Overlays::FinishSpill(const Spill& spill) {
+  Edit& edit = Of(*spill.segment);
+  if (edit.buffer != spill.buffer) return false;
+  edit.buffer = nullptr;
+  edit.written = nullptr;
+  edit.spilled = true;
+  bytes_in_ram_ -= spill.segment->bytes;
+  spilled_bytes_ += spill.segment->bytes;
+  return true;
+}
+
+void Overlays::Clear() {
+  for (Edit& edit : edits_) edit = {};
+  written_.assign(written_.size(), false);
+  file_ = nullptr;
+  file_bytes_ = bytes_in_ram_ = spilled_bytes_ = 0;
+}
+
+}  // namespace libpager
