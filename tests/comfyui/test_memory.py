@@ -9,7 +9,7 @@ import torch
 from comfyui_host import Workflow, WorkflowError
 
 from libpager.torch import stats
-from model_files import comfy
+from model_files import comfy, reads_mixed_precision
 from workflows import (
     BUDGET,
     LOADER,
@@ -67,6 +67,15 @@ def test_unloading_frees_the_device_and_keeps_the_lora(unlimited):
     assert figures["device_bytes"] <= figures["minimum_budget_bytes"] < figures["model_bytes"] / 4
     with mock.patch.object(comfy("lora"), "calculate_weight", side_effect=AssertionError):
         assert same_bits(generate(unlimited, LOADER, lora="first", seed=1)[0], expected)
+
+
+def test_scales_stay_paged_through_loading_and_patching(host):
+    if not reads_mixed_precision():
+        pytest.skip(f"ComfyUI {host.version} has no mixed precision")
+    [patcher] = loaded(host, model=lambda flow: unet(flow, LOADER, "mixed"))
+    paged_bytes = stats(patcher.model)["model_bytes"]
+    _, patcher = generate(host, LOADER, "mixed", "first")
+    assert stats(patcher.model)["model_bytes"] == paged_bytes
 
 
 def test_offers_and_requests_move_the_budget(unlimited):

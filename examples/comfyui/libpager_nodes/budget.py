@@ -31,7 +31,7 @@ class SharedBudget:
         self._device = device
         self._pager = libpager.Pager(_NO_LIMIT, str(device))
         self._pager.headroom = int(model_management.extra_reserved_memory())
-        self._loaded: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+        self._loaded_sizes = weakref.WeakKeyDictionary[nn.Module, int]()
         self._budget = 0
         self._left_free = 0.0
 
@@ -51,7 +51,7 @@ class SharedBudget:
         """ComfyUI is about to run `module`, and can spare that many bytes more, or fewer."""
         self._left_free = model_management.get_free_memory(self._device) - more
         self._set(min(self._held() + more, _limit(self._smallest())))
-        self._loaded.add(module)
+        self._loaded_sizes[module] = libpager.torch.stats(module)["model_bytes"]
         if self.promised() > 0:
             model_management.soft_empty_cache()  # ComfyUI counts PyTorch's cache as free.
 
@@ -68,12 +68,12 @@ class SharedBudget:
         return max(before - self._held(), 0)
 
     def withdraw(self, module: nn.Module) -> None:
-        self._loaded.discard(module)
-        self._set(sum(map(held_by, self._loaded)))
+        self._loaded_sizes.pop(module, None)
+        self._set(sum(map(held_by, self._loaded_sizes)))
 
     def promised(self) -> int:
         """Memory that looks free, but that the loaded models will take."""
-        wanted = sum(libpager.torch.stats(module)["model_bytes"] for module in self._loaded)
+        wanted = sum(self._loaded_sizes.values())
         return max(min(self._pager.budget, wanted) - self._held(), 0)
 
     def _set(self, wanted: float) -> None:

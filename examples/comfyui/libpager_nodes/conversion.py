@@ -16,15 +16,18 @@ from .patcher import PagedPatcher
 
 _CPU = torch.device("cpu")
 
+# By these, a loader would copy a model that fits to the GPU. Versions differ in one's spelling.
+_FIRST_DEVICE_CHOICES = (
+    *("unet_inital_load_device", "unet_initial_load_device"),
+    *("unet_offload_device", "text_encoder_initial_device"),
+)
+
 
 def load_paged(loader: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
     """Runs one of ComfyUI's loaders so that the weights stay in their files, and pages them."""
     _require_plain(getattr(model_patcher, "CoreModelPatcher", model_patcher.ModelPatcher))
-    # ComfyUI would build a model that fits on the GPU, far from its file.
-    on_cpu = dict.fromkeys(
-        ("unet_initial_load_device", "unet_offload_device", "text_encoder_initial_device"),
-        lambda *args, **kwargs: _CPU,
-    )
+    choices = (name for name in _FIRST_DEVICE_CHOICES if hasattr(model_management, name))
+    on_cpu: dict[str, Any] = dict.fromkeys(choices, lambda *args, **kwargs: _CPU)
     with mock.patch.multiple(model_management, **on_cpu), libpager.torch.keep_mapped():
         outputs = loader()
     return tuple(map(_paged_if_possible, outputs))
