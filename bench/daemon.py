@@ -69,9 +69,8 @@ class Benchmark:
 
     def status(self, script: Script) -> dict[str, Any]:
         answer = subprocess.check_output([self.pagerctl, "status", "--json"])
-        return next(
-            one for one in json.loads(answer)["clients"] if one["pid"] in self.family(script)
-        )
+        clients: list[dict[str, Any]] = json.loads(answer)["clients"]
+        return next(one for one in clients if one["pid"] in self.family(script))
 
     @staticmethod
     def family(script: Script) -> list[int]:

@@ -1,5 +1,6 @@
 """Networks of published shapes, with random weights."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,7 +19,9 @@ LLAMA: dict[str, Any] = {
 }
 FLUX: dict[str, Any] = {"num_layers": 19, "num_single_layers": 38, "guidance_embeds": True}
 FLUX_TEXT_TOKENS = 512
-H3_BLOCKS, H3_WIDTH, H3_HEADS, H3_HEAD, H3_HIDDEN = 50, 5376, 56, 128, 14336
+HEAD = 128
+H3_BLOCKS, H3_WIDTH, H3_HEADS, H3_HIDDEN = 50, 5376, 56, 14336
+ENCODER_BLOCKS, DECODER_BLOCKS = 20, 32
 
 
 def randomized(module: nn.Module) -> Any:
@@ -82,22 +85,23 @@ class Int8Linear(nn.Module):
         return (product * self.weight_scale.t()).to(x.dtype) * scale
 
 
-class H3Block(nn.Module):
-    """The large tensors of a block of MiniMax H3, quantized to int8."""
+class Block(nn.Module):
+    """The large tensors of a transformer's block."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, linear: Callable[[int, int], nn.Module], width: int, heads: int, hidden: int
+    ) -> None:
         super().__init__()
-        self.norm1 = nn.RMSNorm(H3_WIDTH, dtype=torch.bfloat16)
-        self.qkv_proj = Int8Linear(H3_WIDTH, 3 * H3_HEADS * H3_HEAD)
-        self.out_proj = Int8Linear(H3_HEADS * H3_HEAD, H3_WIDTH)
-        self.norm2 = nn.RMSNorm(H3_WIDTH, dtype=torch.bfloat16)
-        self.fc1 = Int8Linear(H3_WIDTH, 2 * H3_HIDDEN)
-        self.fc2 = Int8Linear(H3_HIDDEN, H3_WIDTH)
+        self.heads = heads
+        self.norm1 = nn.RMSNorm(width, dtype=torch.bfloat16)
+        self.qkv_proj = linear(width, 3 * heads * HEAD)
+        self.out_proj = linear(heads * HEAD, width)
+        self.norm2 = nn.RMSNorm(width, dtype=torch.bfloat16)
+        self.fc1 = linear(width, 2 * hidden)
+        self.fc2 = linear(hidden, width)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        heads = (
-            self.qkv_proj(self.norm1(x)).view(1, -1, 3, H3_HEADS, H3_HEAD).permute(2, 0, 3, 1, 4)
-        )
+        heads = self.qkv_proj(self.norm1(x)).view(1, -1, 3, self.heads, HEAD).permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(*heads)
         x = x + self.out_proj(attended[0].transpose(0, 1).flatten(1))
         gate, up = self.fc1(self.norm2(x)).chunk(2, -1)
@@ -105,9 +109,35 @@ class H3Block(nn.Module):
         return output
 
 
+def bf16_linear(inputs: int, outputs: int) -> nn.Module:
+    return nn.Linear(inputs, outputs, bias=False, dtype=torch.bfloat16)
+
+
 def h3() -> nn.Module:
+    """MiniMax H3, quantized to int8."""
     with torch.device("meta"):
-        return nn.Sequential(*(H3Block() for _ in range(H3_BLOCKS)))
+        return nn.Sequential(
+            *(Block(Int8Linear, H3_WIDTH, H3_HEADS, H3_HIDDEN) for _ in range(H3_BLOCKS))
+        )
+
+
+def text_encoder() -> nn.Module:
+    """21.5 GB, of which 1.6 is a table. It takes token numbers, and gives H3 its input."""
+    with torch.device("meta"):
+        return nn.Sequential(
+            nn.Embedding(151936, 5120, dtype=torch.bfloat16),
+            *(Block(bf16_linear, 5120, 40, 25600) for _ in range(ENCODER_BLOCKS)),
+            bf16_linear(5120, H3_WIDTH),
+        )
+
+
+def decoder() -> nn.Module:
+    """4.3 GB. It takes H3's output."""
+    with torch.device("meta"):
+        return nn.Sequential(
+            bf16_linear(H3_WIDTH, 2048),
+            *(Block(bf16_linear, 2048, 16, 8192) for _ in range(DECODER_BLOCKS)),
+        )
 
 
 def h3_step(model: Any, tokens: int) -> torch.Tensor:

@@ -40,6 +40,22 @@ ORDERINGS = [
         "libpager/source/readers.cc",
         "if (link_.device().info().is_host) link_.Wait(job.transfer->after());",
     ),
+    Ordering(
+        "copied-before-ram-is-reused",
+        "libpager/source/page_copy.cc",
+        "buffer_->Guard(transfer.Submit(copies).fence);",
+        "transfer.Submit(copies);",
+    ),
+    Ordering(
+        "written-before-spill",
+        "libpager/source/overlays.cc",
+        "if (written != nullptr) link.Wait(*written);",
+    ),
+    Ordering(
+        "overlay-copied-before-reuse",
+        "libpager/source/source.cc",
+        "if (const auto& overlay = overlays_.InRam(segment)) overlay->Guard(copied);",
+    ),
     Ordering("share-at-rest", "libpager/paging/sharing.cc", " && !page.Unfinished();", ";"),
     Ordering(
         "share-unwritten",

@@ -71,7 +71,8 @@ Machine CompleteMachine(Machine machine, const std::string& device, std::optiona
   const HostMemory host = ram ? HostMemory{*ram} : ReadHostMemory();
   machine.ram = host.available;
   machine.ram_limit = host.limit;
-  const Options options = WithEnvironment({.device = device});
+  const Options options = WithEnvironment({.device = device, .host_budget = machine.host_budget});
+  machine.host_budget = options.host_budget;
   machine.pinning_budget = options.pinning_budget;
   if (machine.pinning_budget) {
     machine.assumptions.push_back(Format("PAGER_PINNING_BUDGET lets {} of files be locked in RAM.",

@@ -53,7 +53,8 @@ Machine MachineOf(const pager_plan_options& options) {
                           .reserve = SizeIfSet(options.reserve),
                           .headroom = SizeIfSet(options.headroom),
                           .link_rate = IfSet(options.link_rate),
-                          .disk_rate = IfSet(options.disk_rate)},
+                          .disk_rate = IfSet(options.disk_rate),
+                          .host_budget = IfSet(options.host_budget)},
                          options.device != nullptr ? options.device : "auto",
                          SizeIfSet(options.ram));
 }

@@ -79,7 +79,7 @@ void DirectFile::WriteBlocks(Bytes offset, std::span<const std::byte> blocks) co
 void DirectFile::Read(Bytes offset, std::span<std::byte> out, std::span<std::byte> bounce) const {
   while (!out.empty()) {
     const Bytes skew = offset % kBlock;
-    const Bytes bytes = std::min(out.size(), bounce.size() - kBlock);
+    const Bytes bytes = std::min(out.size(), bounce.size() - skew);
     ReadBlocks(offset - skew, bounce.first(RoundUp(skew + bytes, kBlock)));
     std::memcpy(out.data(), bounce.data() + skew, bytes);
     offset += bytes;

@@ -26,7 +26,7 @@ class DirectFile {
   void ReadBlocks(Bytes offset, std::span<std::byte> out) const;
   void WriteBlocks(Bytes offset, std::span<const std::byte> blocks) const;
 
-  // Of any bytes. `bounce` is at least two whole blocks.
+  // Of any bytes. `bounce` is of whole blocks.
   void Read(Bytes offset, std::span<std::byte> out, std::span<std::byte> bounce) const;
 
   // Leaves these bytes in the page cache, and none that follow them.

@@ -45,10 +45,12 @@ bool CacheClaims::ForfeitLeftover(const FileRanges& wanted) {
 // Under a budget that was set, the cache that a closed model leaves still counts, and may serve the
 // next model of the same files.
 void CacheClaims::Leave(Tenant& tenant) {
-  const std::shared_ptr<CacheClaim>& claim = tenant.source.claim();
+  Source::Mappings unused = tenant.source.Close();
+  const std::shared_ptr<CacheClaim>& claim = unused.claim;
   if (claim != nullptr && !pool_.is_automatic() && claim->ranges().bytes() > 0) {
     leftovers_.push_back(claim);
   }
+  Discard(std::move(unused));
   while (leftovers_.size() > (given_up_ ? 0 : kMostLeftovers)) ForfeitLeftover();
   given_up_ = std::ranges::any_of(tenancy_.tenants(),
                                   [](const Tenant* other) { return other->source.is_pooled(); });
@@ -97,9 +99,10 @@ Obstacle CacheClaims::Retiring::Unfinished() {
   return {.fence = fences.Prune()};
 }
 
-// The end of a claim can take seconds.
+// The end of a forfeited claim can take seconds.
 void CacheClaims::Discard(Source::Mappings mappings) {
   mappings.windows.clear();
+  if (mappings.claim == nullptr || !mappings.claim->forfeited()) return;
   pool_.link().InBackground([claim = std::move(mappings.claim)] {});
 }
 

@@ -1,4 +1,6 @@
 // The calls that need room in the host budget, and may have to wait for it or make it.
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 
 #include "libpager/paging/vbar.h"
@@ -53,6 +55,21 @@ bool PromiseAll(HostPool& pool, std::span<Overlay> overlays, bool may_overdraw) 
   return true;
 }
 
+[[noreturn]] void RefuseOverlays(std::span<const Overlay> overlays, std::string_view weight,
+                                 const HostPool& pool) {
+  Bytes bytes = 0;
+  for (const Overlay& overlay : overlays)
+    bytes += RoundUp(overlay.segment->bytes, DirectFile::kBlock);
+  if (bytes > pool.ledger()->limit()) {
+    Fail(PAGER_ERROR_BUDGET_TOO_SMALL, "a host budget of {} is too small to write to '{}' ({})",
+         FormatSize(pool.budget()), Printable(weight), FormatSize(bytes));
+  }
+  Fail(PAGER_ERROR_BUSY,
+       "the host budget is busy: writing to '{}' takes {}, and other leases and graphs hold too "
+       "much of {}",
+       Printable(weight), FormatSize(bytes), FormatSize(pool.budget()));
+}
+
 }  // namespace
 
 std::shared_ptr<CacheClaim> Pager::ClaimCache(const Manifest& manifest) {
@@ -93,27 +110,48 @@ bool Pager::SpillOverlays(Bytes incoming) {
 }
 
 void Pager::PromiseOverlays(std::span<Overlay> overlays, std::string_view weight) {
-  constexpr int kMostWaits = 4;  // Other threads' reads may take what we have waited for.
-  for (int waits = 0; MissingBytes(overlays) > 0;) {
+  const absl::Cleanup expect_none = [&] {
+    const Lock lock(mutex_);
+    host_tier_.ExpectOverlays(0);
+  };
+  const auto start = Clock::now();
+  for (bool waited = false; MissingBytes(overlays) > 0;) {
     const Bytes missing = MissingBytes(overlays);
     if (SpillOverlays(missing)) continue;
     {
       const Lock lock(mutex_);
-      if (claims_.are_given_up()) host_tier_.MakeRoomForOverlays(missing);
-      const bool last_try = waits == kMostWaits;
-      if (PromiseAll(host_, overlays, last_try && host_.is_automatic())) return;
-      if (last_try) {
-        Fail(PAGER_ERROR_OUT_OF_MEMORY,
-             "a host budget of {} has no room for what is written to '{}': that takes {} more, and "
-             "leases and graphs hold the rest",
-             FormatSize(host_.budget()), Printable(weight), FormatSize(MissingBytes(overlays)));
+      if (claims_.are_given_up()) host_tier_.ExpectOverlays(missing);
+      if (PromiseAll(host_, overlays, /*may_overdraw=*/false)) return;
+      if (!claims_.are_given_up()) {
+        if (!claims_.ForfeitLeftover() && std::exchange(waited, true)) claims_.GiveUp();
+      } else if (host_.tallies().overlays + MissingBytes(overlays) > host_tier_.Room() ||
+                 Clock::now() - start > options_.stall_limit) {
+        if (host_.is_automatic() && PromiseAll(host_, overlays, /*may_overdraw=*/true)) return;
+        RefuseOverlays(overlays, weight, host_);
       }
-      if (!claims_.ForfeitLeftover()) ++waits;
-      if (waits > 1) claims_.GiveUp();
     }
-    Overcome([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return claims_.Review(); });
-    host_.AwaitReleases();
+    AwaitHostMemory();
   }
+}
+
+// For the copies and mappings that have been dropped while a read or a queued copy still had them.
+void Pager::AwaitHostMemory() {
+  std::vector<TransferPtr> filling;
+  Overcome([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    for (const Tenant* tenant : tenancy_.tenants()) {
+      for (const Page& page : tenant->pages) {
+        if (page.filling != nullptr) filling.push_back(page.filling);
+      }
+    }
+    return claims_.Review();
+  });
+  for (const TransferPtr& transfer : filling) transfer->WaitUntilQueued();
+  host_.AwaitReleases();
+}
+
+bool Vbar::is_pooled() {
+  const Lock lock(pager_.mutex_);
+  return source_.is_pooled();
 }
 
 void Vbar::ReserveOverlays(Lease& lease) {

@@ -73,7 +73,7 @@ void HostTier::DivideIfStale() {
   if (is_stale_ || std::ranges::any_of(tenancy_.tenants(), has_changed)) Divide();
 }
 
-void HostTier::Divide(Bytes new_overlay_bytes) {
+void HostTier::Divide() {
   std::vector<std::pair<std::vector<PageId>, Bytes>> streamed;
   Bytes largest = 0;
   streamed_bytes_ = 0;
@@ -85,14 +85,14 @@ void HostTier::Divide(Bytes new_overlay_bytes) {
     }
     streamed_bytes_ += bytes;
   }
-  const Bytes room = Less(Room(), pool_.tallies().overlays + new_overlay_bytes);
+  const Bytes room = Less(Room(), pool_.tallies().overlays + expected_overlay_bytes_);
   ahead_room_ = ReadAheadBytes(room, streamed_bytes_, largest);
   copy_room_ = room - ahead_room_;
   for (size_t i = 0; i < streamed.size(); ++i) {
     Tenant& tenant = *tenancy_.tenants()[i];
     const auto& [pages, bytes] = streamed[i];
     ChooseKept(tenant, pages, Portion(copy_room_, bytes, streamed_bytes_));
-    if (tenant.disk.fills.empty() || new_overlay_bytes > 0) KeepAheadOnly(tenant, {});
+    if (tenant.disk.fills.empty() || expected_overlay_bytes_ > 0) KeepAheadOnly(tenant, {});
     tenant.disk.basis = BasisOf(tenant);
   }
   MakeRoom(0, Need::kKept);
@@ -202,9 +202,9 @@ void HostTier::ReadAhead(Tenant& tenant) noexcept {
   }
 }
 
-void HostTier::MakeRoomForOverlays(Bytes bytes) {
-  Divide(bytes);
-  is_stale_ = true;  // They may not come.
+void HostTier::ExpectOverlays(Bytes bytes) {
+  expected_overlay_bytes_ = bytes;
+  bytes > 0 ? Divide() : NoteChange();
 }
 
 // They may always have a quarter, and more while nothing that streams would lose its place.

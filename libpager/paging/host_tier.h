@@ -15,10 +15,12 @@ class HostTier {
   // Starts to read the next pages of the plan that RAM does not keep. It never fails.
   void ReadAhead(Tenant& tenant) noexcept;
 
-  // Drops copies, so that the overlays in RAM can grow by `bytes`.
-  void MakeRoomForOverlays(Bytes bytes);
-  // How much of them should go to the disk first.
+  // Drops copies, and keeps room for that many more bytes of overlays until the next call.
+  void ExpectOverlays(Bytes bytes);
+  // How much of the overlays should go to the disk before they grow by `bytes`.
   Bytes OverlayExcess(Bytes bytes);
+  // For copies and overlays together.
+  Bytes Room() const;
 
   void NoteChange() { is_stale_ = true; }
 
@@ -27,9 +29,8 @@ class HostTier {
   enum class Need { kResident, kIdle, kOnDevice, kSpare, kKept };
 
   static Need NeedOf(const Page& page);
-  Bytes Room() const;
   void DivideIfStale();
-  void Divide(Bytes new_overlay_bytes = 0);
+  void Divide();
   // At the cost of copies that are needed less than `need`.
   bool MakeRoom(Bytes bytes, Need need);
   bool Keep(Page& page, Urgency urgency);
@@ -40,6 +41,7 @@ class HostTier {
   bool is_stale_ = true;
   bool may_trim_ = false;
   Bytes streamed_bytes_ = 0;  // From files, in a step of each active tenant.
+  Bytes expected_overlay_bytes_ = 0;
   Bytes ahead_room_ = 0;
   Bytes copy_room_ = 0;
 };

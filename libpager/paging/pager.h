@@ -89,6 +89,7 @@ class Pager final : public Lender, private share::Member {
   std::shared_ptr<CacheClaim> ClaimCache(const Manifest& manifest);
   void PromiseOverlays(std::span<Overlay> overlays, std::string_view weight)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(spilling_);
+  void AwaitHostMemory();
   // Returns whether it found any to spill.
   bool SpillOverlays(Bytes incoming) ABSL_EXCLUSIVE_LOCKS_REQUIRED(spilling_);
 

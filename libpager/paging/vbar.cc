@@ -175,8 +175,6 @@ void Vbar::Close() {
     }
     joined_ = false;
     pager_.tenancy_.Remove(tenant_);
-    source_.DropOverlays();
-    source_.DropCopies();
     pager_.claims_.Leave(tenant_);
     pager_.host_tier_.NoteChange();
     pager_.host_.arena().Trim();

@@ -23,6 +23,8 @@ class Vbar {
   const Manifest& manifest() const { return *manifest_; }
   const Layout& layout() const { return layout_; }
   pager_stats Stats() { return pager_.StatsOf(&tenant_); }
+  // Whether the host budget is too small for the page cache to hold it.
+  bool is_pooled();
   void SetPriority(int32_t priority);
   void SetRows(WeightId weight, uint64_t rows);
   void Unload();

@@ -4,6 +4,7 @@
 
 #include "libpager/base/format.h"
 #include "libpager/plan/card.h"
+#include "libpager/plan/host_plan.h"
 #include "libpager/plan/rate.h"
 
 namespace libpager {
@@ -29,10 +30,20 @@ class Caveats {
   }
 
   void AboutHost() {
-    Assume("The host has {} of RAM available ({}), of which {} caches model files.",
-           FormatSize(machine_.ram),
-           machine_.ram_limit.empty() ? "as given" : "limited by " + Printable(machine_.ram_limit),
-           FormatSize(forecast_.host_budget_bytes));
+    if (machine_.host_budget) {
+      Assume("The host budget is {}, as set.", FormatSize(*machine_.host_budget));
+    } else {
+      Assume(
+          "The host has {} of RAM available ({}), of which {} caches model files.",
+          FormatSize(machine_.ram),
+          machine_.ram_limit.empty() ? "as given" : "limited by " + Printable(machine_.ram_limit),
+          FormatSize(forecast_.host_budget_bytes));
+    }
+    if (forecast_.model_bytes > HostRoom(forecast_.host_budget_bytes)) {
+      Assume(
+          "That cannot hold the models, so it keeps only pages that stream, and no table is read "
+          "in place.");
+    }
     const bool switch_reads_disk =
         IsInTurn() &&
         std::ranges::any_of(forecast_.networks, &NetworkForecast::first_step_disk_bytes);

@@ -70,6 +70,7 @@ struct NetworkForecast : Footprint, StepTimes {
   Bytes model_bytes = 0;
   std::optional<uint64_t> context;  // If it has a KV cache of known size.
   std::optional<Bytes> kv_cache_bytes;
+  Bytes streamed_pages = 0;
   Bytes first_step_disk_bytes = 0;
   std::optional<TokenForecast> token;
   std::vector<PartForecast> parts;

@@ -12,12 +12,15 @@ Bytes AutomaticHostBudget(Bytes available) {
   return std::max(DefaultHostBudget(available), 256 * kMiB);
 }
 
-// They take up to a sixteenth of the budget, or a third of the very smallest.
+// They take up to a sixteenth of the budget, or a fifth of the very smallest.
 Staging::Staging(Bytes host_budget)
     : chunk(std::clamp(std::bit_floor(host_budget / 640), DirectFile::kBlock, 2 * kMiB)),
-      bounce(RoundUp(chunk / 4, DirectFile::kBlock) + DirectFile::kBlock) {}
+      bounce(RoundUp(chunk / 4, DirectFile::kBlock)) {}
 
-Bytes HostRoom(Bytes host_budget) { return Less(host_budget, Staging(host_budget).bytes()); }
+// A little is for what is not counted: our tables, our threads' stacks and the files' headers.
+Bytes HostRoom(Bytes host_budget, const Staging& staging) {
+  return Less(host_budget, staging.bytes() + host_budget / 256);
+}
 
 // With two pages, the disk reads one while the other is copied.
 Bytes ReadAheadBytes(Bytes room, Bytes streamed, Bytes largest_page) {

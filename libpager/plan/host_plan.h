@@ -24,7 +24,8 @@ struct Staging {
 };
 
 // What is left of a host budget for the models' bytes.
-Bytes HostRoom(Bytes host_budget);
+Bytes HostRoom(Bytes host_budget, const Staging& staging);
+inline Bytes HostRoom(Bytes host_budget) { return HostRoom(host_budget, Staging(host_budget)); }
 
 // The part of `room` that pages from disk pass through. None if it holds all that streams.
 Bytes ReadAheadBytes(Bytes room, Bytes streamed, Bytes largest_page);

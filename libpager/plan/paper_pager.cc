@@ -12,7 +12,7 @@ size_t PaperPager::Open(const Manifest& manifest, Bytes lockable) {
     const Tensor& tensor = manifest.tensors()[id];
     // Files are locked in their order of use, and a table comes first.
     const bool is_locked = kind_.is_host || tensor.bytes <= lockable;
-    return kind_.reads_tables_in_place && is_locked && LiesReadableInPlace(tensor);
+    return kind_.reads_tables_in_place && !pool_ && is_locked && LiesReadableInPlace(tensor);
   });
   Tenant& tenant = tenants_.emplace_back(Tenant{&manifest, lockable, std::move(cycle)});
   tenant.shares = ComputeShares(manifest, tenant.cycle);
@@ -28,6 +28,7 @@ Bytes PaperPager::Bookkeeping() const {
     vbar_bytes += tenant.manifest->bytes();
     locked_bytes += tenant.locked_bytes;
   }
+  if (pool_) locked_bytes = std::min(vbar_bytes, pool_->lockable);
   return BookkeepingBytes(vbar_bytes, locked_bytes, kind_.granularity);
 }
 
@@ -88,7 +89,9 @@ std::vector<PaperPager::Planned> PaperPager::PlanFor(Bytes budget) const {
   for (size_t i = 0; i < tenants_.size(); ++i) {
     const Tenant& tenant = tenants_[i];
     const Layout& layout = planned[i].layout;
-    const bool is_staged = !kind_.is_host && tenant.locked_bytes < tenant.manifest->bytes() / 2;
+    const bool is_staged =
+        !kind_.is_host && (pool_ ? pool_->lockable < pool_->room / 2
+                                 : tenant.locked_bytes < tenant.manifest->bytes() / 2);
     const bool by_host = is_staged || kind_.path == MemoryPath::kUnaliased;
     planned[i].plan = MakePlan(*tenant.manifest, layout, tenant.cycle, layout.UnitsIn(shares[i]),
                                by_host ? Fills::kByHost : Fills::kDirect);

@@ -14,7 +14,14 @@ class PaperPager {
     std::span<const double> shares;  // Of each use in the part's compute.
   };
 
-  PaperPager(const DeviceKind& kind, Schedule schedule) : kind_(kind), schedule_(schedule) {}
+  // `pool` is given if the host budget cannot hold all the models.
+  struct Pool {
+    Bytes lockable;
+    Bytes room;
+  };
+
+  PaperPager(const DeviceKind& kind, Schedule schedule, std::optional<Pool> pool)
+      : kind_(kind), schedule_(schedule), pool_(pool) {}
 
   // Adds a model, of which `lockable` bytes find room in the pinning budget. Returns its index.
   size_t Open(const Manifest& manifest, Bytes lockable);
@@ -43,6 +50,7 @@ class PaperPager {
 
   DeviceKind kind_;
   Schedule schedule_;
+  std::optional<Pool> pool_;
   std::vector<Tenant> tenants_;
 };
 

@@ -2,7 +2,9 @@
 
 #include <numeric>
 
+#include "libpager/os/direct_file.h"
 #include "libpager/plan/card.h"
+#include "libpager/plan/host_plan.h"
 #include "libpager/plan/part_forecast.h"
 #include "libpager/plan/sources.h"
 
@@ -11,11 +13,6 @@ namespace {
 
 double Ratio(Bytes part, Bytes whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
-}
-
-// The share of `bytes` that does not fit in a cache which `all` compete for.
-Bytes Uncached(Bytes bytes, Bytes all, Bytes cache) {
-  return static_cast<Bytes>(static_cast<double>(bytes) * Ratio(all - std::min(all, cache), all));
 }
 
 }  // namespace
@@ -30,8 +27,18 @@ Rehearsal::Rehearsal(const Workload& workload, const Machine& machine)
   schedule_ = workload.schedule.value_or(has_pipeline ? Schedule::kInTurn : Schedule::kTogether);
   if (machine.is_whole_card) SetAsideKvCaches(networks_, workload, schedule_, devices_);
 
-  pagers_.assign(devices_.size(), PaperPager(machine.kind, schedule_));
-  Bytes lockable = machine.pinning_budget.value_or(DefaultHostBudget(machine.ram));
+  for (const Network& network : networks_) model_bytes_ += network.bytes;
+  Bytes budget = 0;
+  for (const DeviceForecast& device : devices_) {
+    budget += device.budget_bytes;
+    if (machine.kind.is_unified) overhead_in_ram_ += device.kv_cache_bytes + device.reserve_bytes;
+  }
+  const Bytes host_room = HostRoom(HostBudget(budget));
+  Bytes lockable =
+      machine.pinning_budget.value_or(machine.host_budget.value_or(DefaultHostBudget(machine.ram)));
+  std::optional<PaperPager::Pool> pool;
+  if (model_bytes_ > host_room) pool = {std::min(lockable, host_room), host_room};
+  pagers_.assign(devices_.size(), PaperPager(machine.kind, schedule_, pool));
   for (const Network& network : networks_) {
     std::vector<size_t>& tenants = tenants_.emplace_back();
     for (const Part& part : network.parts) {
@@ -58,14 +65,12 @@ Bytes Rehearsal::StepBytes(size_t network) const {
 }
 
 Bytes Rehearsal::HostBudget(Bytes total_budget) const {
-  if (machine_.kind.is_unified) {
-    const Bytes taken = total_budget + total_.kv_cache_bytes + total_.reserve_bytes;
-    return DefaultHostBudget(machine_.ram - std::min(machine_.ram, taken));
-  }
+  if (machine_.host_budget) return *machine_.host_budget;
   // The host device's frames are RAM too, unless it only stands in for a GPU.
-  const bool shares_ram = machine_.kind.is_host && !machine_.kind.reads_tables_in_place;
-  const Bytes frames = shares_ram ? std::min(total_budget, total_.full_budget_bytes) : 0;
-  return DefaultHostBudget(machine_.ram - std::min(machine_.ram, frames));
+  const bool shares_ram =
+      machine_.kind.is_unified || (machine_.kind.is_host && !machine_.kind.reads_tables_in_place);
+  const Bytes frames = shares_ram ? std::min(total_budget, model_bytes_) : 0;
+  return AutomaticHostBudget(Less(machine_.ram, frames + overhead_in_ram_));
 }
 
 std::vector<Bytes> Rehearsal::Spread(Bytes total_budget) const {
@@ -107,6 +112,7 @@ NetworkForecast Rehearsal::PlayNetwork(size_t index, const Plans& plans) const {
                     kCopyOverhead};
     const PartForecast& played = forecast.parts.emplace_back(PlayPart(part, planned, pace));
     forecast += played;
+    forecast.streamed_pages += std::ranges::count_if(planned.plan.fills, &Fill::streams);
     const Seconds own_time = played.timeline.step - pace.pause;
     forecast.step += own_time;
     forecast.first_step +=
@@ -117,17 +123,25 @@ NetworkForecast Rehearsal::PlayNetwork(size_t index, const Plans& plans) const {
 }
 
 void Rehearsal::AddDisk(std::span<NetworkForecast> forecasts, Bytes host_budget) const {
+  const Bytes room = HostRoom(host_budget);
+  if (model_bytes_ <= room) return;
+  // A page is read, and kept, in whole blocks of the disk.
+  const auto in_blocks = [](const NetworkForecast& forecast) {
+    return forecast.streamed_bytes + forecast.streamed_pages * DirectFile::kBlock;
+  };
   Bytes all_streamed = 0;
-  Bytes all_read = 0;
-  for (size_t i = 0; i < forecasts.size(); ++i) {
-    all_streamed += forecasts[i].streamed_bytes;
-    all_read += StepBytes(i);
-  }
+  for (const NetworkForecast& forecast : forecasts) all_streamed += in_blocks(forecast);
   for (size_t i = 0; i < forecasts.size(); ++i) {
     NetworkForecast& forecast = forecasts[i];
-    const Bytes rivals = schedule_ == Schedule::kTogether ? all_streamed : forecast.streamed_bytes;
-    forecast.disk_bytes = Uncached(forecast.streamed_bytes, rivals, host_budget);
-    forecast.first_step_disk_bytes = Uncached(StepBytes(i), all_read, host_budget);
+    const Bytes streamed = in_blocks(forecast);
+    const bool alone = schedule_ == Schedule::kInTurn;
+    const Bytes rivals = alone ? streamed : all_streamed;
+    const Bytes page = std::ranges::max(forecast.parts, {}, &PartForecast::page_bytes).page_bytes;
+    const Bytes kept = Portion(room - ReadAheadBytes(room, rivals, page), streamed, rivals);
+    forecast.disk_bytes = Less(streamed, kept);
+    // In turn, RAM goes to whichever runs, and it keeps only what all the others' streams leave.
+    const Bytes warm = alone ? Less(room, all_streamed - streamed) : kept;
+    forecast.first_step_disk_bytes = Less(StepBytes(i), std::min(warm, streamed));
     if (!machine_.disk_rate) {
       forecast.is_lower_bound |= forecast.disk_bytes > 0;
       continue;

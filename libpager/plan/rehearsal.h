@@ -24,7 +24,7 @@ class Rehearsal {
   // What one step of a network reads, on all devices.
   Bytes StepBytes(size_t network) const;
 
-  // The RAM that caches model files, while the devices have this budget in all.
+  // The RAM for the models' bytes, while the devices have this budget in all.
   Bytes HostBudget(Bytes total_budget) const;
 
   // Divides a total so that each device is equally far from its minimum to its full budget.
@@ -44,6 +44,8 @@ class Rehearsal {
   Schedule schedule_;
   std::vector<DeviceForecast> devices_;
   DeviceForecast total_;
+  Bytes model_bytes_ = 0;
+  Bytes overhead_in_ram_ = 0;  // What unified memory holds beside the weights.
   std::vector<Network> networks_;
   std::vector<PaperPager> pagers_;
   std::vector<std::vector<size_t>> tenants_;  // Of each network's parts, in their pagers.

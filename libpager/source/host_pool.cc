@@ -31,7 +31,7 @@ Bytes HostPool::lockable() const {
 void HostPool::LeaveToDevice(Bytes bytes) {
   if (!is_automatic_) return;
   budget_ = AutomaticHostBudget(Less(available_, bytes));
-  ledger_->SetLimit(Less(budget_, staging_.bytes()));
+  ledger_->SetLimit(HostRoom(budget_, staging_));
 }
 
 std::shared_ptr<const DirectFile> HostPool::OpenDirect(std::shared_ptr<const File> file,

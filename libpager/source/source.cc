@@ -173,7 +173,12 @@ void Source::Stage(const TransferPtr& transfer, std::span<const Piece> pieces, R
         room = pool_.readers().chunk();
       }
       Piece& part = jobs.back().pieces.emplace_back(rest);
-      if (!whole) room -= part.bytes = std::min(part.bytes, room);
+      if (!whole) {
+        // So that no block of the disk is read by two jobs.
+        const Bytes over = rest.direct ? (rest.FileOffset() + room) % DirectFile::kBlock : 0;
+        if (part.bytes > room) part.bytes = room > over ? room - over : room;
+        room = part.bytes < rest.bytes ? 0 : room - part.bytes;
+      }
       rest.to += part.bytes;
       rest.offset += part.bytes;
       rest.bytes -= part.bytes;

@@ -62,7 +62,8 @@ class Source {
   // Returns false if there is no room.
   bool StartCopy(PageId page, Keep keep, Urgency urgency);
   void DropCopy(PageId page);
-  void DropCopies();
+  // Lets go of all that it has in RAM, once no queued work uses any. It is of no use afterwards.
+  Mappings Close();
   Bytes kept_bytes() const { return locked_bytes_ + cached_bytes_; }
   Bytes locked_bytes() const { return locked_bytes_; }
   Bytes disk_bytes() const { return disk_bytes_; }

@@ -64,8 +64,10 @@ void Source::DropCopy(PageId page) {
   copy = {copy.bytes};
 }
 
-void Source::DropCopies() {
+Source::Mappings Source::Close() {
   for (PageId page = 0; page < copies_.size(); ++page) DropCopy(page);
+  overlays_.Clear();
+  return {std::move(claim_), windows_.GiveUp()};
 }
 
 void Source::UploadFromPool(PageId page, const TransferPtr& transfer, std::vector<Piece> pieces) {

@@ -29,6 +29,16 @@ def _to_core(budget: int | str) -> int:
     return _core.BUDGET_AUTO if budget == "auto" else parse_size(budget)
 
 
+def host_budget_to_core(host_budget: int | str | None, whole: int = 0) -> int:
+    """The core takes 0 for automatic, and refuses any other that is too small."""
+    if host_budget is None:
+        return 0
+    size = parse_size(host_budget, whole)
+    if size == 0:
+        raise InvalidArgumentError("the host budget is zero; None chooses from the RAM available")
+    return size
+
+
 def gpu_vendor() -> str:
     """The pager's name for what PyTorch calls "cuda", which in a ROCm build is an AMD card."""
     version = getattr(sys.modules.get("torch"), "version", None)
@@ -43,6 +53,8 @@ class Pager:
     a GPU's UUID. `memory_path` forces "aliased", "unaliased" or "plain".
     `pinning_budget` limits how much of the models' files is locked in RAM for direct copies: None
     chooses from the RAM available, and 0 stages every read.
+    `host_budget` limits the RAM for those files and for edits to weights, and what it cannot hold
+    is read from disk. None chooses from the RAM available.
 
     Its memory is freed when it and its models are no longer referenced.
     """
@@ -53,12 +65,15 @@ class Pager:
         device: str = "auto",
         pinning_budget: int | str | None = None,
         memory_path: str = "auto",
+        host_budget: int | str | None = None,
     ) -> None:
         pinning = 0 if pinning_budget is None else parse_size(pinning_budget) or _core.NO_PINNING
         name = str(device)  # A torch.device prints as its name.
         if name.startswith("cuda"):
             name = name.replace("cuda", gpu_vendor(), 1)
-        self._handle = _core.Pager(name, _to_core(budget), pinning, str(memory_path))
+        self._handle = _core.Pager(
+            name, _to_core(budget), pinning, str(memory_path), host_budget_to_core(host_budget)
+        )
 
     @property
     def budget(self) -> int:

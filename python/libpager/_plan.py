@@ -10,7 +10,7 @@ from typing import Any
 from libpager import _core
 from libpager._errors import InvalidArgumentError
 from libpager._forecast import Plan, Schedule, read_plan
-from libpager._pager import parse_size
+from libpager._pager import host_budget_to_core, parse_size
 
 _SCHEDULES = {None: 0, "together": _core.PLAN_TOGETHER, "in-turn": _core.PLAN_IN_TURN}
 
@@ -31,6 +31,7 @@ def plan(
     headroom: Size | None = None,
     schedule: Schedule | None = None,
     device: str = "auto",
+    host_budget: Size | None = None,
 ) -> Plan:
     """Predicts whether `models` fit and how long a step takes, from their headers alone.
 
@@ -65,6 +66,7 @@ def plan(
             reserve=_size(reserve),
             headroom=_size(headroom),
             flags=_SCHEDULES[schedule] | (0 if vram is None else _core.PLAN_WHOLE_CARD),
+            host_budget=host_budget_to_core(host_budget, whole or 1),
         )
     )
     for warning in answer["warnings"]:

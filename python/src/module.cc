@@ -80,8 +80,8 @@ void Define(nb::module_& module) {
       .def_prop_ro("size", [](const Model& model) { return model.Info().bytes; });
 
   nb::class_<Pager>(module, "Pager")
-      .def(nb::init<const std::string&, uint64_t, uint64_t, const std::string&>(), "device"_a,
-           "budget"_a, "pinning_budget"_a, "memory_path"_a)
+      .def(nb::init<const std::string&, uint64_t, uint64_t, const std::string&, uint64_t>(),
+           "device"_a, "budget"_a, "pinning_budget"_a, "memory_path"_a, "host_budget"_a)
       .def("set_budget", &Pager::SetBudget, "budget"_a)
       .def("set_headroom", &Pager::SetHeadroom, "headroom"_a)
       .def("set_default", &Pager::SetDefault)

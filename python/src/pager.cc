@@ -28,17 +28,23 @@ nb::dict ToDict(const char* device, const pager_stats& stats) {
   fields["headroom_bytes"] = stats.headroom_bytes;
   fields["allocated_bytes"] = stats.allocated_bytes;
   fields["allocator_bytes"] = stats.allocator_bytes;
+  fields["host_budget_bytes"] = stats.host_budget_bytes;
+  fields["host_bytes"] = stats.host_bytes;
+  fields["peak_host_bytes"] = stats.peak_host_bytes;
+  fields["disk_bytes"] = stats.disk_bytes;
+  fields["spilled_bytes"] = stats.spilled_bytes;
   return fields;
 }
 
 Pager::Pager(const std::string& device, uint64_t budget, uint64_t pinning_budget,
-             const std::string& memory_path) {
+             const std::string& memory_path, uint64_t host_budget) {
   const pager_options options{
       .struct_size = sizeof(pager_options),
       .device = device.c_str(),
       .budget = budget,
       .pinning_budget = pinning_budget,
       .memory_path = memory_path.c_str(),
+      .host_budget = host_budget,
   };
   Check(WithoutGil([&] { return pager_create(&options, &pager_); }));
 }

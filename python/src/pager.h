@@ -13,7 +13,7 @@ namespace libpager::python {
 class Pager {
  public:
   Pager(const std::string& device, uint64_t budget, uint64_t pinning_budget,
-        const std::string& memory_path);
+        const std::string& memory_path, uint64_t host_budget);
   Pager(const Pager&) = delete;
   Pager& operator=(const Pager&) = delete;
   ~Pager();

@@ -107,8 +107,9 @@ TEST_P(Contract, ATraceShowsCopiesWaitsAndEvictionsByWeight) {
 }
 
 TEST_P(Contract, ABadVariableIsNamed) {
-  for (const char* name : {"PAGER_CHECK", "PAGER_SYNC", "PAGER_STALL_LIMIT", "PAGER_PINNING_BUDGET",
-                           "PAGER_MEMORY_PATH", "PAGER_UNIFIED", "PAGER_KERNELS"}) {
+  for (const char* name :
+       {"PAGER_CHECK", "PAGER_SYNC", "PAGER_STALL_LIMIT", "PAGER_PINNING_BUDGET",
+        "PAGER_HOST_BUDGET", "PAGER_MEMORY_PATH", "PAGER_UNIFIED", "PAGER_KERNELS"}) {
     const ScopedVariable variable(name, "perhaps");
     EXPECT_FAILS(pager::Pager(Options(page())), PAGER_ERROR_INVALID_ARGUMENT, name);
   }

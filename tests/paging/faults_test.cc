@@ -8,16 +8,6 @@
 #include "tests/sim/sim.h"
 #include "tests/support/rig.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names.
-extern "C" ssize_t __real_pread64(int descriptor, void* out, size_t bytes, off64_t offset);
-extern "C" ssize_t __wrap_pread64(int descriptor, void* out, size_t bytes, off64_t offset) {
-  using libpager::test::file_reads;
-  if (++file_reads.calls == file_reads.failing_call) return errno = EIO, -1;
-  file_reads.bytes += bytes;
-  return __real_pread64(descriptor, out, bytes, offset);
-}
-// NOLINTEND(bugprone-reserved-identifier)
-
 namespace libpager::test {
 namespace {
 

@@ -10,6 +10,8 @@ struct FileReads {
   std::atomic<uint64_t> calls = 0;
   std::atomic<uint64_t> bytes = 0;
   std::atomic<uint64_t> failing_call = 0;  // The value of `calls` at which one fails with EIO.
+  std::atomic<bool> refuses_direct_opens = false;  // With EINVAL.
+  std::atomic<bool> refuses_direct_reads = false;
 };
 
 inline FileReads file_reads;

@@ -2,6 +2,7 @@
 #include "libpager/source/pinning_budget.h"
 #include "tests/paging/file_reads.h"
 #include "tests/sim/sim.h"
+#include "tests/support/page_cache.h"
 #include "tests/support/rig.h"
 
 namespace libpager::test {
@@ -10,15 +11,6 @@ namespace {
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-
-Bytes ReadCount(const char* file, const std::string& key) {
-  std::ifstream in(file);
-  Bytes count = 0;
-  for (std::string word; in >> word;) {
-    if (word == key) in >> count;
-  }
-  return count;
-}
 
 TEST_F(Simulated, AFileThatFitsThePinningBudgetIsMappedOnceAndNeverReadAgain) {
   const TestModel model = Layers(16, 4);

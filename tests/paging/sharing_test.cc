@@ -91,7 +91,10 @@ TEST_P(SharedFrames, TheSecondUploadsNothingAndKeepsItsBytesWhateverTheFirstDoes
   std::optional<Program> first(std::in_place, Options(model.bytes), model);
   WarmUp(*first, model, model.bytes);
   first->vbar.Unload();
-  Steps(first->vbar, model, stream(), 1, kSlow);  // Its uploads and reads are still on their way.
+  // Its grant falls, and comes back. The last uploads and reads are then still on their way.
+  while (first->pager.Stats().budget_bytes >= model.bytes) std::this_thread::yield();
+  while (first->vbar.Stats().loaded_bytes < model.bytes)
+    Steps(first->vbar, model, stream(), 1, kSlow);
   Program second(Options(model.bytes), model);
   AwaitLoaded(second, model.bytes);
   Steps(second.vbar, model, stream());

@@ -23,18 +23,21 @@ class Agreement : public ::testing::TestWithParam<Setting> {
   // Pages this small give a small model the bookkeeping of a large one.
   void SetUp() override { ASSERT_TRUE(sim::Reset({.granularity = 4096})); }
 
-  static Forecast Predict(const Workload& workload, Bytes budget) {
+  static Forecast Predict(const Workload& workload, Bytes budget,
+                          std::optional<Bytes> host_budget = {}) {
     const bool on_gpu = std::string_view(GetParam().device) == "cuda";
     Machine machine = CompleteMachine({.memory = {budget}}, on_gpu ? "auto" : "host", 64 * kGiB);
     machine.pinning_budget = GetParam().pinning_budget;
+    machine.host_budget = host_budget;
     return MakeForecast(workload, machine);
   }
 
-  static pager::Pager OpenPager(Bytes budget) {
+  static pager::Pager OpenPager(Bytes budget, Bytes host_budget = 0) {
     const Bytes pinning = GetParam().pinning_budget;
     return pager::Pager({.device = GetParam().device,
                          .budget = budget,
-                         .pinning_budget = pinning != 0 ? pinning : PAGER_NO_PINNING});
+                         .pinning_budget = pinning != 0 ? pinning : PAGER_NO_PINNING,
+                         .host_budget = host_budget});
   }
 
   static void Step(pager::Vbar& vbar, const pager::Model& model) {
@@ -65,6 +68,25 @@ TEST_P(Agreement, OneModelAtAnyBudget) {
     const Forecast forecast = Predict({{llama_.view()}}, budget);
     ExpectSame(forecast, vbar.Stats());
     EXPECT_EQ(forecast.streamed_bytes == 0, budget == limits.full_budget_bytes);
+  }
+}
+
+TEST_P(Agreement, UnderAHostBudget) {
+  const Llama llama(384);
+  const pager::Model model(llama.path());
+  const Bytes budget = llama.bytes() / 4;
+  for (const Bytes host_budget : {llama.bytes() / 2, llama.bytes()}) {
+    SCOPED_TRACE(host_budget);
+    pager::Pager pager = OpenPager(budget, host_budget);
+    pager::Vbar vbar(pager, model);
+    for (int step = 0; step < 2; ++step) Step(vbar, model);
+    const Bytes before = vbar.Stats().disk_bytes;
+    for (int step = 0; step < 2; ++step) Step(vbar, model);
+    const Forecast forecast = Predict({{llama.view()}}, budget, host_budget);
+    ExpectSame(forecast, vbar.Stats());
+    const auto share = [&](Bytes bytes) { return 100 * bytes / llama.bytes(); };
+    EXPECT_NEAR(share((vbar.Stats().disk_bytes - before) / 2), share(forecast.disk_bytes), 4);
+    EXPECT_EQ(forecast.disk_bytes == 0, host_budget == llama.bytes());
   }
 }
 

@@ -51,8 +51,10 @@ TEST_F(Forecasts, TheDiskReadsWhatRamCannotHold) {
   machine.disk_rate = 1e9;
   const Forecast forecast = MakeForecast(Taking(Seconds(0.01)), machine);
   EXPECT_TRUE(forecast.complete());
-  EXPECT_NEAR(forecast.step.count(),
-              static_cast<double>(forecast.streamed_bytes - 256 * kMiB) / 1e9, 1e-6);
+  // Of the host budget, a part is for reading ahead and for staging.
+  EXPECT_GT(forecast.disk_bytes, forecast.streamed_bytes - 256 * kMiB);
+  EXPECT_LT(forecast.disk_bytes, forecast.streamed_bytes - 128 * kMiB);
+  EXPECT_NEAR(forecast.step.count(), static_cast<double>(forecast.disk_bytes) / 1e9, 1e-6);
 }
 
 TEST_F(Forecasts, DevicesTakeWholeConsecutiveBlocksWithTheirCaches) {

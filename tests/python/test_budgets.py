@@ -54,6 +54,18 @@ def test_models_share_one_budget(saved, device):
     assert same_bits(*sums)
 
 
+def test_a_host_budget_below_the_model_gives_the_same_bits(saved, plain, device):
+    pager = libpager.Pager("12MiB", device, host_budget="4MiB")
+    paged = load_paged(saved("llama"), device, pager)
+    for _ in range(3):
+        assert same_bits(logits(paged), logits(plain))
+    stats = pager.stats()
+    assert stats["disk_bytes"] > stats["model_bytes"]
+    assert 0 < stats["peak_host_bytes"] <= stats["host_budget_bytes"] == 4 << 20
+    with pytest.raises(libpager.InvalidArgumentError, match="host budget"):
+        libpager.Pager("12MiB", device, host_budget=0)
+
+
 def test_no_pinning_budget_stages_every_read(saved, plain, device):
     paged = load_paged(saved("llama"), device, libpager.Pager("12MiB", device, pinning_budget=0))
     assert same_bits(logits(paged), logits(plain))

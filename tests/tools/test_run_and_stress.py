@@ -56,6 +56,7 @@ def test_a_small_budget_names_the_smallest_that_works(run, small_model, device):
         ("run {folder}/absent --budget 1g", "absent"),
         ("run {folder}/cut.safetensors --budget 1g", "bytes"),
         ("run {folder}/notes.txt --budget 1g", "notes.txt"),
+        ("run {model} --budget 1g --host-budget 5k", "the smallest is 1MiB"),
         ("run {model} --budget lots", "'lots' is not a size"),
         ("run {model} --budget 1g --device cuda:3", "cuda:3"),
         ("run {model} --budget 1g --device tpu", "'tpu' is not a device"),
@@ -137,3 +138,23 @@ def test_weights_give_way_to_two_libraries_and_come_back(run):
 def test_every_ordering_that_the_script_removes_is_still_there():
     for ordering in runpy.run_path(str(ROOT / "tools/remove_orderings.py"))["ORDERINGS"]:
         assert (ROOT / ordering.file).read_text().count(ordering.code) == 1, ordering.name
+
+
+@pytest.mark.parametrize("device", ["host", "cuda:0"])
+def test_run_keeps_to_a_host_budget_as_planned(run, small_model, device):
+    budgets = (small_model, "--budget=25%", "--host-budget=40%", "--json")
+    result = run("run", *budgets, f"--device={device}")
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    model = report["model_bytes"]
+    assert report["mismatches"] == 0
+    assert 0.3 * model < report["peak_host_bytes"] <= report["host_budget_bytes"] <= 0.4 * model
+    planned = json.loads(run("plan", *budgets, "--device=host").stdout)["disk_bytes_per_step"]
+    assert report["disk_bytes_per_step"] == pytest.approx(planned, abs=0.08 * model)
+    assert report["floor_seconds"] >= 0.34 * model / report["disk_bytes_per_second"]
+
+
+def test_a_model_that_fits_in_ram_needs_no_disk(run, small_model):
+    report = json.loads(run("run", small_model, "--budget=25%", "--json").stdout)
+    assert (report["disk_bytes_per_step"], report["disk_bytes_per_second"]) == (0, None)
+    assert report["model_bytes"] <= report["peak_host_bytes"] <= report["host_budget_bytes"]

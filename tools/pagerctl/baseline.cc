@@ -52,7 +52,7 @@ double RegisteredRate(Link& link, const Manifest& manifest, const Scratch& scrat
   return CopyRate(link, mapping.data(), bytes, scratch);
 }
 
-double ReadRate(const Manifest& manifest, const Scratch& scratch) {
+double ReadRate(const Manifest& manifest, const Scratch& scratch, SpareRam ram) {
   struct Chunk {
     const Tensor* tensor;
     Bytes offset, bytes, to;
@@ -60,14 +60,20 @@ double ReadRate(const Manifest& manifest, const Scratch& scratch) {
   // One pass fills the scratch memory at most once, so that no two threads write the same bytes.
   std::vector<Chunk> chunks;
   Bytes total = 0;
+  // Half, since the kernel reads ahead.
+  const Bytes most =
+      ram.is_for_files_too ? std::min(scratch.bytes(), ram.bytes / 2) : scratch.bytes();
   for (const Tensor& tensor : manifest.tensors()) {
-    for (Bytes done = 0; done < tensor.bytes && total < scratch.bytes();) {
-      const Bytes bytes = std::min({kReadBytes, tensor.bytes - done, scratch.bytes() - total});
+    for (Bytes done = 0; done < tensor.bytes && total < most;) {
+      const Bytes bytes = std::min({kReadBytes, tensor.bytes - done, most - total});
       chunks.push_back({&tensor, done, bytes, total});
       done += bytes;
       total += bytes;
     }
   }
+  const absl::Cleanup leave_no_cache = [&] {
+    if (ram.is_for_files_too) FileRanges(manifest).DropFromCache({});
+  };
   return MedianRate(total, [&] {
     ParallelFor(chunks.size(), [&](size_t i) {
       const auto& [tensor, offset, bytes, to] = chunks[i];
@@ -94,12 +100,45 @@ void Finish(Link& link, Stream stream) {
   link.Wait(*end);
 }
 
-LinkRates MeasureLinkRates(Link& link, const Manifest& manifest, const Scratch& scratch) {
-  if (link.device().info().is_host) return {ReadRate(manifest, scratch)};
-  const Bytes bytes = std::clamp(manifest.bytes(), kMiB, kSampleBytes / 4);
+LinkRates MeasureLinkRates(Link& link, const Manifest& manifest, const Scratch& scratch,
+                           SpareRam ram) {
+  if (link.device().info().is_host) return {ReadRate(manifest, scratch, ram)};
+  const Bytes bytes = std::clamp(std::min(manifest.bytes(), ram.bytes), kMiB, kSampleBytes / 4);
   const PinnedBuffer pinned(link, bytes);
   std::memset(pinned.data(), 1, bytes);
-  return {CopyRate(link, pinned.data(), bytes, scratch), RegisteredRate(link, manifest, scratch)};
+  return {CopyRate(link, pinned.data(), bytes, scratch),
+          ram.is_for_files_too ? 0 : RegisteredRate(link, manifest, scratch)};
+}
+
+// From all through the files, since a disk is not equally fast everywhere.
+double MeasureDirectRate(HostPool& host, const Manifest& manifest) {
+  constexpr Bytes kMostBytes = 4 * kGiB;
+  constexpr Bytes kRunBytes = 64 * kMiB;
+  const Bytes step = host.readers().chunk();
+  std::map<const File*, std::shared_ptr<const DirectFile>> files;
+  for (const Tensor& tensor : manifest.tensors()) {
+    const std::shared_ptr<const File>& file = std::get<FileExtent>(tensor.origin).file;
+    if (!files.contains(file.get())) files.emplace(file.get(), host.OpenDirect(file));
+  }
+  std::vector<std::pair<const DirectFile*, Bytes>> chunks;
+  Bytes total = 0;
+  for (const auto& [file, direct] : files) {
+    for (Bytes offset = 0; offset < file->size(); offset += step) {
+      if (offset / kRunBytes % DivideUp(manifest.bytes(), kMostBytes) != 0) continue;
+      chunks.emplace_back(direct.get(), offset);
+      total += std::min(step, file->size() - offset);
+    }
+  }
+  const auto start = Clock::now();
+  std::atomic<size_t> next = 0;
+  const auto read = [&](size_t /*thread*/) {
+    const BlockBuffer buffer(step);
+    for (size_t i = next++; i < chunks.size(); i = next++) {
+      chunks[i].first->ReadBlocks(chunks[i].second, buffer.span());
+    }
+  };
+  ParallelFor(DiskQueue::kDepth, read, DiskQueue::kDepth);
+  return static_cast<double>(total) / Seconds(Clock::now() - start).count();
 }
 
 Seconds Median(std::vector<Seconds> times) {

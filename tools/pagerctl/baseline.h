@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "libpager/model/manifest.h"
-#include "libpager/source/link.h"
+#include "libpager/source/host_pool.h"
 
 namespace libpager {
 
@@ -36,7 +36,18 @@ struct LinkRates {
   double fastest() const { return std::max(pinned, registered); }
 };
 
-LinkRates MeasureLinkRates(Link& link, const Manifest& manifest, const Scratch& scratch);
+// The RAM that a measurement may take.
+struct SpareRam {
+  Bytes bytes = kGiB;
+  bool is_for_files_too = false;  // Otherwise the page cache has room for the model beside it.
+};
+
+LinkRates MeasureLinkRates(Link& link, const Manifest& manifest, const Scratch& scratch,
+                           SpareRam ram = {});
+
+// The bytes a second at which the disk gives up to 4 GiB of the model's files, by direct I/O with a
+// deep queue.
+double MeasureDirectRate(HostPool& host, const Manifest& manifest);
 
 Seconds Median(std::vector<Seconds> times);
 

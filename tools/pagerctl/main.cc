@@ -18,6 +18,9 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
 
+constexpr const char* kHostBudgetHelp =
+    "RAM for weights; the rest is read from disk (default: most of what is available)";
+
 int ExitStatusFor(pager_status status) {
   switch (status) {
     case PAGER_ERROR_INVALID_ARGUMENT:
@@ -156,6 +159,7 @@ class CommandLine {
              "An unpaged step, such as 100ms: once, or for each model (default: unknown)");
     add_text("--link", plan_.link, "RATE", "From host to device (default: 25GB/s)");
     add_text("--ram", plan_.ram, "SIZE", "Available on the host (default: as here)");
+    add_text("--host-budget", plan_.host_budget, "SIZE", kHostBudgetHelp);
     add_text("--disk", plan_.disk, "RATE", "Such as 3GB/s (default: unknown)");
     add_text("--context", plan_.context, "TOKENS", "In the KV cache: 8192 or 8k (default: 4096)");
     AddCount(command, "--batch", plan_.batch, 1'000'000, "Sequences in the KV cache");
@@ -184,6 +188,7 @@ class CommandLine {
     command->add_option("MODEL", run_.model, "A safetensors or GGUF file, or a folder")->required();
     command->add_option("--budget", run_.budget, "Device memory for weights: 8GiB, 512m or 50%")
         ->required();
+    command->add_option("--host-budget", run_.host_budget, kHostBudgetHelp)->type_name("SIZE");
     AddDevice(command, run_.device);
     AddCount(command, "--steps", run_.steps, 1'000'000, "How many steps to run");
     AddCompute(command, run_.compute);

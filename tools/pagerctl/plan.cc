@@ -90,7 +90,8 @@ Machine MachineOf(const PlanOptions& options, Bytes model_bytes) {
        .reserve = ParseIfGiven("--reserve", options.reserve, size),
        .headroom = ParseIfGiven("--headroom", options.headroom, size),
        .link_rate = ParseIfGiven("--link", options.link, ParseRate),
-       .disk_rate = ParseIfGiven("--disk", options.disk, ParseRate)},
+       .disk_rate = ParseIfGiven("--disk", options.disk, ParseRate),
+       .host_budget = ParseIfGiven("--host-budget", options.host_budget, size_or_share)},
       options.device, ParseIfGiven("--ram", options.ram, size));
 }
 

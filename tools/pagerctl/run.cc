@@ -13,15 +13,10 @@ namespace {
 
 constexpr Bytes kRowBytes = 64 * kKiB;  // What a later step reads of a table that stays in place.
 
-ChecksumWord ChecksumOfOrigin(const Tensor& tensor, Bytes bytes) {
-  std::vector<std::byte> chunk(std::min(bytes, kMiB));
-  ChecksumWord sum = 0;
-  for (Bytes done = 0; done < bytes; done += chunk.size()) {
-    const std::span part(chunk.data(), std::min<Bytes>(chunk.size(), bytes - done));
-    ReadOrigin(tensor.origin, done, part);
-    sum += Checksum(part.data(), part.size(), done / sizeof(ChecksumWord));
-  }
-  return sum;
+Options PagerOptions(const RunOptions& options, Bytes model_bytes) {
+  Options chosen{.device = options.device, .budget = ParseSize(options.budget, model_bytes)};
+  if (options.host_budget) chosen.host_budget = ParseSize(*options.host_budget, model_bytes);
+  return chosen;
 }
 
 class Runner {
@@ -29,7 +24,7 @@ class Runner {
   Runner(const RunOptions& options, const std::shared_ptr<const Manifest>& manifest)
       : options_(options),
         manifest_(*manifest),
-        pager_({.device = options.device, .budget = ParseSize(options.budget, manifest->bytes())}),
+        pager_(PagerOptions(options, manifest->bytes())),
         vbar_(Vbar::Open(pager_, manifest)),
         stream_(pager_.device()),
         consumer_(pager_.link(), manifest->tensors().size()),
@@ -44,10 +39,11 @@ class Runner {
     progress_.Show("reading the model");
     ParallelFor(reads_.size(), [&](size_t id) {
       const Tensor& tensor = manifest_.tensors()[id];
-      reads_[id] = {tensor.bytes, ChecksumOfOrigin(tensor, tensor.bytes)};
+      reads_[id] = {tensor.bytes, ChecksumOf(tensor, tensor.bytes)};
     });
     TimeSteps();
-    vbar_->Unload();  // So that the scratch memory, too, is within the budget.
+    vbar_->Close();  // So that the scratch memory, too, is within the budgets.
+    pager_.host().AwaitReleases();
     MeasureFloor();
     return result_;
   }
@@ -57,6 +53,20 @@ class Runner {
     Bytes bytes = 0;
     ChecksumWord checksum = 0;
   };
+
+  ChecksumWord ChecksumOf(const Tensor& tensor, Bytes bytes) {
+    const auto& [file, offset] = std::get<FileExtent>(tensor.origin);
+    const auto direct = is_short_of_ram_ ? pager_.host().OpenDirect(file) : nullptr;
+    const BlockBuffer chunk(pager_.host().readers().chunk());
+    const BlockBuffer bounce(chunk.span().size());
+    ChecksumWord sum = 0;
+    for (Bytes done = 0; done < bytes; done += chunk.span().size()) {
+      const std::span part = chunk.span().first(std::min<Bytes>(chunk.span().size(), bytes - done));
+      direct ? direct->Read(offset + done, part, bounce.span()) : file->Read(offset + done, part);
+      sum += Checksum(part.data(), part.size(), done / sizeof(ChecksumWord));
+    }
+    return sum;
+  }
 
   void TimeSteps() {
     std::vector<Seconds> times;
@@ -70,12 +80,13 @@ class Runner {
       Check();
       for (const TensorId id : in_place) {
         if (reads_[id].bytes <= kRowBytes) continue;
-        reads_[id] = {kRowBytes, ChecksumOfOrigin(manifest_.tensors()[id], kRowBytes)};
+        reads_[id] = {kRowBytes, ChecksumOf(manifest_.tensors()[id], kRowBytes)};
       }
     }
     const pager_stats& after = result_.stats = vbar_->Stats();
     result_.first_step = result_.step = times.front();
     result_.streamed_bytes_per_step = after.streamed_bytes_per_step;
+    result_.disk_bytes_per_step = after.disk_bytes - before.disk_bytes;
     if (times.size() == 1) return;
     result_.step = Median({times.begin() + 1, times.end()});
     result_.streamed_bytes_per_step = after.uploaded_bytes - before.uploaded_bytes;
@@ -130,7 +141,11 @@ class Runner {
     const Bytes largest = std::ranges::max(reads_, {}, &Read::bytes).bytes;
     const Bytes for_the_link = RoundDown(std::min(budget, 256 * kMiB), result_.page_bytes);
     const Scratch scratch(pager_.device(), std::max(largest, for_the_link));
-    result_.link_rate = MeasureLinkRates(pager_.link(), manifest_, scratch).fastest();
+    const pager_stats host = pager_.Stats();
+    const Bytes spare_ram = Less(host.host_budget_bytes, host.host_bytes);
+    result_.link_rate =
+        MeasureLinkRates(pager_.link(), manifest_, scratch, {spare_ram, is_short_of_ram_})
+            .fastest();
 
     const Bytes step_bytes = StepBytes();
     std::vector<Seconds> times;
@@ -143,12 +158,18 @@ class Runner {
     result_.unpaged_step = Median(times);
     const auto overflow = static_cast<double>(step_bytes - std::min(step_bytes, budget));
     result_.floor = std::max(result_.unpaged_step, Seconds(overflow / result_.link_rate));
+    if (!is_short_of_ram_) return;
+    progress_.Show("measuring the disk");
+    result_.disk_rate = MeasureDirectRate(pager_.host(), manifest_);
+    const auto unheld = static_cast<double>(Less(step_bytes, budget + host.host_budget_bytes));
+    result_.floor = std::max(result_.floor, Seconds(unheld / *result_.disk_rate));
   }
 
   const RunOptions& options_;
   const Manifest& manifest_;
   Pager pager_;
   const Vbar::Ptr vbar_;
+  const bool is_short_of_ram_ = vbar_->is_pooled();
   const OwnedStream stream_;
   Consumer consumer_;
   std::vector<Read> reads_;  // Of each tensor.

@@ -12,6 +12,7 @@ namespace libpager {
 struct RunOptions {
   std::string model;
   std::string budget;
+  std::optional<std::string> host_budget;
   std::string device = "auto";
   int steps = 5;
   Seconds compute{};
@@ -25,7 +26,9 @@ struct RunResult {
   pager_stats stats{};
   Bytes page_bytes = 0;
   Bytes streamed_bytes_per_step = 0;
+  Bytes disk_bytes_per_step = 0;
   double link_rate = 0;
+  std::optional<double> disk_rate;  // If the host budget cannot hold the model.
   Seconds first_step{};
   Seconds step{};
   Seconds unpaged_step{};
