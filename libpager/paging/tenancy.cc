@@ -8,6 +8,7 @@ namespace libpager {
 
 void Tenancy::Remove(Tenant& tenant) {
   std::erase(tenants_, &tenant);
+  if (last_to_pin_ == &tenant) last_to_pin_ = nullptr;
   Divide();
 }
 
@@ -46,6 +47,7 @@ Bytes Tenancy::LoadedBytes() const {
 void Tenancy::BeforePin(Tenant& tenant, size_t weights) {
   if (tenant.pins - tenant.pins_at_step_end >= tenant.follower.step_length()) EndStep(tenant);
   if (!tenant.active) Activate(tenant);
+  if (std::exchange(last_to_pin_, &tenant) != &tenant) tenant.steps_in_a_row = 0;
   tenant.last_round = rounds_;
   tenant.pins += weights;
 }
@@ -56,9 +58,10 @@ bool Tenancy::RanLately(const Tenant& tenant) const {
 }
 
 // A tenant that starts takes over from those with no lease: that is a switch. One that is back
-// after a single step of theirs is taking turns with them, and then sharing streams less.
+// after a single step of theirs is taking turns with them, and then sharing streams less. But not
+// if it ran for long before: that is a denoiser, between a decoder and the next prompt's encoder.
 void Tenancy::Activate(Tenant& tenant) {
-  const bool taking_turns = RanLately(tenant);
+  const bool taking_turns = RanLately(tenant) && tenant.steps_in_a_row <= tenants_.size();
   for (Tenant* other : tenants_) {
     other->active = other->leases > 0 || (taking_turns && RanLately(*other));
   }
@@ -68,6 +71,7 @@ void Tenancy::Activate(Tenant& tenant) {
 
 void Tenancy::EndStep(Tenant& tenant) {
   ++rounds_;
+  ++tenant.steps_in_a_row;
   tenant.pins_at_step_end = tenant.pins;
   tenant.uploaded_in_last_step = tenant.counters.uploaded_bytes - tenant.uploaded_at_step_end;
   tenant.uploaded_at_step_end = tenant.counters.uploaded_bytes;

@@ -35,6 +35,7 @@ class Tenancy {
   void Divide();
 
   std::vector<Tenant*> tenants_;
+  const Tenant* last_to_pin_ = nullptr;
   Bytes budget_ = 0;
   uint64_t rounds_ = 0;  // Steps finished by any tenant.
 };

@@ -126,6 +126,7 @@ class Tenant {
   bool unused = true;     // Until its first pin.
   bool unloaded = false;  // Until its next pin.
   std::optional<uint64_t> last_round;
+  uint64_t steps_in_a_row = 0;  // Since it last pinned after another tenant.
   uint64_t pins = 0;
   uint64_t pins_at_step_end = 0;
 

@@ -195,5 +195,20 @@ TEST_P(Contract, UnloadAndCloseWaitForKernelsAndGiveEverythingBack) {
   EXPECT_EQ(pager.Stats().pinned_host_bytes, 0U);
 }
 
+TEST_P(Contract, ADenoiserHasTheWholeBudgetFromTheStartOfItsSecondRun) {
+  const std::array<TestModel, 3> models{Layers(8, 2), Layers(8, 2), Layers(8, 2)};
+  pager::Pager pager(Options(models[1].bytes));
+  pager::Vbar encoder(pager, models[0].model);
+  pager::Vbar denoiser(pager, models[1].model);
+  pager::Vbar decoder(pager, models[2].model);
+  void* stream = NewStream();
+  for (uint64_t run = 1; run <= 2; ++run) {
+    Steps(encoder, models[0], stream);
+    Steps(denoiser, models[1], stream, 6);
+    Steps(decoder, models[2], stream);
+    EXPECT_EQ(denoiser.Stats().uploaded_bytes, run * models[1].bytes);
+  }
+}
+
 }  // namespace
 }  // namespace libpager::test
