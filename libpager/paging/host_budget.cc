@@ -80,7 +80,7 @@ std::shared_ptr<CacheClaim> Pager::ClaimCache(const Manifest& manifest) {
       if (device_->info().is_host || device_->info().is_unified) {
         Bytes models = manifest.bytes();
         for (const Tenant* tenant : tenancy_.tenants()) models += tenant->manifest.bytes();
-        host_.LeaveToDevice(std::min(table_.budget(), models));
+        host_.LeaveToDevice(RamForDevice(device_->info().is_unified, table_.budget(), models));
         host_tier_.NoteChange();
       }
       if (!claims_.LeaveRoomFor(ranges)) return nullptr;
