@@ -82,6 +82,8 @@ class Host:
         os.environ["HF_HUB_OFFLINE"] = "1"
         has_gpu = importlib.import_module("torch").cuda.is_available()
         options = ["--base-directory", str(base), "--disable-api-nodes", "--disable-cuda-malloc"]
+        # The fork would look for a decoder to download, and draw a preview in each timed step.
+        options += ["--preview-method", "none"]
         arguments, sys.argv = sys.argv, ["comfyui", *options, *([] if has_gpu else ["--cpu"])]
         try:
             importlib.import_module("comfy.options").enable_args_parsing()
