@@ -1,0 +1,117 @@
+"""Races libpager against other offloaders and loaders, at equal peak device memory.
+
+    pip install -r bench/requirements.txt
+    python bench/race.py FOLDER PAGERCTL
+
+It needs a GPU with 24 GB that nothing else uses, and 64 GB of RAM. It writes a Llama of random
+weights, 16 GB, to FOLDER, and packs it. race_drawing.py redraws the table and the plot.
+The exit status is 1 if any output differs, any target is missed or any contestant fails.
+"""
+
+import argparse
+import gc
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import race_forking  # noqa: F401
+
+# isort: split
+import race_drawing
+import race_entrants
+from peers import aimdo, dispatch, group_offloading, loaders, shuttle
+from race_course import Course
+from race_process import Entrant, run_apart
+from race_results import PACKED, RAW, Failure, Results
+from race_targets import judge
+
+ENTRANTS: dict[str, tuple[str, Entrant]] = {
+    "packed": (PACKED, partial(race_entrants.paged, packed=True)),
+    "raw": (RAW, partial(race_entrants.paged, packed=False)),
+    "aimdo": ("comfy-aimdo", aimdo.race),
+    "mmgp": ("mmgp", shuttle.race),
+    "diffusers": ("diffusers", group_offloading.race),
+    "instanttensor": ("instanttensor", loaders.race_instanttensor),
+    "safetensors": ("safetensors", loaders.race_safetensors),
+    "accelerate": ("accelerate", dispatch.race),
+}
+WRITER_PATIENCE = 3  # Times the timeout, for the parts that write to disk.
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("pagerctl")
+    parser.add_argument("--only", nargs="+", choices=list(ENTRANTS), default=list(ENTRANTS))
+    parser.add_argument("--out", type=Path, default=Path("build/race"), help="for the results")
+    parser.add_argument("--packed-already", action="store_true")
+    parser.add_argument("--steps", type=int, default=3, help="timed in each case")
+    parser.add_argument("--timeout", type=float, default=45, help="seconds for each contestant")
+    arguments = parser.parse_args()
+    if arguments.steps < 1:
+        parser.error("--steps must be at least 1")
+    return arguments
+
+
+class Race:
+    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
+        self.arguments = arguments
+        self.scratch = scratch
+        self.checkpoint = arguments.folder / "first"
+        self.results = Results()
+        self.start_method = "fork"
+
+    def enter(self, name: str, entrant: Entrant, patience: int = 1) -> None:
+        start = time.monotonic()
+        course = Course(self.checkpoint, self.scratch, self.arguments.steps, self.results.plain)
+        timeout = patience * self.arguments.timeout
+        for record in run_apart(name, entrant, course, timeout, self.start_method):
+            self.results.add(record)
+            self.results.save(self.arguments.out / "race.json")
+        print(f"{name} took {time.monotonic() - start:.1f} s", flush=True)
+
+    def run_plain(self) -> bool:
+        for method in ("fork", "spawn"):  # CUDA fails in a fork if an import has started it.
+            self.start_method, self.results = method, Results()
+            self.enter("the plain model", race_entrants.plain, WRITER_PATIENCE)
+            if self.results.plain:
+                return True
+        return False
+
+    def pack(self) -> bool:
+        start = time.monotonic()
+        command = [self.arguments.pagerctl, "pack", str(self.checkpoint)]
+        try:
+            subprocess.run(command, check=True, timeout=WRITER_PATIENCE * self.arguments.timeout)
+        except (OSError, subprocess.SubprocessError) as error:
+            self.results.add(Failure(PACKED, str(error)))
+            return False
+        print(f"packing took {time.monotonic() - start:.1f} s", flush=True)
+        return True
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    os.environ.pop("PAGER_PACKING", None)
+    gc.freeze()  # Or each collection in a child walks all of PyTorch, and copies its pages.
+    with tempfile.TemporaryDirectory() as scratch:
+        race = Race(arguments, Path(scratch))
+        if not race.run_plain():
+            return 1
+        for key in arguments.only:
+            if key != "packed" or arguments.packed_already or race.pack():
+                race.enter(*ENTRANTS[key])
+    race.results.save(arguments.out / "race.json")
+    print(race_drawing.write_table(race.results, arguments.out))
+    status = judge(race.results)
+    race_drawing.write_plot(race.results, arguments.out)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,65 @@
+"""The plain model's part in the race, and libpager's."""
+
+import os
+import statistics
+from collections.abc import Iterator
+from typing import Any
+
+import machine
+import networks
+import torch
+from machine import MIB
+from race_course import DEVICE, Course, release_memory, stepper
+from race_results import PACKED, PERCENTS, RAW, TOKENS, Entry, Note, Plain, Record
+from transformers import AutoModelForCausalLM
+
+WARM_UP_STEPS = 8  # The planner measures compute before it settles.
+
+
+def plain(course: Course) -> Iterator[Record]:
+    if not (course.checkpoint / "config.json").exists():
+        networks.llama(seed=1).save_pretrained(course.checkpoint, max_shard_size="5GB")
+        release_memory()
+    course.open()
+    release_memory()
+    model = AutoModelForCausalLM.from_pretrained(course.checkpoint).to(DEVICE)
+    course.zero_meter()
+    seconds, activations = [], []
+    for tokens in TOKENS:
+        activations.append(course.warm_up(stepper(model), tokens, 2))
+        seconds.append(statistics.median(course.set_expected(stepper(model), tokens)))
+    size = sum(parameter.nbytes for parameter in model.parameters())
+    name = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+    yield Plain(name, size, seconds, activations)
+    yield Note(f"The link carries {machine.Link(course.files[0]).rate() / 1e9:.1f} GB/s.")
+
+
+def paged(course: Course, packed: bool) -> Iterator[Record]:
+    if not packed:
+        os.environ["PAGER_PACKING"] = "off"
+    import libpager.torch
+
+    def open_model(budget: int | str) -> Any:
+        return libpager.torch.from_pretrained(
+            AutoModelForCausalLM, course.checkpoint, budget=budget, device=DEVICE
+        )
+
+    def open_and_step() -> Any:
+        model = open_model("110%")
+        course.first_step(stepper(model))
+        return model
+
+    name, version = PACKED if packed else RAW, libpager.__version__
+    course.open()
+    course.zero_meter()
+    for percent in PERCENTS:
+        model = open_model(course.plain.budget(percent))
+        for tokens in TOKENS:
+            course.warm_up(stepper(model), tokens, WARM_UP_STEPS)
+            streamed = int(libpager.torch.stats(model)["streamed_bytes_per_step"])
+            entry = Entry(name, version, f"defaults; {streamed // MIB} MiB streamed")
+            yield course.lap(entry, stepper(model), percent, tokens)
+        del model
+        release_memory()
+    entry = Entry(name, version, "open and first step, which reads one row of the embedding")
+    yield from course.loads(entry, open_and_step, stepper)
