@@ -19,6 +19,7 @@ LLAMA: dict[str, Any] = {
 }
 FLUX: dict[str, Any] = {"num_layers": 19, "num_single_layers": 38, "guidance_embeds": True}
 FLUX_TEXT_TOKENS = 512
+ROUGHNESS = 0.3  # packed_sizes.py checks it against pretrained weights.
 HEAD = 128
 H3_BLOCKS, H3_WIDTH, H3_HEADS, H3_HIDDEN = 50, 5376, 56, 14336
 ENCODER_BLOCKS, DECODER_BLOCKS = 20, 32
@@ -39,12 +40,48 @@ def randomized(module: nn.Module) -> Any:
     return module
 
 
-def llama(seed: int) -> Any:
+def roughen(weight: torch.Tensor) -> None:
+    """Gives rows and columns scales of their own. Plain normal weights pack unfairly well."""
+    for shape in ((weight.shape[0], 1), (1, weight.shape[1])):
+        weight.data.mul_((ROUGHNESS * torch.randn(shape, device=weight.device)).exp())
+
+
+def to_fp8(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """With one scale for the tensor."""
+    scale = weight.abs().amax().float() / torch.finfo(torch.float8_e4m3fn).max
+    return (weight.float() / scale).to(torch.float8_e4m3fn), scale
+
+
+class Fp8Linear(nn.Module):
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.weight_scale = (nn.Parameter(x, False) for x in to_fp8(linear.weight))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        rows = x.flatten(0, -2).to(torch.float8_e4m3fn)
+        one = torch.ones((), device=x.device)
+        product = torch._scaled_mm(rows, self.weight.t(), one, self.weight_scale, out_dtype=x.dtype)
+        return product.unflatten(0, x.shape[:-1])
+
+
+def with_fp8_layers(model: Any) -> Any:
+    """As in published checkpoints, a Llama's embedding and output layer stay in bf16."""
+    for parent in list(model.model.layers.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.Linear):
+                setattr(parent, name, Fp8Linear(child))
+    return model
+
+
+def llama(seed: int, device: str = "cuda") -> Any:
     from transformers import AutoModelForCausalLM, LlamaConfig
 
     torch.manual_seed(seed)
-    with torch.device("cuda"):
+    with torch.device(device):
         model = AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA), dtype=torch.bfloat16).eval()
+    for weight in model.parameters():
+        if weight.dim() == 2:
+            roughen(weight)
     # Building on the GPU rounds this table differently from loading, which computes it on the CPU.
     model.model.rotary_emb = type(model.model.rotary_emb)(model.config).cuda()
     return model

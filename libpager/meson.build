@@ -2,7 +2,7 @@
 layer_deps = header_deps + [threads_dep, dl_dep]
 layer_includes = [root_include, public_include]
 
-layers = ['base', 'os', 'model', 'plan', 'share', 'device', 'source', 'paging', 'alloc', 'api']
+layers = ['base', 'os', 'model', 'plan', 'share', 'device', 'pack', 'source', 'paging', 'alloc', 'api']
 foreach layer : layers
   subdir(layer)
   archive = static_library(

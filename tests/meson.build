@@ -11,6 +11,7 @@ test_env = {'PAGER_TEST_SHARED': meson.project_source_root() / '..' / 'shared'}
 
 subdir('model')
 subdir('plan')
+subdir('pack')
 subdir('sim')
 subdir('hip')
 subdir('nvml')

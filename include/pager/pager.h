@@ -285,6 +285,10 @@ typedef struct pager_stats {
 
   uint64_t disk_bytes;    /* Running total of what was read because the host budget is short. */
   uint64_t spilled_bytes; /* What write leases wrote that is on disk, and not in `overlay_bytes`. */
+
+  /* With a packed cache. `uploaded_bytes` then counts what crossed the link, as it was packed. */
+  uint64_t packed_bytes;  /* Device memory that the plan gives to packed pages. */
+  uint64_t decoded_bytes; /* Running total of what the decoder wrote. */
 } pager_stats;
 
 /* Tests the device, for a few milliseconds, to choose its memory path. The thread's current

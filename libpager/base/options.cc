@@ -4,6 +4,16 @@
 #include <string_view>
 
 namespace libpager {
+namespace {
+
+PackingUse ParsePackingUse(std::string_view text) {
+  if (text == "auto") return PackingUse::kAuto;
+  if (text == "off" || text == "0") return PackingUse::kOff;
+  if (text == "always") return PackingUse::kAlways;
+  Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is not auto, off or always", Printable(text));
+}
+
+}  // namespace
 
 bool ParseSwitch(std::string_view text) {
   if (text == "1" || text == "true" || text == "on") return true;
@@ -41,6 +51,7 @@ Options WithEnvironment(Options options) {
   Override("PAGER_MEMORY_PATH", options.memory_path, ParseMemoryPath);
   Override("PAGER_UNIFIED", options.unified, ParseSwitch);
   Override("PAGER_KERNELS", options.kernels, ParseSwitch);
+  Override("PAGER_PACKING", options.packing, ParsePackingUse);
   Override("PAGER_STALL_LIMIT", options.stall_limit, ParseDuration);
   Override("PAGER_CHECK", options.check, ParseSwitch);
   Override("PAGER_SYNC", options.sync, ParseSwitch);

@@ -39,6 +39,9 @@ void Override(const char* name, Value& value, Parse parse) {
   }
 }
 
+// Whether a model's packed cache is used: where it is faster, never, or wherever it saves bytes.
+enum class PackingUse { kAuto, kOff, kAlways };
+
 struct Options {
   std::string device = "auto";
   Bytes budget = 0;
@@ -47,8 +50,9 @@ struct Options {
   void* context = nullptr;
   std::optional<MemoryPath> memory_path;  // By default, the best that passes the self-test.
   std::optional<bool> unified;            // By default, as the driver says.
-  bool kernels = true;                    // Whether the tools may run theirs.
-  bool joins_shim = true;                 // Off for the shim's own use of a device.
+  bool kernels = true;                    // Whether our device code may run.
+  PackingUse packing = PackingUse::kAuto;
+  bool joins_shim = true;  // Off for the shim's own use of a device.
   Log::Sink log;
   Seconds stall_limit{60};
   bool check = false;

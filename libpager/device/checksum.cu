@@ -1,5 +1,5 @@
-// The tools' consumer on a GPU, which tools/compile-kernels builds for both vendors. It uses
-// clang's builtins, so that no toolkit is needed.
+// The tools' consumer on a GPU.
+#include "libpager/device/builtins.cu"
 #include "libpager/device/checksum.h"
 
 using libpager::ChecksumJob;
@@ -8,31 +8,6 @@ using libpager::ChecksumWord;
 using libpager::kChecksumThreads;
 
 namespace {
-
-#ifdef __HIP__
-PAGER_ANY_DEVICE unsigned Thread() { return __builtin_amdgcn_workitem_id_x(); }
-PAGER_ANY_DEVICE unsigned Block() { return __builtin_amdgcn_workgroup_id_x(); }
-
-// The counter runs at 100 MHz on most cards. Where it is slower, delays are longer than asked.
-PAGER_ANY_DEVICE ChecksumWord Nanoseconds() { return __builtin_readsteadycounter() * 10; }
-
-PAGER_ANY_DEVICE void AwaitBlock() {
-  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
-  __builtin_amdgcn_s_barrier();
-  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
-}
-#else
-PAGER_ANY_DEVICE unsigned Thread() { return __nvvm_read_ptx_sreg_tid_x(); }
-PAGER_ANY_DEVICE unsigned Block() { return __nvvm_read_ptx_sreg_ctaid_x(); }
-
-PAGER_ANY_DEVICE ChecksumWord Nanoseconds() {
-  ChecksumWord now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
-
-PAGER_ANY_DEVICE void AwaitBlock() { __syncthreads(); }
-#endif
 
 PAGER_ANY_DEVICE void StayUntil(ChecksumWord time) {
   while (Nanoseconds() < time) {

@@ -1,12 +1,7 @@
-// The checksum that the tools compute on a device and compare with the file's. This header is
-// compiled for the CPU and for GPUs, so it includes nothing.
+// The checksum that the tools compute on a device and compare with the file's.
 #pragma once
 
-#if defined(__CUDA__) || defined(__HIP__)
-#define PAGER_ANY_DEVICE __attribute__((device))
-#else
-#define PAGER_ANY_DEVICE
-#endif
+#include "libpager/device/any_device.h"
 
 namespace libpager {
 

@@ -108,6 +108,7 @@ struct AccessDescription {
   X(cuEventDestroy, 4000, (EventHandle), hipEventDestroy)                                          \
   X(cuEventRecord, 2000, (EventHandle, StreamHandle), hipEventRecord)                              \
   X(cuEventQuery, 2000, (EventHandle), hipEventQuery)                                              \
+  X(cuEventElapsedTime, 2000, (float*, EventHandle, EventHandle), hipEventElapsedTime)             \
   X(cuModuleLoadData, 2000, (Module*, const void*), hipModuleLoadData)                             \
   X(cuModuleUnload, 2000, (Module), hipModuleUnload)                                               \
   X(cuModuleGetFunction, 2000, (Function*, Module, const char*), hipModuleGetFunction)             \

@@ -10,6 +10,7 @@
 #include "libpager/base/options.h"
 #include "libpager/base/units.h"
 #include "libpager/device/checksum.h"
+#include "libpager/device/unpack.h"
 #include "libpager/os/descriptor.h"
 
 namespace libpager {
@@ -100,6 +101,9 @@ class Device {
   virtual bool IsCapturing(Stream stream) = 0;
 
   virtual Event CreateEvent() = 0;
+  // An event that also notes the time. Elapsed needs two of them, both complete.
+  virtual Event CreateTimer() = 0;
+  virtual Seconds Elapsed(Event start, Event end) = 0;
   virtual void DestroyEvent(Event event) noexcept = 0;
   virtual void Record(Event event, Stream stream) = 0;
   virtual bool Query(Event event) = 0;
@@ -113,10 +117,11 @@ class Device {
   virtual void Upload(Stream stream, Address to, const std::byte* from, Bytes bytes) = 0;
   virtual void Download(Stream stream, std::byte* to, Address from, Bytes bytes) = 0;
 
-  // Loads the tools' device code, which may wait for the device. Throws if it cannot run here.
+  // Loads the device code, which may wait for the device. Throws if it cannot run here.
   virtual void LoadKernels() = 0;
-  // The tools' consumer. It writes `sum_count` words at job.sums. Paging itself runs no kernel.
+  // The tools' consumer. It writes `sum_count` words at job.sums.
   virtual void LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) = 0;
+  virtual void LaunchUnpack(Stream stream, const UnpackJob& job) = 0;
 
  protected:
   // Only for errors after which the device runs nothing more: its memory is then released at once.

@@ -217,10 +217,13 @@ class GpuDevice final : public Device {
     return status != kCaptureStatusNone;
   }
 
-  Event CreateEvent() override {
-    EventHandle event = nullptr;
-    PAGER_CALL(cuEventCreate, &event, kEventDisableTiming);
-    return Event{reinterpret_cast<uintptr_t>(event)};
+  Event CreateEvent() override { return CreateEvent(kEventDisableTiming); }
+  Event CreateTimer() override { return CreateEvent(0); }
+
+  Seconds Elapsed(Event start, Event end) override {
+    float milliseconds = 0;
+    PAGER_CALL(cuEventElapsedTime, &milliseconds, Handle(start), Handle(end));
+    return Seconds(milliseconds / 1e3);
   }
 
   void DestroyEvent(Event event) noexcept override {
@@ -261,18 +264,37 @@ class GpuDevice final : public Device {
     PAGER_CALL(cuMemcpyDtoHAsync, to, from, bytes, Handle(stream));
   }
 
-  void LoadKernels() override { ChecksumKernel(); }
+  void LoadKernels() override { Loaded(); }
 
   void LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) override {
     ChecksumJob argument = job;
     argument.blocks = sum_count;
     void* arguments = &argument;
-    const Function kernel = ChecksumKernel();
+    const Function kernel = Loaded().checksum;
     PAGER_CALL(cuLaunchKernel, kernel, sum_count, 1, 1, kChecksumThreads, 1, 1, 0, Handle(stream),
                &arguments, nullptr);
   }
 
+  void LaunchUnpack(Stream stream, const UnpackJob& job) override {
+    UnpackJob argument = job;
+    void* arguments = &argument;
+    const Function kernel = Loaded().unpack;
+    PAGER_CALL(cuLaunchKernel, kernel, static_cast<unsigned>(job.tiles), 1, 1, kTileLanes, 1, 1, 0,
+               Handle(stream), &arguments, nullptr);
+  }
+
  private:
+  struct Kernels {
+    Function checksum = nullptr;
+    Function unpack = nullptr;
+  };
+
+  Event CreateEvent(unsigned flags) {
+    EventHandle event = nullptr;
+    PAGER_CALL(cuEventCreate, &event, flags);
+    return Event{reinterpret_cast<uintptr_t>(event)};
+  }
+
   void Map(Address address, MemoryHandle handle, Bytes bytes, int rights) {
     PAGER_CALL(cuMemMap, address, bytes, 0, handle, 0);
     const AccessDescription access{properties_.location, rights};
@@ -348,14 +370,16 @@ class GpuDevice final : public Device {
     }
   }
 
-  Function ChecksumKernel() {
+  Kernels Loaded() {
     const Lock lock(module_mutex_);
+    if (kernels_.unpack != nullptr) return kernels_;
     Module module = module_;
-    Function kernel = kernel_;
     if (module == nullptr) PAGER_CALL(cuModuleLoadData, &module, driver_->kernels());
     module_ = module;
-    if (kernel == nullptr) PAGER_CALL(cuModuleGetFunction, &kernel, module, "pager_checksum");
-    return kernel_ = kernel;
+    Kernels kernels;
+    PAGER_CALL(cuModuleGetFunction, &kernels.checksum, module, "pager_checksum");
+    PAGER_CALL(cuModuleGetFunction, &kernels.unpack, module, "pager_unpack");
+    return kernels_ = kernels;
   }
 
   Log& log_;
@@ -366,7 +390,7 @@ class GpuDevice final : public Device {
 
   Mutex module_mutex_;
   Module module_ ABSL_GUARDED_BY(module_mutex_) = nullptr;
-  Function kernel_ ABSL_GUARDED_BY(module_mutex_) = nullptr;
+  Kernels kernels_ ABSL_GUARDED_BY(module_mutex_);
 };
 
 }  // namespace

@@ -6,12 +6,19 @@
 #include <map>
 
 #include "libpager/base/error.h"
+#include "libpager/device/unpack_on_host.h"
 #include "libpager/os/host_memory.h"
 
 namespace libpager {
 namespace {
 
-using HostEvent = std::shared_future<void>;  // Of its latest record. Empty means complete.
+// As of its latest record.
+struct HostEvent {
+  std::shared_future<Clock::time_point> reached;  // Empty if that was at once.
+  Clock::time_point recorded;
+
+  Clock::time_point time() const { return reached.valid() ? reached.get() : recorded; }
+};
 
 HostEvent& Resolve(Event event) { return *reinterpret_cast<HostEvent*>(event); }
 std::byte* Resolve(Address address) { return reinterpret_cast<std::byte*>(address); }
@@ -166,22 +173,26 @@ Event HostDevice::CreateEvent() { return Event{reinterpret_cast<uintptr_t>(new H
 void HostDevice::DestroyEvent(Event event) noexcept { delete &Resolve(event); }
 
 void HostDevice::Record(Event event, Stream stream) {
-  HostEvent record;
+  HostEvent record{.recorded = Clock::now()};
   if (stream != Stream::kNull) {
-    auto promise = std::make_shared<std::promise<void>>();
-    record = promise->get_future();
-    Call(stream, [promise] { promise->set_value(); });
+    auto promise = std::make_shared<std::promise<Clock::time_point>>();
+    record.reached = promise->get_future();
+    Call(stream, [promise] { promise->set_value(Clock::now()); });
   }
   Resolve(event) = std::move(record);
 }
 
 bool HostDevice::Query(Event event) {
-  const HostEvent& record = Resolve(event);
+  const auto& record = Resolve(event).reached;
   return !record.valid() || record.wait_for(Seconds(0)) == std::future_status::ready;
 }
 
+Seconds HostDevice::Elapsed(Event start, Event end) {
+  return Resolve(end).time() - Resolve(start).time();
+}
+
 void HostDevice::StreamWait(Stream stream, Event event) {
-  if (!Query(event)) Call(stream, [record = Resolve(event)] { record.wait(); });
+  if (!Query(event)) Call(stream, [record = Resolve(event)] { record.reached.wait(); });
 }
 
 void HostDevice::Upload(Stream stream, Address to, const std::byte* from, Bytes bytes) {
@@ -190,6 +201,10 @@ void HostDevice::Upload(Stream stream, Address to, const std::byte* from, Bytes 
 
 void HostDevice::Download(Stream stream, std::byte* to, Address from, Bytes bytes) {
   Call(stream, [=] { std::memcpy(to, Resolve(from), bytes); });
+}
+
+void HostDevice::LaunchUnpack(Stream stream, const UnpackJob& job) {
+  Call(stream, [job] { UnpackOnHost(job); });
 }
 
 void HostDevice::LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) {

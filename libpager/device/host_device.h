@@ -39,6 +39,8 @@ class HostDevice final : public Device {
   bool IsCapturing(Stream stream) override;
 
   Event CreateEvent() override;
+  Event CreateTimer() override { return CreateEvent(); }
+  Seconds Elapsed(Event start, Event end) override;
   void DestroyEvent(Event event) noexcept override;
   void Record(Event event, Stream stream) override;
   bool Query(Event event) override;
@@ -49,6 +51,7 @@ class HostDevice final : public Device {
   void Download(Stream stream, std::byte* to, Address from, Bytes bytes) override;
   void LoadKernels() override {}
   void LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) override;
+  void LaunchUnpack(Stream stream, const UnpackJob& job) override;
 
  private:
   AliasableMemory memory_;

@@ -1,4 +1,4 @@
-// checksum.cu, as tools/compile-kernels builds it.
+// kernels.cu, as tools/compile-kernels builds it.
 #pragma once
 
 // PTX, which the driver compiles for whatever card it has.

@@ -1,14 +1,14 @@
 fs = import('fs')
 kernels = configure_file(
-  input: 'kernels.cc.in',
-  output: 'kernels.cc',
+  input: 'embedded.cc.in',
+  output: 'embedded.cc',
   configuration: {
     'FOLDER': meson.current_source_dir(),
     # The compiler does not report what the assembler includes.
-    'HASH': fs.hash('checksum.ptx', 'md5') + fs.hash('checksum.hipfb', 'md5'),
+    'HASH': fs.hash('kernels.ptx', 'md5') + fs.hash('kernels.hipfb', 'md5'),
   },
 )
-fs.read('checksum.ptx')  # So that a change configures again.
+fs.read('kernels.ptx')  # So that a change configures again.
 
 layer_sources = [kernels] + files(
   'cuda_driver.cc',

@@ -5,6 +5,7 @@ layer_sources = files(
   'host_memory.cc',
   'library.cc',
   'mapping.cc',
+  'new_file.cc',
   'process.cc',
   'shared_file.cc',
   'socket.cc',

@@ -51,6 +51,15 @@ std::string NameOfProcess(const std::string& setting) {
   return Format("{}-{}-{}", geteuid(), process, StatusField(process, kStartTimeField));
 }
 
+std::optional<std::filesystem::path> CacheFolder() {
+  for (const auto& [variable, ours] :
+       {std::pair("XDG_CACHE_HOME", "libpager"), {"HOME", ".cache/libpager"}}) {
+    const char* folder = std::getenv(variable);
+    if (folder != nullptr && *folder == '/') return std::filesystem::path(folder) / ours;
+  }
+  return {};
+}
+
 uint32_t CurrentUser() { return geteuid(); }
 
 std::string ProgramName() { return program_invocation_short_name; }

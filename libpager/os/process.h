@@ -22,6 +22,9 @@ std::filesystem::path PrivateFolder();
 // Where that is, or would be.
 std::filesystem::path PrivateFolderPath();
 
+// Ours among the user's caches, which need not exist. Nothing if the user has no home.
+std::optional<std::filesystem::path> CacheFolder();
+
 uint32_t CurrentUser();
 std::string ProgramName();
 // How many descriptors this process may open, once its limit has been raised as far as it goes.

@@ -174,7 +174,7 @@ Bytes Pager::PinnedHostBytes(std::span<Tenant* const> tenants) {
   std::set<const Window*> counted;
   Bytes bytes = 0;
   for (const Tenant* tenant : tenants) {
-    for (const std::shared_ptr<Window>& window : tenant->source.windows().all()) {
+    for (const std::shared_ptr<Window>& window : tenant->source.AllWindows()) {
       if (window->state != Window::State::kRefused && counted.insert(window.get()).second) {
         bytes += window->bytes;
       }

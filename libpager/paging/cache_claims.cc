@@ -35,16 +35,31 @@ bool CacheClaims::ForfeitLeftover(const FileRanges& wanted) {
     both.Add(claim->ranges());
     return both.bytes() > wanted.bytes();
   });
-  if (leftover == leftovers_.end()) return false;
+  if (leftover == leftovers_.end()) return ForfeitPackedCache();
   (*leftover)->Forfeit();
   Discard({std::move(*leftover)});
   leftovers_.erase(leftover);
   return true;
 }
 
+bool CacheClaims::ForfeitPackedCache() {
+  for (Tenant* tenant : tenancy_.tenants()) {
+    if (!tenant->source.is_packing()) continue;
+    Retiring& retiring = Retire(*tenant);
+    retiring.mappings = tenant->source.StopPacking();
+    retiring.mappings.claim->Forfeit();
+    Review();
+    return true;
+  }
+  return false;
+}
+
 // Under a budget that was set, the cache that a closed model leaves still counts, and may serve the
 // next model of the same files.
 void CacheClaims::Leave(Tenant& tenant) {
+  if (Source::Mappings packed = tenant.source.StopPacking(); packed.claim != nullptr) {
+    if (!pool_.is_automatic()) leftovers_.push_back(packed.claim);
+  }
   Source::Mappings unused = tenant.source.Close();
   const std::shared_ptr<CacheClaim>& claim = unused.claim;
   if (claim != nullptr && !pool_.is_automatic() && claim->ranges().bytes() > 0) {
@@ -66,7 +81,8 @@ Obstacle CacheClaims::Review() {
     // Graphs and leases in place have the addresses of the mappings.
     if (given_up_ && !tenant->source.is_pooled() && tenant->graph_bytes.empty() &&
         tenant->leases_in_place == 0) {
-      Pool(*tenant);
+      Retiring& retiring = Retire(*tenant);
+      retiring.mappings = tenant->source.Pool();
     }
   }
   Obstacle first;
@@ -82,13 +98,13 @@ Obstacle CacheClaims::Review() {
   return first;
 }
 
-void CacheClaims::Pool(Tenant& tenant) {
+CacheClaims::Retiring& CacheClaims::Retire(const Tenant& tenant) {
   Retiring& retiring = retiring_.emplace_back(Retiring{.fences = tenant.reads_in_place});
   for (const Page& page : tenant.pages) {
     if (page.filling != nullptr) retiring.transfers.push_back(page.filling);
     retiring.fences.Add(page.writes);
   }
-  retiring.mappings = tenant.source.Pool();
+  return retiring;
 }
 
 Obstacle CacheClaims::Retiring::Unfinished() {

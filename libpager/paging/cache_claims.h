@@ -15,8 +15,8 @@ class CacheClaims {
   bool LeaveRoomFor(const FileRanges& ranges) const;
 
   void GiveUp();
-  // Gives up the oldest claim of a closed model that has more than `wanted`. Returns false if there
-  // is none.
+  // Gives up the oldest claim of a closed model that has more than `wanted`, or else that of an
+  // open model's packed cache. Returns false if there is none.
   bool ForfeitLeftover(const FileRanges& wanted = {});
 
   // Of a tenant that is no longer in the tenancy.
@@ -35,7 +35,9 @@ class CacheClaims {
     Obstacle Unfinished();
   };
 
-  void Pool(Tenant& tenant);
+  bool ForfeitPackedCache();
+  // With all the work that may read the tenant's mappings now.
+  Retiring& Retire(const Tenant& tenant);
   void Discard(Source::Mappings mappings);
 
   HostPool& pool_;

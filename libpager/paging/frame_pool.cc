@@ -32,7 +32,7 @@ Frame& FramePool::Create(Tenant& owner, Bytes bytes) {
   return frame;
 }
 
-Frame& FramePool::CreateLoan(Bytes bytes) {
+Frame& FramePool::AddWithAddress(Bytes bytes) {
   Frame& frame = Add(bytes);
   retiring_bytes_ += bytes;  // Unless all goes well.
   if (!arena_) {
@@ -42,8 +42,22 @@ Frame& FramePool::CreateLoan(Bytes bytes) {
     std::move(unreserve).Cancel();
     frame.address = address;
   }
-  frame.lent = true;
   retiring_bytes_ -= bytes;
+  return frame;
+}
+
+Frame& FramePool::CreateShelf(Tenant& owner, Shelf shelf) {
+  std::vector<Cargo> berths(shelf.berths);
+  Frame& frame = AddWithAddress(shelf.bytes);
+  frame.berths = std::move(berths);
+  ++owner.counters.mapping_calls;
+  owner.Adopt(frame, kNoSlot);
+  return frame;
+}
+
+Frame& FramePool::CreateLoan(Bytes bytes) {
+  Frame& frame = AddWithAddress(bytes);
+  frame.lent = true;
   bytes_ -= bytes;
   lent_bytes_ += bytes;
   return frame;
@@ -146,6 +160,10 @@ void FramePool::Retire(Frame& frame) {
 Obstacle FramePool::Unfinished(Frame& frame) const {
   if (FencePtr fence = device_.lost() ? nullptr : frame.borrowers_work.Prune())
     return {.fence = fence};
+  for (Cargo& cargo : frame.berths) {
+    if (Obstacle filling = cargo.Settle()) return filling;
+    if (FencePtr fence = device_.lost() ? nullptr : cargo.work.Prune()) return {.fence = fence};
+  }
   for (Page* page : frame.mapped) {
     // On a lost device no fence ever completes, and nothing runs either.
     if (Obstacle obstacle = device_.lost() ? page->Settle() : page->Unfinished()) return obstacle;

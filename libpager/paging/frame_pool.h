@@ -29,6 +29,7 @@ class FramePool {
 
   // An arena must have a hole for these. A loan has an address of its own.
   Frame& Create(Tenant& owner, Bytes bytes);
+  Frame& CreateShelf(Tenant& owner, Shelf shelf);
   Frame& CreateLoan(Bytes bytes);
   void RetireLoan(Frame& frame, const FenceSet& work);
   // Cuts a frame of an arena down to the page that it holds, or says what to wait for first.
@@ -56,6 +57,7 @@ class FramePool {
 
  private:
   Frame& Add(Bytes bytes);
+  Frame& AddWithAddress(Bytes bytes);
   Obstacle Unfinished(Frame& frame) const;
   void Release(Frame& frame);
 

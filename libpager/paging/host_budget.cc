@@ -88,6 +88,7 @@ std::shared_ptr<CacheClaim> Pager::ClaimCache(const Manifest& manifest) {
       if (!claims_.ForfeitLeftover(ranges) && waited) return nullptr;
       host_.arena().Trim();
     }
+    Overcome([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return claims_.Review(); });
     host_.AwaitReleases();
   }
 }

@@ -19,6 +19,7 @@ void CheckFrame(const Frame& frame) {
     Expect(frame.mapped.size() == 1 && frame.holder != nullptr && frame.holder->held,
            "a shared frame has one page");
   }
+  Expect(!frame.is_shelf() || frame.mapped.empty(), "no page is mapped to a shelf");
   if (frame.slot != kNoSlot) Expect(frame.owner->InSlot(frame.slot) == &frame, "slots agree");
 }
 

@@ -11,6 +11,15 @@ Obstacle Page::Settle() {
   return {};
 }
 
+Obstacle Cargo::Settle() {
+  if (latest == nullptr) return {};
+  if (!latest->queued()) return {.transfer = latest};
+  work.Add(latest->fences());
+  if (latest->failed()) page = nullptr;
+  latest = nullptr;
+  return {};
+}
+
 Obstacle Page::Unfinished() {
   if (Obstacle obstacle = Settle()) return obstacle;
   FencePtr fence = reads.Prune();

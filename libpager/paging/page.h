@@ -49,10 +49,20 @@ struct Page {
   Obstacle Unfinished();
 };
 
+// What one berth of a shelf holds.
+struct Cargo {
+  const Page* page = nullptr;  // Whose packed bytes it has, or are on their way.
+  TransferPtr latest;          // The last fill to use it, until Settle sees that queued.
+  FenceSet work;
+
+  // As Page's.
+  Obstacle Settle();
+};
+
 // Device memory for one page at a time. In an arena, mapping a page to it is only bookkeeping.
 struct Frame {
   Memory memory{};      // With virtual memory.
-  Address address = 0;  // In an arena, or if it was made for a loan.
+  Address address = 0;  // In an arena, or if it was made for a loan or a shelf.
   uint64_t slab = 0;    // Of the arena. Unlike an address, its number is never reused.
   Bytes bytes = 0;
   uint64_t serial = 0;  // How many frames were created before it.
@@ -64,9 +74,13 @@ struct Frame {
   // With other programs. It has no `memory`, is never written, and ends with its one mapping.
   bool shared = false;
 
+  // Of a shelf, which holds packed bytes and is mapped at no page.
+  std::vector<Cargo> berths;
+
   bool lent = false;  // To the allocator. It then has no owner either.
   FenceSet borrowers_work;
 
+  bool is_shelf() const { return !berths.empty(); }
   bool retiring() const { return owner == nullptr && !lent; }
   bool pinned() const { return lent || (holder != nullptr && holder->held && holder->pins > 0); }
 };

@@ -93,7 +93,7 @@ PageTable::Choice PageTable::Choose(Page& page, Urgency urgency) {
 }
 
 // The frame is the page's tenant's.
-PageTable::Choice PageTable::Acquire(Page& page, Bytes bytes, Urgency urgency) {
+PageTable::Choice PageTable::Acquire(Page& page, Bytes bytes, Urgency urgency, uint32_t berths) {
   Tenant& tenant = *page.tenant;
   const bool demand = urgency == Urgency::kDemand;
   for (;;) {
@@ -104,7 +104,8 @@ PageTable::Choice PageTable::Acquire(Page& page, Bytes bytes, Urgency urgency) {
     if (costly && !demand) return {};
     if (costly && room) break;
     if (victim.frame == nullptr) return {};
-    if (victim.frame->bytes == bytes && !victim.frame->shared) {
+    if (victim.frame->bytes == bytes && !victim.frame->shared && !victim.frame->is_shelf() &&
+        berths == 0) {
       if (victim.frame->owner != &tenant) pool_.Evict(*victim.frame);
       tenant.Adopt(*victim.frame, kNoSlot);
       return {victim.frame};
@@ -118,12 +119,53 @@ PageTable::Choice PageTable::Acquire(Page& page, Bytes bytes, Urgency urgency) {
     Obstacle obstacle = pool_.Reap();
     if (!HasRoom(bytes)) return {.obstacle = std::move(obstacle)};
   }
-  Frame& frame = pool_.Create(tenant, bytes);
+  Frame& frame =
+      berths > 0 ? pool_.CreateShelf(tenant, {bytes, berths}) : pool_.Create(tenant, bytes);
   peak_bytes_ = std::max(peak_bytes_, device_bytes());
   return {&frame};
 }
 
+// Null if the page is to be filled raw, which always works. So a shelf is never waited for, and
+// takes no frame of the plan, such as the one that the page is about to fill.
+Frame* PageTable::ShelfFor(Page& page, const Frame& frame) {
+  Tenant& tenant = *page.tenant;
+  const Plan& plan = tenant.plan();
+  const PageId id = tenant.Id(page);
+  if (plan.shelves.empty() || plan.berths[id].shelf == Berth::kNoShelf || frame.slot == kNoSlot ||
+      tenant.source.PackedBytes(id) == 0) {
+    return nullptr;
+  }
+  const SlotId slot = plan.SlotOfShelf(plan.berths[id].shelf);
+  if (tenant.InSlot(slot) == nullptr) {
+    const auto [bytes, berths] = plan.shelves[plan.berths[id].shelf];
+    if (Frame* shelf = Acquire(page, bytes, Urgency::kPrefetch, berths).frame)
+      tenant.Adopt(*shelf, slot);
+  }
+  return tenant.InSlot(slot);
+}
+
+TransferPtr PageTable::Unpack(Page& page, Frame& shelf, FenceSet after, Urgency urgency) {
+  Tenant& tenant = *page.tenant;
+  const PageId id = tenant.Id(page);
+  const Berth& berth = tenant.plan().berths[id];
+  Cargo& cargo = shelf.berths[berth.index];
+  const bool is_there = std::exchange(cargo.page, nullptr) == &page;
+  cargo.work.Prune();
+  cargo.latest = tenant.source.Unpack(id, tenant.BaseOf(page), std::move(after), urgency,
+                                      {shelf.address + berth.offset, cargo.work, is_there});
+  cargo.page = &page;
+  tenant.counters.decoded_bytes += tenant.layout.Payload(id);
+  if (!is_there) tenant.counters.uploaded_bytes += tenant.source.PackedBytes(id);
+  return cargo.latest;
+}
+
 Obstacle PageTable::Fill(Page& page, Frame& frame, Urgency urgency) {
+  Tenant& tenant = *page.tenant;
+  const PageId id = tenant.Id(page);
+  Frame* shelf = ShelfFor(page, frame);
+  if (shelf != nullptr) {
+    if (Obstacle filling = shelf->berths[tenant.plan().berths[id].index].Settle()) return filling;
+  }
   Page* previous = frame.holder;
   if (previous != nullptr) {
     if (Obstacle filling = previous->Settle()) return filling;
@@ -142,13 +184,15 @@ Obstacle PageTable::Fill(Page& page, Frame& frame, Urgency urgency) {
 
   FenceSet after = page.reads;
   after.Add(page.writes);
-  Tenant& tenant = *page.tenant;
-  const bool stays = frame.slot >= tenant.plan().ring_slots;
-  page.filling =
-      tenant.source.Upload(tenant.Id(page), tenant.BaseOf(page), std::move(after), urgency, stays);
+  if (shelf != nullptr) {
+    page.filling = Unpack(page, *shelf, std::move(after), urgency);
+  } else {
+    const bool stays = frame.slot >= tenant.plan().ring_slots;
+    page.filling = tenant.source.Upload(id, tenant.BaseOf(page), std::move(after), urgency, stays);
+    tenant.counters.uploaded_bytes += tenant.layout.Payload(id);
+  }
   page.held = true;
   page.scrubbed = false;
-  tenant.counters.uploaded_bytes += tenant.layout.Payload(tenant.Id(page));
   if (urgency == Urgency::kDemand) ++tenant.counters.demand_fills;
   return {};
 }

@@ -97,7 +97,10 @@ class PageTable {
   bool WillHaveOwnRoom(Bytes bytes) const;
 
   Choice Choose(Page& page, Urgency urgency);
-  Choice Acquire(Page& page, Bytes bytes, Urgency urgency);
+  // With `berths`, it is a shelf.
+  Choice Acquire(Page& page, Bytes bytes, Urgency urgency, uint32_t berths = 0);
+  Frame* ShelfFor(Page& page, const Frame& frame);
+  TransferPtr Unpack(Page& page, Frame& shelf, FenceSet after, Urgency urgency);
   Obstacle Fill(Page& page, Frame& frame, Urgency urgency);
 
   // placement.cc

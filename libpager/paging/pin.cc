@@ -49,7 +49,10 @@ void Vbar::Acquire(Lease& lease) {
   try {
     pager_.device().ThrowIfLost();
     std::ranges::sort(lease.spans, {}, &Lease::Span::tensor);
-    for (const Lease::Span& span : lease.spans) file_watch_.BeforeUse(span.tensor);
+    for (const Lease::Span& span : lease.spans) {
+      file_watch_.BeforeUse(span.tensor);
+      source_.WatchCacheOf(span.tensor);
+    }
     if (lease.stream && pager_.device().IsCapturing(*lease.stream)) return PinInCapture(lease);
     if (pager_.daemon_ != nullptr) pager_.daemon_->NoteUse();
     pager_.FollowFreeMemory(lease.access == Access::kGraph);
@@ -69,6 +72,10 @@ void Vbar::Acquire(Lease& lease) {
       return Acquire(lease);  // The driver refused the file, which ShouldReadInPlace now knows.
     }
     OrderAfter(lease, pending);
+    if (pending.timed) {
+      const Lock lock(pager_.mutex_);
+      tenant_.meter()->AfterPin(*pending.timed, lease.stream.value_or(Stream::kNull));
+    }
     if (pager_.options_.check) Verify(lease, "when it was pinned");
     if (lease.access == Access::kWrite) ReserveOverlays(lease);
   } catch (...) {
@@ -139,6 +146,11 @@ void Vbar::Admit(Lease& lease, Pending& pending) {
   }
   pager_.tenancy_.BeforePin(tenant_, could_be_in_place ? 0 : uses);
   if (tenant_.follower.Review()) tenant_.Replan();
+  // The work of a lease with no stream is on the host's clock.
+  const bool has_clock = lease.stream || pager_.device().info().is_host;
+  if (StepMeter* meter = tenant_.meter(); meter != nullptr && in_cycle && has_clock) {
+    pending.timed = meter->BeforePin(lease.stream.value_or(Stream::kNull));
+  }
   if (lease.whole_weights) Prefetch();
   lease.in_place = could_be_in_place && ShouldReadInPlace(lease);
   if (lease.in_place) lease.pages.clear();

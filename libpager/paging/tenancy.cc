@@ -75,6 +75,7 @@ void Tenancy::EndStep(Tenant& tenant) {
   tenant.pins_at_step_end = tenant.pins;
   tenant.uploaded_in_last_step = tenant.counters.uploaded_bytes - tenant.uploaded_at_step_end;
   tenant.uploaded_at_step_end = tenant.counters.uploaded_bytes;
+  tenant.ReviewPacking();
   tenant.ReviewRows();
   if (tenant.graph_bytes.empty()) tenant.PlanForGraphs(false);
   bool changed = false;

@@ -86,11 +86,19 @@ void Tenant::Replan() {
   }
   Plan plan =
       MakePlan(manifest, layout, follower.cycle(), units, WhoFills(), planned_rows_, shared);
+  if (packing_) plan = ChoosePlan(std::move(plan), units, shared);
+  std::vector<Frame*> shelves;
+  if (plan.shelves == plan_.shelves && plan.berths == plan_.berths) {
+    shelves.assign(slots_.end() - std::ssize(plan.shelves), slots_.end());
+  }
   slots_.assign(plan.slot_count, nullptr);
   plan_ = std::move(plan);
   ++plans_made_;
 
   for (Frame* frame : frames_) frame->slot = kNoSlot;
+  for (size_t shelf = 0; shelf < shelves.size(); ++shelf) {
+    if (shelves[shelf] != nullptr) Adopt(*shelves[shelf], plan_.SlotOfShelf(shelf));
+  }
   // Resident pages keep their bytes. The ring then keeps what mappings it can.
   for (const bool resident : {true, false}) {
     for (const Page& page : pages) {
@@ -204,6 +212,7 @@ void Tenant::AddTo(pager_stats& stats) const {
   stats.peak_device_bytes += peak_bytes_;
   for (const Page& page : pages) stats.loaded_bytes += page.held ? layout.Payload(Id(page)) : 0;
   stats.resident_bytes += plan_.resident_bytes;
+  stats.packed_bytes += plan_.shelf_bytes;
   stats.ring_bytes += plan_.ring_bytes;
   stats.streamed_bytes_per_step +=
       plan_.fills.empty() ? uploaded_in_last_step : plan_.streamed_bytes;

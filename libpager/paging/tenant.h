@@ -3,6 +3,7 @@
 #include <list>
 
 #include "libpager/paging/page.h"
+#include "libpager/paging/step_meter.h"
 #include "libpager/plan/follower.h"
 #include "libpager/plan/heat.h"
 #include "libpager/source/source.h"
@@ -15,6 +16,7 @@ struct Counters {
   Bytes uploaded_bytes = 0;
   Bytes staged_bytes = 0;
   Bytes disk_bytes = 0;
+  Bytes decoded_bytes = 0;
   uint64_t demand_fills = 0;
   uint64_t mapping_calls = 0;
   uint64_t host_waits = 0;
@@ -25,6 +27,7 @@ struct Counters {
     totals.uploaded_bytes += uploaded_bytes;
     totals.staged_bytes += staged_bytes;
     totals.disk_bytes += disk_bytes;
+    totals.decoded_bytes += decoded_bytes;
     totals.demand_fills += demand_fills;
     totals.mapping_calls += mapping_calls;
     totals.host_waits += host_waits;
@@ -84,6 +87,13 @@ class Tenant {
   void SetRows(WeightId weight, uint64_t rows);
   void ReviewRows();
 
+  // tenant_packing.cc: from now on a plan may pack, if the source still can.
+  void StartPacking(Device& device, PackingChoice choice);
+  // At the end of a step, before ReviewRows.
+  void ReviewPacking();
+  // Null unless it has a choice to make.
+  StepMeter* meter() { return packing_ ? &packing_->meter : nullptr; }
+
   // Notes a pin, for the demand cache. The page of least worth is the first to be evicted.
   void Touch(Page& page);
   double Worth(const Page& page) const;
@@ -135,7 +145,20 @@ class Tenant {
   Bytes uploaded_in_last_step = 0;
 
  private:
+  struct Packing {
+    Packing(Device& device, PackingChoice choice)
+        : granularity(device.info().granularity), choice(std::move(choice)), meter(device) {}
+
+    Bytes granularity;
+    PackingChoice choice;
+    StepMeter meter;
+    std::pair<uint64_t, bool> planned_source;  // Its version, and whether it was packing.
+    uint64_t mapping_calls = 0;                // At the end of the last step.
+    int steps_to_next_look = 0;
+  };
+
   Fills WhoFills() const;
+  Plan ChoosePlan(Plan raw, uint32_t units, std::span<const PageId> shared);
 
   const Address base_;
   std::vector<Frame*> frames_;
@@ -150,6 +173,7 @@ class Tenant {
   bool rows_changed_ = false;  // In this step.
   bool rows_unreviewed_ = false;
   std::vector<Frame*> slots_;
+  std::optional<Packing> packing_;
   std::optional<Heat> heat_;                            // If it has routed weights.
   std::vector<std::pair<const Page*, uint64_t>> cold_;  // With `last_pinned`; the coldest last.
   size_t next_fill_ = 0;

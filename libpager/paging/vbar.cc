@@ -66,13 +66,17 @@ void Vbar::Join() {
     pager_.host_tier_.NoteChange();
     pager_.UpdateBookkeeping();
   }
-  pager_.AwaitBudget();
-  {
-    const Lock lock(pager_.mutex_);
-    pager_.table_.ChargeBookkeeping();
-    source_.windows().Queue();
-  }
+  RegisterWindows();
+  OpenPackedCache();
   pager_.Share(tenant_);
+}
+
+// Once the budget has room for the driver's tables of them.
+void Vbar::RegisterWindows() {
+  pager_.AwaitBudget();
+  const Lock lock(pager_.mutex_);
+  pager_.table_.ChargeBookkeeping();
+  source_.QueueWindows();
 }
 
 void Vbar::SetPriority(int32_t priority) {

@@ -63,6 +63,7 @@ class Vbar {
     FenceSet fences;
     std::vector<TransferPtr> transfers;
     Bytes refused_bytes = 0;  // What all leases would have pinned, if that was too much.
+    std::optional<StepMeter::Ticket> timed;
     bool lacked_room = false;
     bool repacked = false;  // Its pages are placed anew in the arena, tightly.
   };
@@ -72,10 +73,16 @@ class Vbar {
 
   // vbar.cc
   void Join();
+  void RegisterWindows();
   void RequireWeight(WeightId weight) const;
   Obstacle RetireUnpinned(uint64_t first_serial = 0) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   void RequireNoLease() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   Obstacle Leave() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
+
+  // packed_cache.cc
+  void OpenPackedCache();
+  std::shared_ptr<CacheClaim> ClaimRoomFor(const Manifest& stored);
+  PackingRates TryDecoder(unsigned width);
 
   // pin.cc
   void Acquire(Lease& lease);

@@ -9,6 +9,8 @@ layer_sources = files(
   'layout.cc',
   'networks.cc',
   'no_cost.cc',
+  'packed_plan.cc',
+  'packing_choice.cc',
   'paper_pager.cc',
   'part_forecast.cc',
   'plan.cc',

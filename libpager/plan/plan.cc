@@ -11,6 +11,8 @@ namespace {
 // With fewer rows, a GPU's time goes to reading the weight.
 constexpr uint64_t kFewestRows = 256;
 
+}  // namespace
+
 Plan WithSizes(Plan plan, const Layout& layout) {
   plan.slot_bytes.resize(plan.slot_count);
   for (const Fill& fill : plan.fills) {
@@ -22,8 +24,6 @@ Plan WithSizes(Plan plan, const Layout& layout) {
   }
   return plan;
 }
-
-}  // namespace
 
 std::vector<double> ComputeShares(const Manifest& manifest, const Cycle& cycle, Rows rows) {
   std::vector<double> shares;

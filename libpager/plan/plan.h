@@ -26,6 +26,26 @@ struct Fill {
   bool streams() const { return after != kAnyTime; }
 };
 
+// Where a page's packed bytes lie on the device. A page that is kept packed has a berth to itself.
+// Those that stream packed take turns in a few.
+struct Berth {
+  static constexpr uint32_t kNoShelf = std::numeric_limits<uint32_t>::max();
+
+  uint32_t shelf = kNoShelf;  // Of a page that stays raw.
+  uint32_t index = 0;         // Among that shelf's berths.
+  Bytes offset = 0;
+
+  bool operator==(const Berth&) const = default;
+};
+
+// One piece of device memory for berths.
+struct Shelf {
+  Bytes bytes = 0;
+  uint32_t berths = 0;
+
+  bool operator==(const Shelf&) const = default;
+};
+
 struct Plan {
   std::vector<SlotId> slots;  // Of each page. kNoSlot for one that the cycle does not use.
   uint32_t slot_count = 0;    // Lower slots are given up first.
@@ -36,7 +56,18 @@ struct Plan {
   std::vector<Bytes> slot_bytes;  // Of each slot: the size of its largest page.
   Bytes resident_bytes = 0;
   Bytes ring_bytes = 0;
+
+  // In a packed plan, pages are decoded into the ring. The shelves have the highest slots.
+  std::vector<Berth> berths;  // Of each page, or none.
+  std::vector<Shelf> shelves;
+  Bytes shelf_bytes = 0;
+  Bytes decoded_bytes = 0;  // In a steady step.
+
+  SlotId SlotOfShelf(size_t shelf) const { return slot_count - shelves.size() + shelf; }
 };
+
+// Fills in the sizes of the slots of its pages.
+Plan WithSizes(Plan plan, const Layout& layout);
 
 // Who starts each copy: the device itself, a thread once it has read or mapped, or a graph.
 enum class Fills { kDirect, kByHost, kInGraph };

@@ -29,6 +29,11 @@ class RingPlanner {
   // Picks at least `units` of pages, spread through the step's time, from uses of those widths.
   std::optional<Selection> Spread(uint32_t units, uint32_t ring, Widths widths) const;
 
+  // The most that it can pick.
+  uint32_t MostUnits(uint32_t ring, Widths widths) const {
+    return Deliverable(0, ring, widths).units;
+  }
+
   // Even laps keep the look-ahead across the end of the step; full ones fit the widest use.
   Plan Assemble(const Selection& streamed, uint32_t ring, Laps laps) const;
 

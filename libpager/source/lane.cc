@@ -12,8 +12,8 @@ Lane::Lane(std::string name, Direction direction, Device& device, EventPool& eve
       trace_(trace),
       stream_(device) {}
 
-Lane::Queued Lane::Submit(const FenceSet& after, std::span<const Copy> copies,
-                          const std::string& label) {
+template <typename Work>
+Lane::Queued Lane::Queue(const FenceSet& after, const std::string& label, const Work& work) {
   const Lock lock(mutex_);
   Queued queued;
   try {
@@ -23,7 +23,17 @@ Lane::Queued Lane::Submit(const FenceSet& after, std::span<const Copy> copies,
     const auto fence = std::make_shared<Fence>(events_);
     fence->Defer(stream_.get());
     queued.fence = fence;
-    InFlight& in_flight = in_flight_.emplace_back(InFlight{fence, after, label});
+    work(in_flight_.emplace_back(InFlight{fence, after, label}));
+    fence->Seal();
+  } catch (...) {
+    queued.error = std::current_exception();
+  }
+  return queued;
+}
+
+Lane::Queued Lane::Submit(const FenceSet& after, std::span<const Copy> copies,
+                          const std::string& label) {
+  return Queue(after, label, [&](InFlight& in_flight) {
     for (const Copy& copy : copies) {
       if (direction_ == Direction::kUpload) {
         device_.Upload(stream_.get(), copy.device, copy.host, copy.bytes);
@@ -32,11 +42,15 @@ Lane::Queued Lane::Submit(const FenceSet& after, std::span<const Copy> copies,
       }
       in_flight.bytes += copy.bytes;
     }
-    fence->Seal();
-  } catch (...) {
-    queued.error = std::current_exception();
-  }
-  return queued;
+  });
+}
+
+Lane::Queued Lane::Decode(const FenceSet& after, const UnpackJob& job, const std::string& label) {
+  return Queue(after, label, [&](InFlight& in_flight) {
+    device_.LaunchUnpack(stream_.get(), job);
+    in_flight.bytes = job.page_bytes;
+    in_flight.decodes = true;
+  });
 }
 
 void Lane::ForgetFinished() {
@@ -44,7 +58,8 @@ void Lane::ForgetFinished() {
     if (trace_ == nullptr) continue;
     const InFlight& copy = in_flight_.front();
     const auto now = Clock::now();
-    trace_->Add(name_, "copy", copy.label, copy.free_since.value_or(now), now, copy.bytes);
+    trace_->Add(name_, copy.decodes ? "decode" : "copy", copy.label, copy.free_since.value_or(now),
+                now, copy.bytes);
   }
 }
 
@@ -56,6 +71,8 @@ std::optional<Stall> Lane::Poll() {
   if (oldest.after.Prune() != nullptr) return Stall{};  // A slow consumer is no stall.
   const auto now = Clock::now();
   if (!oldest.free_since) oldest.free_since = now;
+  // A kernel's turn comes only when the caller's kernels leave it room.
+  if (oldest.decodes) return Stall{};
   return Stall{now - *oldest.free_since,
                Format("the copy of '{}' {} the device", Printable(oldest.label),
                       direction_ == Direction::kUpload ? "to" : "from")};

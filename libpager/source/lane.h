@@ -34,8 +34,12 @@ class Lane {
 
   Lane(std::string name, Direction direction, Device& device, EventPool& events, Trace* trace);
 
+  Stream stream() const { return stream_.get(); }
+
   // Queues `copies`, of the weight named `label`, behind `after`.
   Queued Submit(const FenceSet& after, std::span<const Copy> copies, const std::string& label);
+
+  Queued Decode(const FenceSet& after, const UnpackJob& job, const std::string& label);
 
   // Forgets finished copies. Nothing if all have finished.
   std::optional<Stall> Poll();
@@ -46,8 +50,12 @@ class Lane {
     FenceSet after;
     std::string label;
     Bytes bytes = 0;
+    bool decodes = false;
     std::optional<Clock::time_point> free_since;  // When we first saw nothing holding it back.
   };
+
+  template <typename Work>
+  Queued Queue(const FenceSet& after, const std::string& label, const Work& work);
 
   void ForgetFinished() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -56,6 +56,27 @@ Lane::Queued Link::Download(const FenceSet& after, std::span<const Copy> copies,
   return queued;
 }
 
+void Link::StartDecoding() {
+  const Lock lock(mutex_);
+  if (decode_lane_ != nullptr) return;
+  decode_lane_ = &decode_.emplace(device_.info().name + " decoder", Lane::Direction::kUpload,
+                                  device_, events_, trace_);
+}
+
+Lane::Queued Link::Decode(Urgency urgency, const FenceSet& after, const UnpackJob& job,
+                          const std::string& label) {
+  Lane::Queued queued =
+      (urgency == Urgency::kDemand ? demand_ : *decode_lane_).Decode(after, job, label);
+  WatchForTrace();
+  return queued;
+}
+
+absl::InlinedVector<Lane*, 4> Link::Lanes() {
+  absl::InlinedVector<Lane*, 4> lanes{&demand_, &prefetch_, &download_};
+  if (Lane* decoder = decode_lane_) lanes.push_back(decoder);
+  return lanes;
+}
+
 FencePtr Link::Relay(Event event) {
   const Lock lock(mutex_);
   device_.StreamWait(relay_.get(), event);
@@ -87,7 +108,7 @@ void Link::ThrowIfStalled() {
 
 Stall Link::LongestStall() {
   Stall longest;
-  for (Lane* lane : {&demand_, &prefetch_, &download_}) {
+  for (Lane* lane : Lanes()) {
     if (auto stall = lane->Poll(); stall && stall->time > longest.time) longest = std::move(*stall);
   }
   const Lock lock(mutex_);
@@ -107,7 +128,7 @@ void Link::WatchForTrace() {
     try {
       for (bool busy = true; busy; std::this_thread::sleep_for(kShortestNap)) {
         busy = false;
-        for (Lane* lane : {&demand_, &prefetch_, &download_}) busy |= lane->Poll().has_value();
+        for (Lane* lane : Lanes()) busy |= lane->Poll().has_value();
         if (closing_) return;
       }
     } catch (const std::exception& error) {

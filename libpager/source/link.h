@@ -34,12 +34,18 @@ class Link {
   Log& log() const { return log_; }
   Trace* trace() const { return trace_; }
   EventPool& events() { return events_; }
+  Stream demand_stream() const { return demand_.stream(); }
 
   // A demand has its own stream, so that it never queues behind prefetches.
   Lane::Queued Upload(Urgency urgency, const FenceSet& after, std::span<const Copy> copies,
                       const std::string& label);
   Lane::Queued Download(const FenceSet& after, std::span<const Copy> copies,
                         const std::string& label);
+
+  // Only after StartDecoding. Prefetches are decoded on a further stream, beside later copies.
+  void StartDecoding();
+  Lane::Queued Decode(Urgency urgency, const FenceSet& after, const UnpackJob& job,
+                      const std::string& label);
 
   // A fence of ours that stands for the caller's event as it is recorded now.
   FencePtr Relay(Event event);
@@ -55,6 +61,7 @@ class Link {
 
  private:
   void WatchForTrace();
+  absl::InlinedVector<Lane*, 4> Lanes();
 
   Device& device_;
   Log& log_;
@@ -65,6 +72,8 @@ class Link {
   Lane prefetch_;
   Lane download_;
   const OwnedStream relay_;
+  std::optional<Lane> decode_;
+  std::atomic<Lane*> decode_lane_ = nullptr;  // Null until `decode_` is made.
 
   Mutex mutex_;
   std::list<std::pair<Clock::time_point, const std::string*>> reads_ ABSL_GUARDED_BY(mutex_);

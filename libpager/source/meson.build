@@ -1,4 +1,5 @@
 layer_sources = files(
+  'decoder_trial.cc',
   'disk_queue.cc',
   'file_watch.cc',
   'host_arena.cc',
@@ -7,12 +8,14 @@ layer_sources = files(
   'lane.cc',
   'link.cc',
   'overlays.cc',
+  'packed_pages.cc',
   'page_copy.cc',
   'pinning_budget.cc',
   'readers.cc',
   'registrar.cc',
   'source.cc',
   'source_copies.cc',
+  'source_packed.cc',
   'transfer.cc',
   'windows.cc',
 )

@@ -23,7 +23,9 @@ bool Continues(const Piece& piece, const Piece& next) {
          piece.FileOffset() + piece.bytes == next.FileOffset();
 }
 
-void AddPiece(std::vector<Piece>& pieces, Piece piece) {
+}  // namespace
+
+void Source::AddPiece(std::vector<Piece>& pieces, Piece piece) {
   if (!pieces.empty() && Continues(pieces.back(), piece)) {
     pieces.back().bytes += piece.bytes;
   } else {
@@ -31,7 +33,14 @@ void AddPiece(std::vector<Piece>& pieces, Piece piece) {
   }
 }
 
-}  // namespace
+// Those whose windows are registered need no reading.
+void Source::TakeDirectCopies(std::vector<Piece>& pieces, std::vector<Copy>& copies) {
+  std::erase_if(pieces, [&](const Piece& piece) {
+    if (piece.window == nullptr || piece.window->state != Window::State::kRegistered) return false;
+    copies.push_back({piece.to, piece.window->At(piece.FileOffset()), piece.bytes});
+    return true;
+  });
+}
 
 Source::Source(const Manifest& manifest, const Layout& layout, HostPool& pool,
                std::shared_ptr<CacheClaim> claim, bool can_poison, bool can_scrub)
@@ -91,11 +100,7 @@ std::vector<Piece> Source::Divide(PageId page, Address base, std::vector<Copy>& 
       AddPiece(pieces, std::move(piece));
     }
   }
-  std::erase_if(pieces, [&](const Piece& piece) {
-    if (piece.window == nullptr || piece.window->state != Window::State::kRegistered) return false;
-    copies.push_back({piece.to, piece.window->At(piece.FileOffset()), piece.bytes});
-    return true;
-  });
+  TakeDirectCopies(pieces, copies);
   return pieces;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "libpager/source/overlays.h"
+#include "libpager/source/packed_pages.h"
 #include "libpager/source/page_copy.h"
 #include "libpager/source/windows.h"
 
@@ -27,7 +28,10 @@ class Source {
 
   // The calls that change or read where any weight's bytes are: the caller holds the pager's lock.
 
-  FileWindows& windows() { return windows_; }
+  // Of the model's files and of their packed caches.
+  std::vector<std::shared_ptr<Window>> AllWindows() const;
+  // Has the latest to be opened registered.
+  void QueueWindows();
   const Overlays& overlays() const { return overlays_; }
   bool MostlyStaged() const;
   // Starts to fill `page`, in the vbar at `base`, behind `after`. Errors come with the transfer.
@@ -68,8 +72,29 @@ class Source {
   Bytes locked_bytes() const { return locked_bytes_; }
   Bytes disk_bytes() const { return disk_bytes_; }
 
+  // source_packed.cc, also under the pager's lock.
+
+  // Device memory for a page's packed bytes.
+  struct Input {
+    Address address;
+    FenceSet work;  // All that is queued on it.
+    bool is_there;  // Whether that leaves this page's bytes in it.
+  };
+
+  bool is_packing() const { return is_packing_; }
+  // Once, before the vbar's first pin.
+  void StartPacking(std::unique_ptr<PackedPages> pages);
+  Mappings StopPacking();
+  // 0 if the page has to be filled raw.
+  Bytes PackedBytes(PageId page) const;
+  // Upload, for a page that has PackedBytes. The transfer's fences cover the work on `input` too.
+  TransferPtr Unpack(PageId page, Address base, FenceSet after, Urgency urgency, Input input);
+
   // The calls for a weight that the caller has a lease on. They may be slow, so it holds no lock.
 
+  void WatchCacheOf(TensorId tensor) {
+    if (is_packing_) packed_->BeforeUse(tensor);
+  }
   std::optional<Address> AddressInPlace(TensorId tensor);
   void Read(const Segment& segment, std::span<std::byte> out) const;
 
@@ -81,6 +106,8 @@ class Source {
     bool for_one_fill = false;
   };
 
+  static void AddPiece(std::vector<Piece>& pieces, Piece piece);
+  static void TakeDirectCopies(std::vector<Piece>& pieces, std::vector<Copy>& copies);
   // Adds the page's direct copies to `copies`, and returns what is left to read.
   std::vector<Piece> Divide(PageId page, Address base, std::vector<Copy>& copies) const;
   void AddConstant(std::vector<Copy>& copies, const PinnedBuffer& constant, Address to,
@@ -107,6 +134,9 @@ class Source {
   std::atomic<Bytes> staged_bytes_ = 0;
   std::shared_ptr<CacheClaim> claim_;
   FileWindows windows_;
+  std::unique_ptr<PackedPages>
+      packed_;  // It stays when packing stops, for the reads that are queued.
+  std::atomic<bool> is_packing_ = false;
 
   // Empty until it is pooled.
   std::map<const File*, std::shared_ptr<const DirectFile>> direct_files_;

@@ -19,6 +19,12 @@ class Transfer {
 
   // Queues copies behind after(). If that fails, so does the transfer.
   Lane::Queued Submit(std::span<const Copy> copies);
+  // Queues the decoder behind after() and `packed`, the work that writes its input.
+  void Decode(const UnpackJob& job, FenceSet packed);
+  // Makes this the one part of `decoding`, which decodes what this copies. Only from its maker.
+  void Feed(std::shared_ptr<Transfer> decoding, const UnpackJob& job) {
+    fed_ = {std::move(decoding), job};
+  }
   // Only from a part that is not finished.
   void AddParts(size_t parts) { parts_ += parts; }
   void FinishPart(const std::exception_ptr& error = nullptr);
@@ -31,10 +37,13 @@ class Transfer {
   void ThrowIfFailed() const;
 
  private:
+  void Note(const Lane::Queued& queued);
+
   Link& link_;
   const Urgency urgency_;
   const FenceSet after_;
   const std::string label_;
+  std::pair<std::shared_ptr<Transfer>, UnpackJob> fed_;
 
   mutable Mutex mutex_;
   std::condition_variable_any finished_;

@@ -33,6 +33,8 @@ nb::dict ToDict(const char* device, const pager_stats& stats) {
   fields["peak_host_bytes"] = stats.peak_host_bytes;
   fields["disk_bytes"] = stats.disk_bytes;
   fields["spilled_bytes"] = stats.spilled_bytes;
+  fields["packed_bytes"] = stats.packed_bytes;
+  fields["decoded_bytes"] = stats.decoded_bytes;
   return fields;
 }
 

@@ -5,6 +5,7 @@ test(
     '../base/base_test.cc',
     'heat_test.cc',
     'host_plan_test.cc',
+    'packed_plan_test.cc',
     'plan_test.cc',
     dependencies: test_deps + [plan_dep],
     override_options: test_options,

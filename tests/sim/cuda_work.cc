@@ -1,9 +1,11 @@
-// Modules, their two kernels, and host functions.
+// Modules, their kernels, and host functions.
 #include <cstring>
+#include <map>
 #include <span>
 #include <utility>
 
 #include "libpager/device/checksum.h"
+#include "libpager/device/unpack_on_host.h"
 #include "tests/sim/source_check.h"
 
 namespace libpager::sim {
@@ -13,7 +15,11 @@ constexpr uint64_t kMaxBlockThreads = 1024;
 constexpr uint64_t kTouchNanoseconds = 5000;
 
 // A kernel's handle is this far from its module's.
-enum class Kernel : Handle { kChecksum = 8, kTouch = 4 };
+enum class Kernel : Handle { kChecksum = 8, kTouch = 4, kUnpack = 12 };
+
+const std::map<std::string_view, Kernel> kKernels{{"pager_checksum", Kernel::kChecksum},
+                                                  {kTouchKernel, Kernel::kTouch},
+                                                  {"pager_unpack", Kernel::kUnpack}};
 
 struct TouchJob {
   Pointer from;
@@ -27,12 +33,14 @@ struct TouchJob {
 std::span<const size_t> ParameterSizes(Kernel kernel) {
   static constexpr size_t kOfChecksum[] = {sizeof(ChecksumJob)};
   static constexpr size_t kOfTouch[] = {8, 8, 8, 4, 4};
+  static constexpr size_t kOfUnpack[] = {sizeof(UnpackJob)};
   if (kernel == Kernel::kChecksum) return kOfChecksum;
+  if (kernel == Kernel::kUnpack) return kOfUnpack;
   return kOfTouch;
 }
 
 template <typename Job>
-Job Unpack(Kernel kernel, void** arguments) {
+Job ReadJob(Kernel kernel, void** arguments) {
   Job job;
   auto* next = reinterpret_cast<std::byte*>(&job);
   for (const size_t size : ParameterSizes(kernel)) {
@@ -45,7 +53,8 @@ Result FindKernel(Driver& driver, Function function, Kernel& kernel, Handle& con
   const Handle offset = FromOpaque(function) % Driver::kHandleStep;
   const auto module = driver.modules.find(FromOpaque(function) - offset);
   kernel = static_cast<Kernel>(offset);
-  if (module == driver.modules.end() || (kernel != Kernel::kChecksum && kernel != Kernel::kTouch)) {
+  if (module == driver.modules.end() ||
+      std::ranges::none_of(kKernels, [&](const auto& known) { return known.second == kernel; })) {
     return driver.ReportStale("kernel", FromOpaque(function));
   }
   context = module->second;
@@ -77,6 +86,31 @@ Result LaunchChecksum(Driver& driver, StreamState& stream, const ChecksumJob& jo
                   .run = [&driver, check, blocks, from = std::move(from), to = std::move(to)] {
                     check.Verify(driver, from);
                     WriteShares(driver, Checksum(from), blocks, to);
+                  }});
+  driver.Judge("a kernel", stream.timeline, input);
+  driver.Judge("a kernel", stream.timeline, output);
+  return kSuccess;
+}
+
+Result LaunchUnpack(Driver& driver, StreamState& stream, const UnpackJob& job, unsigned blocks) {
+  const Operand input{job.packed, job.packed_bytes};
+  const Operand output{job.page, job.page_bytes, true};
+  Pieces from = driver.Resolve("a kernel", stream.timeline, driver.DeviceOf(stream), input);
+  Pieces to = driver.Resolve("a kernel", stream.timeline, driver.DeviceOf(stream), output);
+  if (driver.sticky_error != kSuccess) return driver.sticky_error;
+
+  driver.Enqueue(stream,
+                 {.nanoseconds = NanosecondsToReach(to),
+                  .run = [&driver, job, blocks, from = std::move(from), to = std::move(to)] {
+                    std::vector<unsigned char> packed(job.packed_bytes);
+                    std::vector<unsigned char> page(job.page_bytes);
+                    Gather(from, packed.data());
+                    Gather(to, page.data());
+                    UnpackOnHost({.packed = reinterpret_cast<uintptr_t>(packed.data()),
+                                  .page = reinterpret_cast<uintptr_t>(page.data()),
+                                  .tiles = blocks});
+                    if (driver.config.spoils_unpacking) page[page.size() / 2] ^= 1;
+                    Scatter(page.data(), to);
                   }});
   driver.Judge("a kernel", stream.timeline, input);
   driver.Judge("a kernel", stream.timeline, output);
@@ -149,12 +183,19 @@ Result LaunchKernel(Call call, const LaunchConfig& config, Function function, vo
       return kInvalidValue;
     }
     if (kernel == Kernel::kTouch) {
-      const auto job = Unpack<TouchJob>(kernel, arguments);
+      const auto job = ReadJob<TouchJob>(kernel, arguments);
       return RunOrCapture(driver, stream, [job](Driver& now, StreamState& on) {
         return LaunchTouch(now, on, job);
       });
     }
-    const auto job = Unpack<ChecksumJob>(kernel, arguments);
+    if (kernel == Kernel::kUnpack) {
+      const auto job = ReadJob<UnpackJob>(kernel, arguments);
+      return RunOrCapture(driver, stream,
+                          [job, blocks = config.grid[0]](Driver& now, StreamState& on) {
+                            return LaunchUnpack(now, on, job, blocks);
+                          });
+    }
+    const auto job = ReadJob<ChecksumJob>(kernel, arguments);
     return RunOrCapture(driver, stream,
                         [job, blocks = config.grid[0]](Driver& now, StreamState& on) {
                           return LaunchChecksum(now, on, job, blocks);
@@ -205,9 +246,9 @@ Result cuModuleGetFunction(Function* function, Module module, const char* name) 
     const Handle handle = FromOpaque(module);
     if (function == nullptr || name == nullptr) return kInvalidValue;
     if (!driver.modules.contains(handle)) return driver.ReportStale("module", handle);
-    const bool touch = std::strcmp(name, kTouchKernel) == 0;
-    if (!touch && std::strcmp(name, "pager_checksum") != 0) return kNotFound;
-    *function = ToOpaque(handle + static_cast<Handle>(touch ? Kernel::kTouch : Kernel::kChecksum));
+    const auto found = kKernels.find(name);
+    if (found == kKernels.end()) return kNotFound;
+    *function = ToOpaque(handle + static_cast<Handle>(found->second));
     return kSuccess;
   });
 }

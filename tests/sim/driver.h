@@ -23,7 +23,6 @@
   X(cuGetExportTable, 3000, (const void**, const Uuid*), )                                  \
   X(cuLaunchKernelEx, 11060, (const LaunchConfig*, Function, void**, void**), )             \
   X(cuFuncGetParamInfo, 12040, (Function, size_t, size_t*, size_t*), )                      \
-  X(cuEventElapsedTime, 2000, (float*, EventHandle, EventHandle), )                         \
   X(cuDeviceTotalMem, 3020, (size_t*, int), )                                               \
   X(cuDeviceCanAccessPeer, 4000, (int*, int, int), )                                        \
   X(cuCtxEnablePeerAccess, 4000, (Context, unsigned), )                                     \

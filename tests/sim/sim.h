@@ -56,6 +56,8 @@ struct Config {
   // Hash pinned sources when queued and when read. Read-only registrations are left out, since
   // other processes may change the files behind them.
   bool check_sources = true;
+  // The decoder of packed pages gets one bit wrong.
+  bool spoils_unpacking = false;
   // Print each violation and raise the sticky error 700, for programs that cannot ask for them.
   bool fatal_violations = false;
 };

@@ -19,13 +19,15 @@ Stream StreamOf(void* handle) { return Stream{reinterpret_cast<uintptr_t>(handle
 INSTANTIATE_TEST_SUITE_P(On, Contract, ::testing::ValuesIn(SettingsUnderTest()),
                          ::testing::PrintToStringParamName());
 
-TestModel::TestModel(const std::vector<Bytes>& sizes, const Adjust& adjust) {
+TestModel::TestModel(const std::vector<Bytes>& sizes, const Adjust& adjust, char mask) {
   static std::atomic<uint64_t> models;
   Random random(++models);
   std::string file(8, 'h');  // As after a header.
   for (const Bytes size : sizes) {
     std::string& content = contents.emplace_back(size, '\0');
     FillRandom(random, std::as_writable_bytes(std::span(content)));
+    for (size_t at = 0; mask != '\xff' && at < size; ++at)
+      content[at] = static_cast<char>(content[at] & mask);
     file += content;
   }
   path = folder.Write("model.bin", file);

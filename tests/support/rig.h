@@ -16,7 +16,9 @@ namespace libpager::test {
 struct TestModel {
   // `adjust` may change each declaration.
   using Adjust = std::function<void(uint32_t, pager_tensor&, const std::string& content)>;
-  explicit TestModel(const std::vector<Bytes>& sizes, const Adjust& adjust = {});
+  // Only the bits of `mask` are set in any byte.
+  explicit TestModel(const std::vector<Bytes>& sizes, const Adjust& adjust = {},
+                     char mask = '\xff');
 
   uint32_t size() const { return static_cast<uint32_t>(contents.size()); }
 

@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "libpager/base/error.h"
+#include "libpager/os/parallel.h"
 #include "libpager/source/readers.h"
-#include "tools/pagerctl/parallel.h"
 
 namespace libpager {
 namespace {

@@ -1,9 +1,9 @@
 #include "tools/pagerctl/doctor.h"
 
 #include "libpager/device/open.h"
+#include "libpager/os/parallel.h"
 #include "libpager/paging/vbar.h"
 #include "tools/pagerctl/consumer.h"
-#include "tools/pagerctl/parallel.h"
 #include "tools/pagerctl/progress.h"
 #include "tools/pagerctl/random.h"
 

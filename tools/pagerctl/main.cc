@@ -9,6 +9,7 @@
 #include "tools/pagerctl/doctor.h"
 #include "tools/pagerctl/exec.h"
 #include "tools/pagerctl/inspect.h"
+#include "tools/pagerctl/pack.h"
 #include "tools/pagerctl/plan.h"
 #include "tools/pagerctl/report.h"
 
@@ -49,6 +50,7 @@ class CommandLine {
     AddDoctor();
     AddExec();
     AddInspect();
+    AddPack();
     AddPlan();
     AddRun();
     AddStress();
@@ -135,8 +137,16 @@ class CommandLine {
   void AddInspect() {
     CLI::App* command = AddCommand("inspect", "Say what a model's files hold, from their headers",
                                    "pagerctl inspect model.safetensors");
-    command->add_option("MODEL", inspected_, "A safetensors or GGUF file, or a folder")->required();
-    command->callback([this] { Inspect(inspected_, json_); });
+    command->add_option("MODEL", model_, "A safetensors or GGUF file, or a folder")->required();
+    command->callback([this] { Inspect(model_, json_); });
+  }
+
+  void AddPack() {
+    CLI::App* command = AddCommand(
+        "pack", "Write a smaller, lossless copy of a model to the cache, for later loads to use",
+        "pagerctl pack model.safetensors");
+    command->add_option("MODEL", model_, "A safetensors or GGUF file, or a folder")->required();
+    command->callback([this] { Pack(model_, json_); });
   }
 
   void AddPlan() {
@@ -265,7 +275,7 @@ class CommandLine {
   bool json_ = false;
   bool passed_ = true;
   std::string folder_ = ".";
-  std::string inspected_;
+  std::string model_;
   ControlOptions control_;
   ExecOptions exec_;
   std::vector<std::string> misplaced_;

@@ -8,6 +8,7 @@ commands_dep = declare_dependency(
     'doctor.cc',
     'doctor_advice.cc',
     'inspect.cc',
+    'pack.cc',
     'plan.cc',
     'plan_charts.cc',
     'plan_html.cc',

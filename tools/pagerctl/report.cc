@@ -48,6 +48,7 @@ void Report(const RunResult& result, bool as_json) {
          {"page_bytes", result.page_bytes},
          {"resident_bytes", stats.resident_bytes},
          {"ring_bytes", stats.ring_bytes},
+         {"packed_bytes", stats.packed_bytes},
          {"streamed_bytes_per_step", result.streamed_bytes_per_step},
          {"link_bytes_per_second", result.link_rate},
          {"disk_bytes_per_step", result.disk_bytes_per_step},
@@ -66,6 +67,8 @@ void Report(const RunResult& result, bool as_json) {
   PrintRow("budget", Format("{}, of which {} was used: {} resident, {} ring",
                             FormatSize(stats.budget_bytes), FormatSize(stats.peak_device_bytes),
                             FormatSize(stats.resident_bytes), FormatSize(stats.ring_bytes)));
+  if (stats.packed_bytes > 0)
+    PrintRow("packed", Format("{} on the device", FormatSize(stats.packed_bytes)));
   PrintRow("streamed", Format("{} a step, over a link of {:.1f} GB/s",
                               FormatSize(result.streamed_bytes_per_step), result.link_rate / 1e9));
   if (result.disk_rate) {

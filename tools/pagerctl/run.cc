@@ -2,10 +2,10 @@
 
 #include "libpager/device/host_device.h"
 #include "libpager/model/open.h"
+#include "libpager/os/parallel.h"
 #include "libpager/paging/vbar.h"
 #include "tools/pagerctl/baseline.h"
 #include "tools/pagerctl/consumer.h"
-#include "tools/pagerctl/parallel.h"
 #include "tools/pagerctl/progress.h"
 
 namespace libpager {

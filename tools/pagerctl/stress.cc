@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "tools/pagerctl/parallel.h"
+#include "libpager/os/parallel.h"
 #include "tools/pagerctl/progress.h"
 #include "tools/pagerctl/stress_worker.h"
 

@@ -1,0 +1,3 @@
+// All the device code, which tools/compile-kernels builds for both vendors.
+#include "libpager/device/checksum.cu"
+#include "libpager/device/unpack.cu"

@@ -1,0 +1,160 @@
+// Packed pages, and the part of their decoding that the CPU and GPUs share. docs/packing.md has the
+// format.
+#pragma once
+
+#include "libpager/device/any_device.h"
+
+namespace libpager {
+
+inline constexpr unsigned kTileBytes = 32768;
+inline constexpr unsigned kTileLanes =
+    128;  // Each has its own stream of codes, and its own thread.
+inline constexpr unsigned kLongestCode = 11;
+inline constexpr unsigned kTableEntries = 1 << kLongestCode;
+
+// What a GPU's thread loads and stores at once. A tile's lanes take turns at these.
+using Vector = unsigned __attribute__((vector_size(16), may_alias));
+inline constexpr unsigned kTileVectors = kTileBytes / sizeof(Vector);
+inline constexpr unsigned kLaneVectors = kTileVectors / kTileLanes;
+inline constexpr unsigned kLaneStartsBytes = kTileLanes * sizeof(unsigned short);
+
+// For the next bits of a stream: the byte that they begin with, times 256, plus its code's length.
+struct alignas(16) CodeTable {
+  unsigned short entries[kTableEntries];
+};
+
+// A coded tile while it is decoded. Whatever it holds, no lane reads beyond it.
+struct alignas(16) TileCopy {
+  unsigned words[(kTileBytes + kTileBytes / kTileLanes * kLongestCode / 8 + 16) / 4];
+};
+
+// A packed page starts with one of these for each tile. Offsets are from its start.
+struct alignas(16) TileEntry {
+  unsigned stored;
+  unsigned table;
+  int to;  // In the decoded page. The tile may begin before that, or end after it.
+  unsigned short stored_bytes;  // None stands for zeros.
+  unsigned short width;         // Of the elements, whose last byte is coded. 0 if the tile is raw.
+  unsigned short begin;         // The bytes of the tile that the page wants.
+  unsigned short end;
+};
+
+// The one argument of the kernel `pager_unpack`, which takes one thread block for each tile.
+struct UnpackJob {
+  unsigned long long packed;
+  unsigned long long packed_bytes;
+  unsigned long long page;
+  unsigned long long page_bytes;
+  unsigned long long tiles;
+};
+
+// Decodes one lane of a tile, vector after vector.
+template <unsigned kWidth>
+class LaneDecoder {
+ public:
+  PAGER_ANY_DEVICE LaneDecoder(const TileCopy& tile, const CodeTable& table, unsigned lane)
+      : table_(table), plain_(tile.words + kLaneStartsBytes / 4 + lane * kPlainWords) {
+    const unsigned start = (tile.words[lane / 2] >> (lane % 2 * 16)) % kTileBytes;
+    next_ = tile.words + start / 4 + 2;
+    low_ = next_[-2];
+    high_ = next_[-1];
+    used_ = start % 4 * 8;
+  }
+
+  PAGER_ANY_DEVICE Vector Next() {
+    Vector out{};
+    if constexpr (kWidth == 1) {
+      PAGER_UNROLL
+      for (unsigned i = 0; i < 4; ++i) {
+        const unsigned earlier = Pair();
+        const unsigned later = Pair();
+        out[i] = (earlier >> 8 & 0xff) | (earlier >> 16 & 0xff00) | (later << 8 & 0xff0000) |
+                 (later & 0xff000000);
+      }
+    } else if constexpr (kWidth == 2) {
+      PAGER_UNROLL
+      for (unsigned i = 0; i < 4; ++i) {
+        out[i] = (Pair() & 0xff00ff00) | (plain_[i / 2] >> (i % 2 * 8) & 0x00ff00ff);
+      }
+    } else {
+      const unsigned earlier = Pair();
+      const unsigned later = Pair();
+      out[0] = (earlier << 16 & 0xff000000) | (plain_[0] & 0xffffff);
+      out[1] = (earlier & 0xff000000) | (plain_[1] & 0xffffff);
+      out[2] = (later << 16 & 0xff000000) | (plain_[2] & 0xffffff);
+      out[3] =
+          (later & 0xff000000) | plain_[0] >> 24 | plain_[1] >> 24 << 8 | plain_[2] >> 24 << 16;
+    }
+    plain_ += kStride;
+    return out;
+  }
+
+ private:
+  static constexpr unsigned kPlainWords = 4 - 4 / kWidth;  // Of a vector.
+  static constexpr unsigned kStride = kTileLanes * kPlainWords;
+
+  // The table's entries for the next two codes, the first in the low half.
+  PAGER_ANY_DEVICE unsigned Pair() {
+    const auto bits =
+        static_cast<unsigned>((static_cast<unsigned long long>(high_) << 32 | low_) >> used_ % 32);
+    const unsigned first = table_.entries[bits % kTableEntries];
+    const unsigned second = table_.entries[(bits >> first % 32) % kTableEntries];
+    used_ += (first + second) % 32;
+    if (used_ >= 32) {
+      used_ -= 32;
+      low_ = high_;
+      high_ = *next_++;
+    }
+    return first | second << 16;
+  }
+
+  const CodeTable& table_;
+  const unsigned* plain_;
+  const unsigned* next_;
+  unsigned low_;
+  unsigned high_;
+  unsigned used_;  // Bits of `low_`.
+};
+
+// Writes the part of a tile's vector that the page wants.
+PAGER_ANY_DEVICE inline void StoreVector(const TileEntry& entry, unsigned long long page,
+                                         unsigned index, Vector vector) {
+  const unsigned at = index * sizeof(Vector);
+  if (at >= entry.end || at + sizeof(Vector) <= entry.begin) return;
+  const unsigned long long to = page + entry.to + at;
+  if (at >= entry.begin && at + sizeof(Vector) <= entry.end && to % sizeof(Vector) == 0) {
+    *reinterpret_cast<PAGER_DEVICE_MEMORY Vector*>(to) = vector;
+    return;
+  }
+  PAGER_UNROLL
+  for (unsigned byte = 0; byte < sizeof(Vector); ++byte) {
+    if (at + byte < entry.begin || at + byte >= entry.end) continue;
+    reinterpret_cast<PAGER_DEVICE_MEMORY unsigned char*>(to)[byte] =
+        vector[byte / 4] >> (byte % 4 * 8);
+  }
+}
+
+template <unsigned kWidth>
+PAGER_ANY_DEVICE void DecodeLane(const TileEntry& entry, unsigned long long page,
+                                 const TileCopy& tile, const CodeTable& table, unsigned lane) {
+  LaneDecoder<kWidth> decoder(tile, table, lane);
+  for (unsigned index = lane; index < kTileVectors; index += kTileLanes) {
+    StoreVector(entry, page, index, decoder.Next());
+  }
+}
+
+// One lane's share of a tile. A coded one must be in `tile`, and its table in `table`.
+PAGER_ANY_DEVICE inline void UnpackLane(const UnpackJob& job, const TileEntry& entry,
+                                        const TileCopy& tile, const CodeTable& table,
+                                        unsigned lane) {
+  if (entry.width == 1) return DecodeLane<1>(entry, job.page, tile, table, lane);
+  if (entry.width == 2) return DecodeLane<2>(entry, job.page, tile, table, lane);
+  if (entry.width == 4) return DecodeLane<4>(entry, job.page, tile, table, lane);
+  const auto* stored =
+      reinterpret_cast<const PAGER_DEVICE_MEMORY Vector*>(job.packed + entry.stored);
+  for (unsigned index = lane; index * sizeof(Vector) < entry.end; index += kTileLanes) {
+    StoreVector(entry, job.page, index, entry.stored_bytes == 0 ? Vector{} : stored[index]);
+  }
+}
+
+}  // namespace libpager

@@ -1,0 +1,107 @@
+#include "libpager/pack/cache.h"
+
+#include <algorithm>
+
+#include "libpager/base/error.h"
+#include "libpager/os/process.h"
+
+namespace libpager {
+namespace {
+
+constexpr std::string_view kDamaged = "is damaged";
+constexpr std::string_view kStale = "is stale, since the model has changed";
+
+uint64_t SumOfPart(const File& file, Bytes offset, Bytes bytes) {
+  constexpr Bytes kChunk = 256 * kKiB;  // It is summed while the core's cache has it.
+  std::vector<std::byte> chunk(std::min(kChunk, bytes));
+  uint64_t sum = 0;
+  for (Bytes done = 0; done < bytes; done += kChunk) {
+    chunk.resize(std::min(kChunk, bytes - done));
+    file.Read(offset + done, chunk);
+    sum += Checksum(chunk.data(), chunk.size(), done / sizeof sum);
+  }
+  return sum;
+}
+
+}  // namespace
+
+std::filesystem::path CachePath(const File& model) {
+  constexpr size_t kLongestName = 100;
+  const std::optional<std::filesystem::path> folder = CacheFolder();
+  if (!folder)
+    Fail(PAGER_ERROR_NOT_FOUND, "there is no folder for caches: set XDG_CACHE_HOME or HOME");
+  std::error_code gone;
+  const std::filesystem::path path = std::filesystem::canonical(model.path(), gone);
+  return *folder / Format("{}-{:016x}.pack", path.filename().string().substr(0, kLongestName),
+                          SumOf(std::as_bytes(std::span(path.native()))));
+}
+
+std::unique_ptr<Cache> Cache::Open(std::shared_ptr<const File> model) {
+  if (!CacheFolder()) return nullptr;
+  const std::filesystem::path path = CachePath(*model);
+  if (std::error_code unreachable; !std::filesystem::exists(path, unreachable)) return nullptr;
+  return std::unique_ptr<Cache>(new Cache(std::move(model), path));
+}
+
+Cache::Cache(std::shared_ptr<const File> model, const std::string& path)
+    : model_(std::move(model)), file_(std::make_shared<File>(path)) {
+  const CacheHeader header = ReadHeader();
+  blocks_.resize(header.block_count);
+  const std::span directory = std::as_writable_bytes(std::span(blocks_));
+  file_->Read(file_->size() - directory.size(), directory);
+  if (SumOf(directory) != header.directory_checksum) Refuse(kDamaged);
+  Bytes model_end = 0;
+  Bytes cache_end = sizeof header;
+  for (const CachedBlock& block : blocks_) {
+    if (!block.coding.IsSound() || block.cache_offset != cache_end ||
+        block.model_offset < model_end ||
+        block.model_offset > Less(model_->size(), block.coding.raw_bytes)) {
+      Refuse(kDamaged);
+    }
+    model_end = block.model_end();
+    cache_end += block.coding.stored_bytes();
+  }
+  if (cache_end + directory.size() != file_->size()) Refuse(kDamaged);
+}
+
+CacheHeader Cache::ReadHeader() const {
+  CacheHeader header;
+  if (file_->size() < sizeof header) Refuse(kDamaged);
+  file_->Read(0, std::as_writable_bytes(std::span(&header, 1)));
+  if (header.magic != CacheHeader::kMagic) Refuse(kDamaged);
+  if (header.version > CacheHeader::kVersion) {
+    Refuse(Format("is from a newer libpager (format {}; this one reads {})", header.version,
+                  CacheHeader::kVersion));
+  }
+  if (header.checksum != header.Sum() ||
+      header.block_count > (file_->size() - sizeof header) / sizeof(CachedBlock)) {
+    Refuse(kDamaged);
+  }
+  if (header.model_file_bytes != model_->size()) Refuse(kStale);
+  return header;
+}
+
+void Cache::Refuse(std::string_view fault) const {
+  Fail(PAGER_ERROR_BAD_FILE, "the packed cache {} of {} {}", Printable(file_->path()),
+       Printable(model_->path()), fault);
+}
+
+std::span<const CachedBlock> Cache::Covering(Bytes offset, Bytes bytes) const {
+  const auto first = std::ranges::upper_bound(blocks_, offset, {}, &CachedBlock::model_end);
+  auto last = first;
+  for (Bytes covered = offset; covered < offset + bytes; ++last) {
+    if (last == blocks_.end() || last->model_offset > covered) return {};
+    covered = last->model_end();
+  }
+  return {first, last};
+}
+
+void Cache::Verify(const CachedBlock& block) const {
+  if (SumOfPart(*model_, block.model_offset, block.coding.raw_bytes) != block.raw_checksum)
+    Refuse(kStale);
+  if (SumOfPart(*file_, block.cache_offset, block.coding.stored_bytes()) != block.stored_checksum) {
+    Refuse(kDamaged);
+  }
+}
+
+}  // namespace libpager

@@ -1,0 +1,46 @@
+// A cache file: a header, the blocks' tiles, and a directory. docs/packing.md describes it.
+#pragma once
+
+#include <type_traits>
+
+#include "libpager/device/host_device.h"
+#include "libpager/pack/block.h"
+
+namespace libpager {
+
+// Every version starts with the first two fields.
+struct CacheHeader {
+  static constexpr std::array<char, 8> kMagic{'P', 'A', 'G', 'E', 'R', 'P', 'A', 'K'};
+  static constexpr uint64_t kVersion = 1;
+
+  std::array<char, 8> magic = kMagic;
+  uint64_t version = kVersion;
+  uint64_t model_file_bytes = 0;
+  uint64_t block_count = 0;
+  uint64_t directory_checksum = 0;
+  uint64_t checksum = 0;  // Of the fields above.
+
+  uint64_t Sum() const {
+    return Checksum(reinterpret_cast<const std::byte*>(this), offsetof(CacheHeader, checksum));
+  }
+};
+
+// The directory has one for each block, in the order of the model's file.
+struct CachedBlock {
+  uint64_t model_offset = 0;
+  uint64_t cache_offset = 0;
+  uint64_t raw_checksum = 0;
+  uint64_t stored_checksum = 0;
+  BlockCoding coding;
+
+  Bytes model_end() const { return model_offset + coding.raw_bytes; }
+};
+
+static_assert(sizeof(CacheHeader) == 48 && sizeof(CachedBlock) == 808);
+static_assert(std::has_unique_object_representations_v<CachedBlock>);
+
+inline uint64_t SumOf(std::span<const std::byte> bytes) {
+  return Checksum(bytes.data(), bytes.size());
+}
+
+}  // namespace libpager

@@ -1,0 +1,127 @@
+#include "libpager/pack/cache_writer.h"
+
+#include "libpager/os/new_file.h"
+#include "libpager/os/parallel.h"
+#include "libpager/pack/cache.h"
+
+namespace libpager {
+namespace {
+
+// A small block is kept even if it does not shrink, since a page is packed whole or not at all.
+bool IsWorthKeeping(const BlockCoding& coding) {
+  return coding.raw_bytes < kMiB || coding.stored_bytes() <= Bytes{coding.raw_bytes} * 97 / 100;
+}
+
+class CacheWriter {
+ public:
+  CacheWriter(const File& model, Packing& packing, std::function<void(Bytes)> advance)
+      : model_(model), packing_(packing), advance_(std::move(advance)) {}
+
+  void Write(std::vector<const Tensor*> tensors) {
+    CutIntoBlocks(std::move(tensors));
+    turns_.resize(parts_.size() + 1);
+    turns_.front().set_value();
+    ParallelFor(parts_.size(), [this](size_t index) { WriteBlock(index); });
+    model_.CheckUnchanged();
+
+    const std::span directory = std::as_bytes(std::span(blocks_));
+    CacheHeader header{.model_file_bytes = model_.size(),
+                       .block_count = blocks_.size(),
+                       .directory_checksum = SumOf(directory)};
+    header.checksum = header.Sum();
+    file_.Write(end_, directory);
+    file_.Write(0, std::as_bytes(std::span(&header, 1)));
+    file_.Publish();
+    packing_.files.push_back(file_.path());
+    packing_.file_bytes += end_ + directory.size();
+  }
+
+ private:
+  struct Part {
+    const Tensor* tensor;
+    Bytes offset;  // In the model's file.
+    Bytes bytes;
+  };
+
+  void CutIntoBlocks(std::vector<const Tensor*> tensors) {
+    const auto start = [](const Tensor* tensor) {
+      return std::get<FileExtent>(tensor->origin).offset;
+    };
+    std::ranges::sort(tensors, {}, start);
+    Bytes done = 0;  // Tensors may share bytes.
+    for (const Tensor* tensor : tensors) {
+      const Bytes end = start(tensor) + tensor->bytes;
+      for (done = std::max(done, start(tensor)); done < end; done += parts_.back().bytes) {
+        parts_.push_back({tensor, done, std::min(kBlockBytes, end - done)});
+      }
+    }
+  }
+
+  // Blocks take their places in order, so that a page's tiles lie in one piece.
+  void WriteBlock(size_t index) {
+    thread_local std::vector<std::byte> raw;
+    thread_local std::vector<std::byte> stored;
+    const Part& part = parts_[index];
+    CachedBlock block{.model_offset = part.offset};
+    try {
+      raw.resize(part.bytes);
+      model_.Read(part.offset, raw);
+      block.coding = PackBlock(raw, CodedWidth(part.tensor->dtype), stored);
+      block.raw_checksum = SumOf(raw);
+      block.stored_checksum = SumOf(stored);
+      turns_[index].get_future().get();
+      Place(part, block);
+    } catch (...) {
+      turns_[index + 1].set_exception(std::current_exception());
+      throw;
+    }
+    turns_[index + 1].set_value();
+    if (IsWorthKeeping(block.coding)) file_.Write(block.cache_offset, stored);
+  }
+
+  void Place(const Part& part, CachedBlock& block) {
+    const bool kept = IsWorthKeeping(block.coding);
+    PackedSize& size = packing_.by_dtype[part.tensor->dtype];
+    size.raw += part.bytes;
+    size.packed +=
+        kept ? std::min(part.bytes, block.coding.stored_bytes() + sizeof block) : part.bytes;
+    advance_(part.bytes);
+    if (!kept) return;
+    block.cache_offset = std::exchange(end_, end_ + block.coding.stored_bytes());
+    blocks_.push_back(block);
+  }
+
+  const File& model_;
+  Packing& packing_;
+  const std::function<void(Bytes)> advance_;
+  NewFile file_{CachePath(model_)};
+  std::vector<Part> parts_;
+  std::vector<std::promise<void>> turns_;
+  std::vector<CachedBlock> blocks_;
+  Bytes end_ = sizeof(CacheHeader);
+};
+
+}  // namespace
+
+Packing WriteCaches(const Manifest& manifest, const std::function<void(Bytes)>& progress) {
+  std::map<std::filesystem::path, std::vector<const Tensor*>> by_cache;
+  std::map<const File*, std::filesystem::path> paths;
+  for (const Tensor& tensor : manifest.tensors()) {
+    const auto* extent = std::get_if<FileExtent>(&tensor.origin);
+    if (extent == nullptr || tensor.bytes == 0) continue;
+    std::filesystem::path& path = paths[extent->file.get()];
+    if (path.empty()) path = CachePath(*extent->file);
+    by_cache[path].push_back(&tensor);
+  }
+  Packing packing;
+  Bytes done = 0;
+  for (const auto& [path, tensors] : by_cache) {
+    CacheWriter(*std::get<FileExtent>(tensors.front()->origin).file, packing, [&](Bytes bytes) {
+      done += bytes;
+      if (progress) progress(done);
+    }).Write(tensors);
+  }
+  return packing;
+}
+
+}  // namespace libpager

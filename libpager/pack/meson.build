@@ -1,0 +1,7 @@
+layer_sources = files(
+  'block.cc',
+  'cache.cc',
+  'cache_writer.cc',
+  'page_index.cc',
+  'prefix_code.cc',
+)

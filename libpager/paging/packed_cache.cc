@@ -1,0 +1,75 @@
+// How a vbar takes up its model's packed caches. Whatever goes wrong here, paging goes on raw.
+#include <absl/cleanup/cleanup.h>
+
+#include "libpager/paging/vbar.h"
+#include "libpager/plan/bookkeeping.h"
+#include "libpager/source/decoder_trial.h"
+
+namespace libpager {
+namespace {
+
+unsigned CommonestWidth(const CachedTensors& tensors) {
+  std::map<unsigned, Bytes> bytes;
+  for (TensorId id = 0; id < tensors.stored().tensors().size(); ++id) {
+    bytes[tensors.Block(id).coding.width] += tensors.Block(id).coding.raw_bytes;
+  }
+  return std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
+}
+
+}  // namespace
+
+void Vbar::OpenPackedCache() try {
+  // Packed pages all go through the ring, which is too costly unless it is mapped once.
+  if (pager_.options_.packing == PackingUse::kOff || tenant_.path != MemoryPath::kAliased ||
+      manifest_->HasRoutedWeights() ||
+      !(pager_.options_.kernels || pager_.device().info().is_host)) {
+    return;
+  }
+  auto tensors = std::make_unique<CachedTensors>(*manifest_);
+  if (tensors->stored().tensors().empty()) return;
+  std::shared_ptr<CacheClaim> claim = ClaimRoomFor(tensors->stored());
+  if (claim == nullptr) return pager_.log().Info("the budgets have no room for the packed cache");
+  tensors->Verify();
+  const PackingRates rates = TryDecoder(CommonestWidth(*tensors));
+  pager_.log().Info(
+      Format("using the packed cache; the link moves {:.1f} GB/s, and the decoder {:.1f}",
+             rates.link / 1e9, rates.decoder / 1e9));
+  auto pages = std::make_unique<PackedPages>(*manifest_, layout_, std::move(tensors), pager_.link_,
+                                             pager_.host_.registrar(), std::move(claim));
+  {
+    const Lock lock(pager_.mutex_);
+    if (pager_.claims_.are_given_up()) return;
+    source_.StartPacking(std::move(pages));
+    tenant_.StartPacking(pager_.device(), {rates, pager_.options_.packing == PackingUse::kAlways});
+    pager_.UpdateBookkeeping();
+  }
+  RegisterWindows();
+} catch (const Error& error) {
+  if (error.status() == PAGER_ERROR_DEVICE_LOST || source_.is_packing()) throw;
+  const bool is_the_file = error.status() == PAGER_ERROR_BAD_FILE;
+  pager_.log().Warn(
+      is_the_file ? Format("{}; it is ignored until `pagerctl pack` is run again", error.what())
+                  : Format("the packed cache is ignored: {}", error.what()));
+}
+
+// It takes only RAM that nothing else wants, and is the first to give it up.
+std::shared_ptr<CacheClaim> Vbar::ClaimRoomFor(const Manifest& stored) {
+  const DeviceInfo& device = pager_.device().info();
+  const Bytes tables = device.is_host ? 0 : BookkeepingBytes(0, stored.bytes(), device.granularity);
+  const Bytes needed = tables + DecoderTrial::ScratchBytes(pager_.device(), layout_.unit_bytes());
+  const Lock lock(pager_.mutex_);
+  if (pager_.claims_.are_given_up() || pager_.MinimumBudget() + needed > pager_.limit_)
+    return nullptr;
+  return pager_.host_.ledger()->Claim(FileRanges(stored));
+}
+
+PackingRates Vbar::TryDecoder(unsigned width) {
+  DecoderTrial trial(pager_.link_, layout_.unit_bytes());
+  Frame& scratch = pager_.Lend(DecoderTrial::ScratchBytes(pager_.device(), layout_.unit_bytes()));
+  const absl::Cleanup give_back = [&] {
+    pager_.TakeBack(std::array{std::pair(&scratch, trial.work())});
+  };
+  return trial.Run(scratch.address, width);
+}
+
+}  // namespace libpager

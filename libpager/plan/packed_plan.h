@@ -1,0 +1,19 @@
+#pragma once
+
+#include "libpager/plan/plan.h"
+
+namespace libpager {
+
+struct PackedSizes {
+  std::vector<Bytes> pages;  // 0 for one that has to stay raw.
+  Bytes granularity = 0;     // Of the device's memory.
+};
+
+// Plans in which the ring's pages are decoded, from packed bytes that stream or that stay on the
+// device. Each decodes more than the one before, and streams less. None if the cycle fits raw or
+// packing saves nothing. The other arguments are MakePlan's.
+std::vector<Plan> MakePackedPlans(const Manifest& manifest, const Layout& layout,
+                                  const Cycle& cycle, uint32_t units, const PackedSizes& sizes,
+                                  Rows rows = {}, std::span<const PageId> kept = {});
+
+}  // namespace libpager

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+
+#include "libpager/plan/plan.h"
+
+namespace libpager {
+
+// In bytes a second: over the link, and out of the decoder.
+struct PackingRates {
+  double link = 0;
+  double decoder = 0;
+};
+
+// One step on the device's clock, from its first pin to its last.
+struct MeasuredStep {
+  Seconds between_pins{};  // The model's own work, and whatever decoding ran beside it.
+  Seconds whole{};
+};
+
+// Chooses among a raw plan, which is the first, and the packed ones, by their predicted steps.
+class PackingChoice {
+ public:
+  // With `always_packs`, it takes the plan that streams least.
+  PackingChoice(PackingRates rates, bool always_packs)
+      : rates_(rates), always_packs_(always_packs) {}
+
+  // Returns the index of the best. Until a step is observed, compute is taken to be light.
+  size_t Choose(std::span<const Plan> plans);
+
+  bool wants_observations() const { return !always_packs_ && efforts_.size() > 1; }
+  // Whether the latest observation was the first to speak for another plan.
+  bool is_in_doubt() const { return doubts_ == 1; }
+  // Of a steady step under the chosen plan. Returns whether to choose again. That reloads most of
+  // the model, so one odd step, such as a prompt's, is not enough.
+  bool Observe(MeasuredStep step);
+
+ private:
+  static constexpr int kDoubtsToSwitch = 2;
+
+  struct Effort {
+    Bytes streamed;
+    Bytes decoded;
+  };
+
+  Seconds DecodeTime(size_t plan) const;
+  Seconds Predict(size_t plan) const;
+  size_t Best() const;
+
+  const PackingRates rates_;
+  const bool always_packs_;
+  std::vector<Effort> efforts_;
+  size_t chosen_ = 0;
+  Seconds compute_{};
+  // Observed over predicted, for a raw plan and for a packed one. Without them, a machine that
+  // disappoints either way would switch for ever.
+  std::array<double, 2> corrections_{1, 1};
+  int doubts_ = 0;
+  // The doubts that it takes to pack again. They double whenever that has not paid.
+  int patience_ = 1;
+};
+
+}  // namespace libpager

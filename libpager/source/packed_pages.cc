@@ -1,0 +1,100 @@
+#include "libpager/source/packed_pages.h"
+
+#include "libpager/base/format.h"
+#include "libpager/os/parallel.h"
+#include "libpager/pack/page_index.h"
+
+namespace libpager {
+namespace {
+
+// Adds a segment to a page. Returns false if the caches lack it.
+bool AddSegment(const Manifest& model, const CachedTensors& tensors, const Segment& segment,
+                Bytes to, PageIndex& index, std::vector<PackedPages::Tiles>& tiles) {
+  if (segment.is_padding) {
+    index.AddZeros(segment.bytes, to);
+    return true;
+  }
+  const std::vector<TensorId>& blocks = tensors.StoredOf(segment.tensor);
+  if (blocks.empty()) return false;
+  const Bytes begin =
+      std::get<FileExtent>(model.tensors()[segment.tensor].origin).offset + segment.tensor_offset;
+  for (const TensorId stored : blocks) {
+    const CachedBlock& block = tensors.Block(stored);
+    const Bytes from = std::max(begin, block.model_offset);
+    const Bytes end = std::min(begin + segment.bytes, block.model_end());
+    if (from >= end) continue;
+    const auto [offset, bytes] =
+        index.Add(block.coding, from - block.model_offset, end - from, to + from - begin);
+    tiles.push_back({stored, offset, bytes});
+  }
+  return true;
+}
+
+}  // namespace
+
+CachedTensors::CachedTensors(const Manifest& model) : stored_of_(model.tensors().size()) {
+  std::map<const CachedBlock*, TensorId> known;
+  for (const Weight& weight : model.weights()) {
+    for (const TensorId id : weight.tensors) {
+      const auto* extent = std::get_if<FileExtent>(&model.tensors()[id].origin);
+      if (extent == nullptr) continue;
+      const auto [place, is_new] = caches_.try_emplace(extent->file.get());
+      if (is_new) place->second = Cache::Open(extent->file);
+      const Cache* cache = place->second.get();
+      if (cache == nullptr) continue;
+      for (const CachedBlock& block : cache->Covering(extent->offset, model.tensors()[id].bytes)) {
+        const auto [stored, is_first] = known.try_emplace(&block, blocks_.size());
+        stored_of_[id].push_back(stored->second);
+        if (!is_first) continue;
+        const std::string name = std::to_string(blocks_.size());
+        stored_.Add({.name = name,
+                     .bytes = block.coding.stored_bytes(),
+                     .origin = FileExtent{cache->file(), block.cache_offset}},
+                    name);
+        blocks_.emplace_back(cache, &block);
+      }
+    }
+  }
+}
+
+void CachedTensors::Verify() const {
+  ParallelFor(blocks_.size(), [this](size_t i) { blocks_[i].first->Verify(*blocks_[i].second); });
+}
+
+PackedPages::PackedPages(const Manifest& model, const Layout& layout,
+                         std::unique_ptr<CachedTensors> tensors, Link& link, Registrar& registrar,
+                         std::shared_ptr<CacheClaim> claim)
+    : tensors_(std::move(tensors)),
+      claim_(std::move(claim)),
+      watch_(stored()),
+      windows_(stored(), link, registrar, claim_),
+      pages_(layout.page_count()) {
+  std::vector<PageIndex> indexes(pages_.size());
+  Bytes index_bytes = 0;
+  for (PageId page = 0; page < pages_.size(); ++page) {
+    PageIndex index;
+    std::vector<Tiles> tiles;
+    const bool is_cached = std::ranges::all_of(layout.Segments(page), [&](const Segment& segment) {
+      return AddSegment(model, *tensors_, segment, segment.vbar_offset - layout.Start(page), index,
+                        tiles);
+    });
+    if (!is_cached || index.bytes_with_tiles() > layout.Payload(page) * 97 / 100) continue;
+    pages_[page] = {index.bytes_with_tiles(), {}, index.tiles(), std::move(tiles)};
+    index_bytes += index.bytes();
+    indexes[page] = std::move(index);
+  }
+  if (index_bytes == 0) return;
+  std::byte* next = indexes_.emplace(link, index_bytes).data();
+  for (PageId page = 0; page < pages_.size(); ++page) {
+    indexes[page].Write(next);
+    pages_[page].index = {next, indexes[page].bytes()};
+    next += indexes[page].bytes();
+  }
+}
+
+void PackedPages::BeforeUse(TensorId tensor) {
+  const std::vector<TensorId>& blocks = tensors_->StoredOf(tensor);
+  if (!blocks.empty()) watch_.BeforeUse(blocks.front());
+}
+
+}  // namespace libpager

@@ -1,0 +1,140 @@
+#include "libpager/pack/cache.h"
+
+#include <gmock/gmock.h>
+
+#include <fstream>
+#include <random>
+
+#include "libpager/base/error.h"
+#include "libpager/pack/cache_writer.h"
+#include "tests/support/temp_folder.h"
+
+namespace libpager {
+namespace {
+
+using ::testing::HasSubstr;
+namespace fs = std::filesystem;
+
+class Caches : public ::testing::Test {
+ protected:
+  static constexpr Bytes kFirst = kTileBytes + 100;
+
+  void SetUp() override {
+    setenv("XDG_CACHE_HOME", fs::path(path_).parent_path().c_str(), 1);
+    Pack({kFirst, 50});
+  }
+  void TearDown() override { unsetenv("XDG_CACHE_HOME"); }
+
+  static std::string Contents() {
+    std::string contents(8 + kFirst + 50, '\0');
+    for (size_t at = 0; at < contents.size(); ++at) contents[at] = static_cast<char>(at * at % 7);
+    return contents;
+  }
+
+  Packing Pack(const std::vector<Bytes>& sizes, const std::function<void(Bytes)>& progress = {}) {
+    const auto file = std::make_shared<const File>(path_);
+    Manifest manifest;
+    for (const Bytes bytes : sizes) {
+      const std::string name = std::to_string(manifest.bytes());
+      manifest.Add({.name = name,
+                    .dtype = "U8",
+                    .bytes = bytes,
+                    .origin = FileExtent{file, 8 + manifest.bytes()}},
+                   name);
+    }
+    cache_path_ = CachePath(*file);
+    return WriteCaches(manifest, progress);
+  }
+
+  std::unique_ptr<Cache> Open() const { return Cache::Open(std::make_shared<const File>(path_)); }
+
+  // Why the cache cannot be used. Empty if it can.
+  std::string Fault() const try {
+    const std::unique_ptr<Cache> cache = Open();
+    for (const CachedBlock& block : cache->Covering(8, kFirst + 50)) cache->Verify(block);
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+
+  static void Flip(const fs::path& path, Bytes at, char bits = 1) {
+    std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
+    const auto byte = static_cast<char>(file.seekg(static_cast<std::streamoff>(at)).get());
+    file.seekp(static_cast<std::streamoff>(at)).put(static_cast<char>(byte ^ bits));
+  }
+
+  test::TempFolder folder_;
+  std::string path_ = folder_.Write("model.bin", Contents());
+  fs::path cache_path_;
+};
+
+// What users have stored must open in every later release. A new format needs a new version.
+TEST_F(Caches, FormatOneIsAsItWasReleased) {
+  std::vector<std::byte> bytes(fs::file_size(cache_path_));
+  File(cache_path_).Read(0, bytes);
+  EXPECT_EQ(std::pair(bytes.size(), SumOf(bytes)),
+            std::pair(size_t{10288}, uint64_t{5956088529587471549}));
+}
+
+TEST_F(Caches, OnlyWhatWasPackedIsCovered) {
+  const std::unique_ptr<Cache> cache = Open();
+  EXPECT_EQ(cache->Covering(8, kFirst + 50).size(), 2U);
+  EXPECT_EQ(cache->Covering(9, kFirst - 1).size(), 1U);
+  EXPECT_TRUE(cache->Covering(7, 2).empty());
+  EXPECT_TRUE(cache->Covering(8 + kFirst, 51).empty());
+  fs::remove(cache_path_);
+  EXPECT_EQ(Open(), nullptr);
+}
+
+TEST_F(Caches, AWrongBitAnywhereIsFound) {
+  ASSERT_EQ(Fault(), "");
+  const Bytes size = fs::file_size(cache_path_);
+  for (Bytes at = 0; at < size; at += at < 64 || at + 16 > size ? 1 : 131) {
+    Flip(cache_path_, at);
+    EXPECT_THAT(Fault(), ::testing::ContainsRegex("is damaged|from a newer")) << at;
+    Flip(cache_path_, at);
+  }
+  for (const Bytes length : {size + 1, size - 1, size / 2, Bytes{48}, Bytes{5}, Bytes{0}}) {
+    fs::resize_file(cache_path_, length);
+    EXPECT_THAT(Fault(), HasSubstr("is damaged")) << length;
+  }
+}
+
+TEST_F(Caches, ANewerOneIsNamedAsSuch) {
+  Flip(cache_path_, offsetof(CacheHeader, version), 3);
+  EXPECT_THAT(Fault(), HasSubstr("is from a newer libpager (format 2; this one reads 1)"));
+}
+
+TEST_F(Caches, AModelRewrittenWithItsSizeAndDateMakesItStale) {
+  const auto date = fs::last_write_time(path_);
+  Flip(path_, 8 + kFirst + 49);
+  fs::last_write_time(path_, date);
+  EXPECT_THAT(Fault(), HasSubstr("is stale"));
+  Flip(path_, 8 + kFirst + 49);
+  EXPECT_EQ(Fault(), "") << "only its date has changed";
+  fs::resize_file(path_, fs::file_size(path_) + 1);
+  EXPECT_THAT(Fault(), HasSubstr("is stale"));
+}
+
+TEST_F(Caches, AFailedPackingLeavesTheOldCacheAndNothingElse) {
+  EXPECT_THROW(Pack({10, 10, 10, 10},
+                    [](Bytes done) {
+                      if (done > 10) Fail(PAGER_ERROR_IO, "the disk is full");
+                    }),
+               Error);
+  EXPECT_EQ(Open()->Covering(8, kFirst + 50).size(), 2U);
+  EXPECT_EQ(std::distance(fs::directory_iterator(cache_path_.parent_path()), {}), 1);
+}
+
+TEST_F(Caches, ALargeTensorThatDoesNotShrinkIsLeftOut) {
+  std::mt19937 random(1);
+  std::string noise(8 + kMiB, '\0');
+  std::ranges::generate(noise, random);
+  path_ = folder_.Write("noise.bin", noise);
+  const Packing packing = Pack({kMiB});
+  EXPECT_EQ(packing.by_dtype.at("U8").packed, kMiB);
+  EXPECT_EQ(fs::file_size(cache_path_), sizeof(CacheHeader));
+}
+
+}  // namespace
+}  // namespace libpager

@@ -1,0 +1,171 @@
+#include "libpager/plan/packed_plan.h"
+
+#include <gmock/gmock.h>
+
+#include <map>
+
+#include "libpager/plan/packing_choice.h"
+
+namespace libpager {
+namespace {
+
+// Llama-3.1-8B in bf16, without its embedding.
+class PackedPlans : public ::testing::Test {
+ protected:
+  static constexpr Bytes kPage = 16 * kMiB;
+  static constexpr Bytes kModel = 16'060'522'496;
+  static constexpr PackingRates kRates{.link = 50e9, .decoder = 800e9};
+
+  static Manifest Llama() {
+    Manifest manifest;
+    const auto add = [&](Bytes bytes) {
+      const std::string name = std::to_string(manifest.tensors().size());
+      manifest.Add({.name = name,
+                    .bytes = bytes,
+                    .origin = CallerCallback{[](void*, uint64_t, void*, size_t) { return 0; }}},
+                   name);
+    };
+    for (int layer = 0; layer < 32; ++layer) {
+      for (const Bytes rows : {1, 4096, 1024, 1024, 4096, 1, 14336, 14336, 14336}) add(rows * 8192);
+    }
+    add(Bytes{128256} * 8192);
+    return manifest;
+  }
+
+  PackedPlans() {
+    for (PageId page = 0; page < layout_.page_count(); ++page) {
+      sizes_.pages.push_back(layout_.Payload(page) * (690 + page % 3 * 10) / 1000);
+    }
+  }
+
+  uint32_t Units(int percent) const { return layout_.UnitsIn(kModel * percent / 100); }
+
+  // The raw one first.
+  std::vector<Plan> Plans(int percent) const {
+    std::vector<Plan> plans = MakePackedPlans(manifest_, layout_, cycle_, Units(percent), sizes_);
+    plans.insert(plans.begin(),
+                 MakePlan(manifest_, layout_, cycle_, Units(percent), Fills::kDirect));
+    return plans;
+  }
+
+  void ExpectSound(const Plan& plan, int percent) const {
+    EXPECT_LE(plan.resident_bytes + plan.ring_bytes + plan.shelf_bytes, Units(percent) * kPage);
+    std::map<std::pair<uint32_t, uint32_t>, std::pair<Bytes, Bytes>> extents;
+    for (const Fill& fill : plan.fills) {
+      EXPECT_LT(fill.after, fill.first_use);
+      const auto [shelf, index, offset] = plan.berths[fill.page];
+      if (shelf == Berth::kNoShelf) continue;
+      ASSERT_LT(index, plan.shelves[shelf].berths);
+      ASSERT_GT(sizes_.pages[fill.page], 0U);
+      auto& extent = extents[{shelf, index}];
+      extent = {offset, std::max(extent.second, offset + sizes_.pages[fill.page])};
+      EXPECT_LE(extent.second, plan.slot_bytes[plan.SlotOfShelf(shelf)]);
+    }
+    Bytes end = 0;
+    for (const auto& [berth, extent] : extents) {
+      EXPECT_GE(extent.first, berth.second == 0 ? 0 : end);
+      end = extent.second;
+    }
+  }
+
+  // Plays a machine with these rates. Returns the plan that it ends with, and how often it changed.
+  static std::pair<size_t, int> Settle(PackingChoice& choice, const std::vector<Plan>& plans,
+                                       Seconds compute, PackingRates real = kRates,
+                                       int steps = 20) {
+    size_t plan = choice.Choose(plans);
+    int changes = 0;
+    for (int step = 0; step < steps; ++step) {
+      const Seconds busy =
+          compute + Seconds(static_cast<double>(plans[plan].decoded_bytes) / real.decoder);
+      if (!choice.Observe(
+              {busy, std::max(busy, Seconds(static_cast<double>(plans[plan].streamed_bytes) /
+                                            real.link))}))
+        continue;
+      plan = choice.Choose(plans);
+      ++changes;
+    }
+    return {plan, changes};
+  }
+
+  const Manifest manifest_ = Llama();
+  const Layout layout_{manifest_, kPage};
+  const Cycle cycle_ = OneAtATime(manifest_.Order());
+  PackedSizes sizes_{.granularity = 2 * kMiB};
+};
+
+TEST_F(PackedPlans, FitTheBudgetAndStreamEverLess) {
+  for (int percent = 9; percent < 94; percent += 7) {
+    SCOPED_TRACE(percent);
+    const std::vector<Plan> plans = Plans(percent);
+    ASSERT_GT(plans.size(), 1U);
+    for (size_t i = 1; i < plans.size(); ++i) {
+      ExpectSound(plans[i], percent);
+      EXPECT_TRUE(i == 1 || plans[i].streamed_bytes < plans[i - 1].streamed_bytes);
+    }
+  }
+  EXPECT_EQ(Plans(100).size(), 1U);
+}
+
+TEST_F(PackedPlans, AtHalfTheModelLessThanAQuarterStreamsAndTheHeadStaysRaw) {
+  const Plan plan = Plans(50).back();
+  EXPECT_LT(plan.streamed_bytes, kModel * 21 / 100);
+  const PageRange head = layout_.Pages(cycle_.back().weight);
+  for (PageId page = head.begin + 1; page < head.end; ++page)
+    EXPECT_GE(plan.slots[page], plan.ring_slots);
+}
+
+TEST_F(PackedPlans, AtFourFifthsNothingStreamsAndNoMoreIsDecodedThanThatTakes) {
+  const Plan plan = Plans(80).back();
+  EXPECT_EQ(plan.streamed_bytes, 0U);
+  EXPECT_LT(plan.decoded_bytes, manifest_.bytes() * 6 / 10);
+}
+
+TEST_F(PackedPlans, PagesThatDoNotShrinkStayResidentIfTheyCan) {
+  for (PageId page = 0; page < layout_.page_count(); page += 5) sizes_.pages[page] = 0;
+  const Plan roomy = Plans(50).back();
+  ExpectSound(roomy, 50);
+  for (PageId page = 0; page < layout_.page_count(); page += 5)
+    EXPECT_GE(roomy.slots[page], roomy.ring_slots);
+  ExpectSound(Plans(15).back(), 15);
+  std::ranges::fill(sizes_.pages, 0);
+  EXPECT_EQ(Plans(50).size(), 1U);
+}
+
+TEST_F(PackedPlans, TheLongerTheComputeTheLessIsDecoded) {
+  const std::vector<Plan> plans = Plans(50);
+  PackingChoice choice(kRates, false);
+  EXPECT_EQ(Settle(choice, plans, Seconds(0.02)), std::pair(plans.size() - 1, 0));
+  EXPECT_EQ(Settle(choice, plans, Seconds(0.3)), std::pair(size_t{0}, 1));
+  EXPECT_EQ(Settle(choice, plans, Seconds(0.14)), std::pair(size_t{0}, 0));
+  EXPECT_EQ(Settle(choice, plans, Seconds(0.105)), std::pair(size_t{1}, 1));
+  EXPECT_EQ(Settle(choice, plans, Seconds(0.02)), std::pair(plans.size() - 1, 1));
+}
+
+TEST_F(PackedPlans, OneLongStepAmongShortOnesChangesNothing) {
+  const std::vector<Plan> plans = Plans(50);
+  PackingChoice choice(kRates, false);
+  choice.Choose(plans);
+  for (int prompt = 0; prompt < 3; ++prompt) {
+    EXPECT_FALSE(choice.Observe({Seconds(0.3), Seconds(0.3)}));
+    EXPECT_FALSE(choice.Observe({Seconds(0.03), Seconds(0.07)}));
+  }
+}
+
+TEST_F(PackedPlans, ADecoderSlowerThanTheLinkIsNotUsedUnlessThatIsAsked) {
+  const std::vector<Plan> plans = Plans(80);
+  EXPECT_EQ(PackingChoice({.link = 10e9, .decoder = 1e9}, false).Choose(plans), 0U);
+  EXPECT_EQ(PackingChoice({.link = 10e9, .decoder = 1e9}, true).Choose(plans), plans.size() - 1);
+}
+
+TEST_F(PackedPlans, RatesThatProveWrongCauseEverFewerSwitches) {
+  const std::vector<Plan> plans = Plans(50);
+  PackingChoice slow_link(kRates, false);
+  EXPECT_EQ(Settle(slow_link, plans, Seconds(0.02), {10e9, kRates.decoder}),
+            std::pair(plans.size() - 1, 2));
+  PackingChoice slow_decoder(kRates, false);
+  EXPECT_THAT(Settle(slow_decoder, plans, Seconds(0.02), {kRates.link, 20e9}, 200),
+              ::testing::Pair(0, ::testing::Le(11)));
+}
+
+}  // namespace
+}  // namespace libpager

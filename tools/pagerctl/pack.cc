@@ -1,0 +1,54 @@
+#include "tools/pagerctl/pack.h"
+
+#include "libpager/base/error.h"
+#include "libpager/model/open.h"
+#include "libpager/pack/cache_writer.h"
+#include "tools/pagerctl/output.h"
+#include "tools/pagerctl/progress.h"
+
+namespace libpager {
+namespace {
+
+Packing PackWithProgress(const Manifest& manifest) {
+  const Progress progress;
+  return WriteCaches(manifest, [&](Bytes done) {
+    progress.Show(Format("packed {} of {}", FormatSize(done), FormatSize(manifest.bytes())));
+  });
+}
+
+std::string Describe(PackedSize size) {
+  return Format("{} of {} ({:.3f})", FormatSize(size.packed), FormatSize(size.raw),
+                static_cast<double>(size.packed) / static_cast<double>(size.raw));
+}
+
+}  // namespace
+
+void Pack(const std::string& path, bool as_json) {
+  const auto start = Clock::now();
+  const Manifest manifest = OpenModel(path);
+  if (manifest.bytes() == 0)
+    Fail(PAGER_ERROR_BAD_FILE, "{} has no weights to pack", Printable(path));
+  const Packing packing = PackWithProgress(manifest);
+  const Seconds time = Clock::now() - start;
+
+  PackedSize all{manifest.bytes(), manifest.bytes()};
+  OutputJson dtypes = OutputJson::object();
+  for (const auto& [dtype, size] : packing.by_dtype) {
+    all.packed -= size.raw - size.packed;
+    dtypes[dtype] = {{"model_bytes", size.raw}, {"packed_bytes", size.packed}};
+  }
+  if (as_json) {
+    return Print({{"model_bytes", all.raw},
+                  {"packed_bytes", all.packed},
+                  {"dtypes", dtypes},
+                  {"cache_files", packing.files},
+                  {"cache_bytes", packing.file_bytes},
+                  {"seconds", time.count()}});
+  }
+  PrintRow("packed", Format("{}, in {}", Describe(all), FormatDuration(time)));
+  for (const auto& [dtype, size] : packing.by_dtype)
+    PrintRow("", Format("{}: {}", Printable(dtype), Describe(size)));
+  for (const std::string& file : packing.files) PrintRow("cache", Printable(file));
+}
+
+}  // namespace libpager
