@@ -19,7 +19,7 @@ LLAMA: dict[str, Any] = {
 }
 FLUX: dict[str, Any] = {"num_layers": 19, "num_single_layers": 38, "guidance_embeds": True}
 FLUX_TEXT_TOKENS = 512
-ROUGHNESS = 0.3  # packed_sizes.py checks it against pretrained weights.
+ROUGHNESS = 0.27  # packed_sizes.py checks it against pretrained weights.
 HEAD = 128
 H3_BLOCKS, H3_WIDTH, H3_HEADS, H3_HIDDEN = 50, 5376, 56, 14336
 ENCODER_BLOCKS, DECODER_BLOCKS = 20, 32

@@ -85,7 +85,9 @@ def main() -> int:
     parser.add_argument("--files", nargs="+", type=Path, default=[], help="packed as they are")
     arguments = parser.parse_args()
     pagerctl = arguments.pagerctl
-    trained = [show(name, pack_in_each_form(pagerctl, matrices_of(name))) for name in arguments.models]
+    trained = [
+        show(name, pack_in_each_form(pagerctl, matrices_of(name))) for name in arguments.models
+    ]
     synthetic = show("synthetic", pack_in_each_form(pagerctl, synthetic_matrices()))
     for file in arguments.files:
         show(file.name, pack(pagerctl, file))

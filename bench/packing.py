@@ -73,7 +73,10 @@ def bf16(folder: Path) -> Subject:
         plain.save_pretrained(path, max_shard_size="5GB")
     load = libpager.torch.from_pretrained
     return Subject(
-        "bf16", plain, path, lambda size: load(AutoModelForCausalLM, path, budget=size, device="cuda")
+        "bf16",
+        plain,
+        path,
+        lambda size: load(AutoModelForCausalLM, path, budget=size, device="cuda"),
     )
 
 
@@ -126,7 +129,9 @@ class Benchmark:
             (int(after[name]) - int(before[name])) // TIMED_STEPS
             for name in ("uploaded_bytes", "decoded_bytes")
         )
-        return Steady(seconds, floor, floor <= 1.25 * shorter, uploaded, decoded, int(after["ring_bytes"]))
+        return Steady(
+            seconds, floor, floor <= 1.25 * shorter, uploaded, decoded, int(after["ring_bytes"])
+        )
 
     def check_bits(self, tokens: int) -> None:
         expected = self.subject.logits[tokens]
@@ -168,7 +173,9 @@ class Benchmark:
             )
             report(f"choice / raw, {case}", chosen.seconds / raw.seconds, "at most", 1.02, detail)
             if target := PACKED_TARGETS.get((name, percent, tokens)):
-                report(f"choice / raw floor, {case}", chosen.seconds / chosen.floor, "at most", target)
+                report(
+                    f"choice / raw floor, {case}", chosen.seconds / chosen.floor, "at most", target
+                )
             if (percent, tokens) == (80, 1):
                 report(f"bytes over the link, {case}", chosen.uploaded, "at most", 0)
 

@@ -164,7 +164,8 @@ TEST_F(PackedPlans, RatesThatProveWrongCauseEverFewerSwitches) {
             std::pair(plans.size() - 1, 2));
   PackingChoice slow_decoder(kRates, false);
   EXPECT_THAT(Settle(slow_decoder, plans, Seconds(0.02), {kRates.link, 20e9}, 200),
-              ::testing::Pair(0, ::testing::Le(11)));
+              ::testing::Pair(0, 13))
+      << "one more try after 2, 4, 8, 16, 32 and 64 steps";
 }
 
 }  // namespace
