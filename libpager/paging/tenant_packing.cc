@@ -29,6 +29,7 @@ Plan Tenant::ChoosePlan(Plan raw, uint32_t units, std::span<const PageId> shared
     plans =
         MakePackedPlans(manifest, layout, follower.cycle(), units, sizes, planned_rows_, shared);
   }
+  std::erase_if(plans, [&](const Plan& plan) { return plan.streamed_bytes >= raw.streamed_bytes; });
   plans.insert(plans.begin(), std::move(raw));
   packing_->planned_source = {source.version(), source.is_packing()};
   packing_->meter.Cancel();
