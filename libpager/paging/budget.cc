@@ -109,6 +109,24 @@ void Pager::LookAtFreeMemory(bool anew) {
   if (moves) AwaitBudget();
 }
 
+bool Pager::GiveWayAfterRefusal() noexcept try {
+  if (headroom_ == 0) return false;
+  try {
+    throw;
+  } catch (const Error& error) {
+    if (error.status() != PAGER_ERROR_OUT_OF_MEMORY) return false;
+  }
+  const auto budget = [this] {
+    const Lock lock(mutex_);
+    return table_.budget();
+  };
+  const Bytes before = budget();
+  LookAtFreeMemory(/*anew=*/false);
+  return budget() < before;
+} catch (...) {
+  return false;  // The caller reports the first failure.
+}
+
 // `reachable` is what is free, with all that the pager holds.
 std::string Pager::DescribeShortfall(Bytes reachable) const {
   const Bytes needed = table_.budget();

@@ -70,6 +70,9 @@ class Pager final : public Lender, private share::Member {
   void JoinShim();
   void FollowFreeMemory(bool now);
   void LookAtFreeMemory(bool anew);
+  // Returns whether the exception in flight is for memory that others took since the last look, and
+  // the budget is now lower.
+  bool GiveWayAfterRefusal() noexcept;
   std::string DescribeShortfall(Bytes reachable) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Bytes MinimumBudget() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool IsHeldByGraph() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

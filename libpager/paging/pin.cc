@@ -83,6 +83,7 @@ void Vbar::Acquire(Lease& lease) {
     if (pending.lacked_room && pager_.RecallLoans()) return Acquire(lease);
     if (pending.refused_bytes > 0 && pager_.AskForPins(pending.refused_bytes))
       return Acquire(lease);
+    if (pager_.GiveWayAfterRefusal()) return Acquire(lease);
     pager_.Rethrow();
   }
 }

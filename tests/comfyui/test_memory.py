@@ -192,3 +192,10 @@ def test_a_model_that_something_else_manages_is_refused(host):
     host.add_source("OtherLoader", "MODEL", lambda: OtherPatcher(torch.nn.Linear(2, 2), cpu, cpu))
     with pytest.raises(WorkflowError, match=r"OtherPatcher manages.*dynamic VRAM off"):
         loaded(host, model=lambda flow: flow.add("PageModel", model=flow.add("OtherLoader")))
+
+
+def test_weights_give_way_to_activations_though_comfyui_reserves_nothing(host):
+    host.forget()
+    with mock.patch.object(host.memory, "extra_reserved_memory", return_value=0):
+        [model] = loaded(host, model=lambda flow: unet(flow, LOADER))
+    assert stats(model.model)["headroom_bytes"] == 512 * MIB

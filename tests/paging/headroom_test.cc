@@ -42,6 +42,18 @@ TEST_P(HeadroomOnEachPath, TheBudgetGivesWayToOthersAndGrowsBack) {
   EXPECT_THAT(Logged(PAGER_LOG_WARNING), ::testing::IsEmpty());
 }
 
+TEST_P(HeadroomOnEachPath, APinSucceedsThoughOthersTookTheHeadroomSinceTheLastLook) {
+  const ScopedVariable path("PAGER_MEMORY_PATH", GetParam());
+  const TestModel model = Layers(24, 4);
+  LeaveToThePager(160);
+  pager::Pager pager(Options(PAGER_BUDGET_AUTO));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  LeaveToThePager(12);
+  Steps(vbar, model, stream);
+  EXPECT_LE(pager.Stats().budget_bytes, 12 * page());
+}
+
 TEST_F(Headroom, SmallChangesInFreeMemoryMakeNoNewPlan) {
   const TestModel model = Layers(96, 1);
   LeaveToThePager(100);

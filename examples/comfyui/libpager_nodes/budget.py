@@ -14,6 +14,8 @@ import libpager.torch
 
 _LIMIT_VARIABLE = "PAGER_COMFYUI_BUDGET"
 _NO_LIMIT = 2**62
+# Some ComfyUIs reserve nothing, and the weights would then not give way to activations.
+_LEAST_HEADROOM = 512 << 20
 
 _by_device: "weakref.WeakValueDictionary[torch.device, SharedBudget]" = (
     weakref.WeakValueDictionary()
@@ -30,7 +32,7 @@ class SharedBudget:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._pager = libpager.Pager(_NO_LIMIT, str(device))
-        self._pager.headroom = int(model_management.extra_reserved_memory())
+        self._pager.headroom = max(int(model_management.extra_reserved_memory()), _LEAST_HEADROOM)
         self._loaded_sizes = weakref.WeakKeyDictionary[nn.Module, int]()
         self._budget = 0
         self._left_free = 0.0
