@@ -6,6 +6,7 @@ import os
 import statistics
 import time
 import warnings
+import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -49,6 +50,8 @@ class Link:
             mapped = torch.frombuffer(mapping, dtype=torch.uint8)
         cudart = torch.cuda.cudart()
         torch.cuda.check_error(cudart.cudaHostRegister(mapped.data_ptr(), size, REGISTER_READ_ONLY))
+        # Or the driver refuses whatever is mapped at that address next.
+        weakref.finalize(self, lambda held: cudart.cudaHostUnregister(held.data_ptr()), mapped)
         self._sources = [mapped, torch.ones(size, dtype=torch.uint8).pin_memory()]
         self._target = torch.empty(size, dtype=torch.uint8, device="cuda")
 

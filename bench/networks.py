@@ -53,15 +53,17 @@ def to_fp8(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 class Fp8Linear(nn.Module):
+    """For a batch of one."""
+
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         self.weight, self.weight_scale = (nn.Parameter(x, False) for x in to_fp8(linear.weight))
+        self.input_scale = torch.ones((), device="cuda")
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        rows = x.flatten(0, -2).to(torch.float8_e4m3fn)
-        one = torch.ones((), device=x.device)
-        product = torch._scaled_mm(rows, self.weight.t(), one, self.weight_scale, out_dtype=x.dtype)
-        return product.unflatten(0, x.shape[:-1])
+        rows = x.view(-1, x.shape[-1]).to(torch.float8_e4m3fn)
+        scales = self.input_scale, self.weight_scale
+        return torch._scaled_mm(rows, self.weight.t(), *scales, out_dtype=x.dtype)[None]
 
 
 def with_fp8_layers(model: Any) -> Any:

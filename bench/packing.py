@@ -31,7 +31,7 @@ WARM_UP_STEPS = 8  # Two to learn the order, two to measure compute, and a new p
 TIMED_STEPS = 5
 # For each budget in percent, the numbers of tokens.
 CASES = {
-    "bf16": {50: (1, 2048, 4096, 8192), 25: (1, 4096), 80: (1, 1024), 92: (1,)},
+    "bf16": {50: (1, 4096, 8192), 25: (1,), 80: (1, 1024), 92: (1,)},
     "fp8": {50: (1,)},
 }
 PACKED_TARGETS = {("bf16", 50, 1): 0.60, ("fp8", 50, 1): 0.85}

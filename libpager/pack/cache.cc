@@ -36,17 +36,32 @@ std::filesystem::path CachePath(const File& model) {
                           SumOf(std::as_bytes(std::span(path.native()))));
 }
 
-std::unique_ptr<Cache> Cache::Open(std::shared_ptr<const File> model) {
+std::shared_ptr<const Cache> Cache::Open(std::shared_ptr<const File> model) {
   if (!CacheFolder()) return nullptr;
   const std::filesystem::path path = CachePath(*model);
   if (std::error_code unreachable; !std::filesystem::exists(path, unreachable)) return nullptr;
-  return std::unique_ptr<Cache>(new Cache(std::move(model), path));
+  auto file = std::make_shared<const File>(path);
+
+  static Mutex mutex;
+  static auto& opened = *new std::vector<std::weak_ptr<const Cache>>;  // Threads may outlive main.
+  const Lock lock(mutex);
+  std::erase_if(opened, [](const auto& cache) { return cache.expired(); });
+  for (const std::weak_ptr<const Cache>& other : opened) {
+    std::shared_ptr<const Cache> cache = other.lock();
+    if (cache != nullptr && cache->file_->HasContentsOf(*file) &&
+        cache->model_->HasContentsOf(*model))
+      return cache;
+  }
+  std::shared_ptr<const Cache> cache(new Cache(std::move(model), std::move(file)));
+  opened.push_back(cache);
+  return cache;
 }
 
-Cache::Cache(std::shared_ptr<const File> model, const std::string& path)
-    : model_(std::move(model)), file_(std::make_shared<File>(path)) {
+Cache::Cache(std::shared_ptr<const File> model, std::shared_ptr<const File> file)
+    : model_(std::move(model)), file_(std::move(file)) {
   const CacheHeader header = ReadHeader();
   blocks_.resize(header.block_count);
+  verified_ = std::vector<std::atomic<bool>>(blocks_.size());
   const std::span directory = std::as_writable_bytes(std::span(blocks_));
   file_->Read(file_->size() - directory.size(), directory);
   if (SumOf(directory) != header.directory_checksum) Refuse(kDamaged);
@@ -97,11 +112,14 @@ std::span<const CachedBlock> Cache::Covering(Bytes offset, Bytes bytes) const {
 }
 
 void Cache::Verify(const CachedBlock& block) const {
+  std::atomic<bool>& verified = verified_[&block - blocks_.data()];
+  if (verified) return;
   if (SumOfPart(*model_, block.model_offset, block.coding.raw_bytes) != block.raw_checksum)
     Refuse(kStale);
   if (SumOfPart(*file_, block.cache_offset, block.coding.stored_bytes()) != block.stored_checksum) {
     Refuse(kDamaged);
   }
+  verified = true;
 }
 
 }  // namespace libpager

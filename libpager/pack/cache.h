@@ -13,8 +13,9 @@ std::filesystem::path CachePath(const File& model);
 // The packed copy of one file of a model. What throws here says why it cannot be used.
 class Cache {
  public:
-  // Null if there is none. It reads only the directory.
-  static std::unique_ptr<Cache> Open(std::shared_ptr<const File> model);
+  // Null if there is none. It reads only the directory. While a cache is open, opening it again
+  // gives the same one, so that nothing is verified twice.
+  static std::shared_ptr<const Cache> Open(std::shared_ptr<const File> model);
 
   const std::shared_ptr<const File>& file() const { return file_; }
 
@@ -25,7 +26,7 @@ class Cache {
   void Verify(const CachedBlock& block) const;
 
  private:
-  Cache(std::shared_ptr<const File> model, const std::string& path);
+  Cache(std::shared_ptr<const File> model, std::shared_ptr<const File> file);
 
   CacheHeader ReadHeader() const;
   [[noreturn]] void Refuse(std::string_view fault) const;
@@ -33,6 +34,7 @@ class Cache {
   const std::shared_ptr<const File> model_;
   const std::shared_ptr<const File> file_;
   std::vector<CachedBlock> blocks_;
+  mutable std::vector<std::atomic<bool>> verified_;  // Of each block.
 };
 
 }  // namespace libpager

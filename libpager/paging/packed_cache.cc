@@ -18,29 +18,42 @@ unsigned CommonestWidth(const CachedTensors& tensors) {
 
 }  // namespace
 
-void Vbar::OpenPackedCache() try {
+// Verifying a cache reads all of it and of the model, which is not worth a mere chance.
+bool Vbar::CouldGainByPacking() {
+  const Options& options = pager_.options_;
   // Packed pages all go through the ring, which is too costly unless it is mapped once.
-  if (pager_.options_.packing == PackingUse::kOff || tenant_.path != MemoryPath::kAliased ||
-      manifest_->HasRoutedWeights() ||
-      !(pager_.options_.kernels || pager_.device().info().is_host)) {
-    return;
+  if (options.packing == PackingUse::kOff || tenant_.path != MemoryPath::kAliased ||
+      manifest_->HasRoutedWeights() || !(options.kernels || pager_.device().info().is_host)) {
+    return false;
   }
+  const Bytes budget = pager_.RoundsAndBudget().second;
+  const Lock lock(pager_.mutex_);
+  Bytes wanted = layout_.bytes() + pager_.table_.bookkeeping_bytes();
+  for (const Tenant* other : pager_.tenancy_.tenants()) {
+    if (!other->unused && !other->unloaded) wanted += other->layout.bytes();
+  }
+  return wanted > budget || options.packing == PackingUse::kAlways;
+}
+
+void Vbar::OpenPackedCache() try {
+  if (!CouldGainByPacking()) return;
   auto tensors = std::make_unique<CachedTensors>(*manifest_);
   if (tensors->stored().tensors().empty()) return;
   std::shared_ptr<CacheClaim> claim = ClaimRoomFor(tensors->stored());
   if (claim == nullptr) return pager_.log().Info("the budgets have no room for the packed cache");
   tensors->Verify();
   const PackingRates rates = TryDecoder(CommonestWidth(*tensors));
-  pager_.log().Info(
-      Format("using the packed cache; the link moves {:.1f} GB/s, and the decoder {:.1f}",
-             rates.link / 1e9, rates.decoder / 1e9));
+  pager_.log().Info(Format("the link moves {:.1f} GB/s, and the decoder of packed pages {:.1f}",
+                           rates.link / 1e9, rates.decoder / 1e9));
+  const bool always = pager_.options_.packing == PackingUse::kAlways;
+  if (rates.decoder < rates.link && !always) return;
   auto pages = std::make_unique<PackedPages>(*manifest_, layout_, std::move(tensors), pager_.link_,
                                              pager_.host_.registrar(), std::move(claim));
   {
     const Lock lock(pager_.mutex_);
     if (pager_.claims_.are_given_up()) return;
     source_.StartPacking(std::move(pages));
-    tenant_.StartPacking(pager_.device(), {rates, pager_.options_.packing == PackingUse::kAlways});
+    tenant_.StartPacking(pager_.device(), {rates, always});
     pager_.UpdateBookkeeping();
   }
   RegisterWindows();

@@ -150,7 +150,6 @@ TransferPtr PageTable::Unpack(Page& page, Frame& shelf, FenceSet after, Urgency 
   const Berth& berth = tenant.plan().berths[id];
   Cargo& cargo = shelf.berths[berth.index];
   const bool is_there = std::exchange(cargo.page, nullptr) == &page;
-  cargo.work.Prune();
   cargo.latest = tenant.source.Unpack(id, tenant.BaseOf(page), std::move(after), urgency,
                                       {shelf.address + berth.offset, cargo.work, is_there});
   cargo.page = &page;

@@ -80,6 +80,7 @@ class Vbar {
   Obstacle Leave() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
 
   // packed_cache.cc
+  bool CouldGainByPacking();
   void OpenPackedCache();
   std::shared_ptr<CacheClaim> ClaimRoomFor(const Manifest& stored);
   PackingRates TryDecoder(unsigned width);

@@ -18,12 +18,19 @@ Lane::Queued Lane::Queue(const FenceSet& after, const std::string& label, const 
   Queued queued;
   try {
     ForgetFinished();
-    for (const FencePtr& earlier : after) earlier->HoldBack(stream_.get());
+    // A step that is bound by the host makes a thousand of these, so no call is made in vain.
+    for (const FencePtr& earlier : after) {
+      if (earlier->IsOn(stream_id_) || earlier == last_awaited_.lock()) continue;
+      earlier->HoldBack(stream_.get());
+      last_awaited_ = earlier;
+    }
     // Deferred, so that whatever fails from here on, the copies that were queued have a fence.
     const auto fence = std::make_shared<Fence>(events_);
     fence->Defer(stream_.get());
     queued.fence = fence;
-    work(in_flight_.emplace_back(InFlight{fence, after, label}));
+    InFlight unwatched;
+    const bool watches = direction_ != Direction::kDecode || trace_ != nullptr;
+    work(watches ? in_flight_.emplace_back(InFlight{fence, after, label}) : unwatched);
     fence->Seal();
   } catch (...) {
     queued.error = std::current_exception();

@@ -24,7 +24,7 @@ struct Stall {
 // One of our copy streams, and a watch on the copies in it. Thread-safe.
 class Lane {
  public:
-  enum class Direction { kUpload, kDownload };
+  enum class Direction { kUpload, kDownload, kDecode };
 
   // An error can come after some copies were queued, so there may be a fence beside it.
   struct Queued {
@@ -65,7 +65,9 @@ class Lane {
   EventPool& events_;
   Trace* const trace_;
   const OwnedStream stream_;
+  const std::optional<uint64_t> stream_id_ = device_.StreamId(stream_.get());
   Mutex mutex_;
+  std::weak_ptr<const Fence> last_awaited_ ABSL_GUARDED_BY(mutex_);
   std::deque<InFlight> in_flight_ ABSL_GUARDED_BY(mutex_);
 };
 

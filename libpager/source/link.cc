@@ -59,7 +59,7 @@ Lane::Queued Link::Download(const FenceSet& after, std::span<const Copy> copies,
 void Link::StartDecoding() {
   const Lock lock(mutex_);
   if (decode_lane_ != nullptr) return;
-  decode_lane_ = &decode_.emplace(device_.info().name + " decoder", Lane::Direction::kUpload,
+  decode_lane_ = &decode_.emplace(device_.info().name + " decoder", Lane::Direction::kDecode,
                                   device_, events_, trace_);
 }
 

@@ -24,7 +24,7 @@ class CachedTensors {
   void Verify() const;
 
  private:
-  std::map<const File*, std::unique_ptr<Cache>> caches_;
+  std::map<const File*, std::shared_ptr<const Cache>> caches_;
   std::vector<std::pair<const Cache*, const CachedBlock*>> blocks_;
   std::vector<std::vector<TensorId>> stored_of_;
   Manifest stored_;

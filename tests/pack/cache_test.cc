@@ -46,11 +46,13 @@ class Caches : public ::testing::Test {
     return WriteCaches(manifest, progress);
   }
 
-  std::unique_ptr<Cache> Open() const { return Cache::Open(std::make_shared<const File>(path_)); }
+  std::shared_ptr<const Cache> Open() const {
+    return Cache::Open(std::make_shared<const File>(path_));
+  }
 
   // Why the cache cannot be used. Empty if it can.
   std::string Fault() const try {
-    const std::unique_ptr<Cache> cache = Open();
+    const std::shared_ptr<const Cache> cache = Open();
     for (const CachedBlock& block : cache->Covering(8, kFirst + 50)) cache->Verify(block);
     return "";
   } catch (const Error& error) {
@@ -77,13 +79,23 @@ TEST_F(Caches, FormatOneIsAsItWasReleased) {
 }
 
 TEST_F(Caches, OnlyWhatWasPackedIsCovered) {
-  const std::unique_ptr<Cache> cache = Open();
+  const std::shared_ptr<const Cache> cache = Open();
   EXPECT_EQ(cache->Covering(8, kFirst + 50).size(), 2U);
   EXPECT_EQ(cache->Covering(9, kFirst - 1).size(), 1U);
   EXPECT_TRUE(cache->Covering(7, 2).empty());
   EXPECT_TRUE(cache->Covering(8 + kFirst, 51).empty());
   fs::remove(cache_path_);
   EXPECT_EQ(Open(), nullptr);
+}
+
+TEST_F(Caches, OneThatIsOpenIsSharedUntilEitherFileChanges) {
+  const std::shared_ptr<const Cache> first = Open();
+  EXPECT_EQ(Open(), first);
+  fs::last_write_time(path_, fs::file_time_type());
+  const std::shared_ptr<const Cache> second = Open();
+  EXPECT_NE(second, first);
+  Pack({kFirst});
+  EXPECT_NE(Open(), second);
 }
 
 TEST_F(Caches, AWrongBitAnywhereIsFound) {

@@ -97,6 +97,15 @@ TEST_F(PackedOrder, AFailedCopyOrLaunchLeavesNoWrongByte) {
   Steps(vbar, model_, stream_, 2);
 }
 
+TEST_F(PackedOrder, TheCacheOfAModelThatFitsIsNotRead) {
+  const ScopedVariable automatic("PAGER_PACKING", "auto");
+  StartWith();
+  std::filesystem::resize_file(model_.cache, 1);
+  pager::Pager pager(Options(2 * model_.bytes));
+  const pager::Vbar vbar(pager, model_.model);
+  EXPECT_THAT(Logged(PAGER_LOG_WARNING), ::testing::IsEmpty());
+}
+
 // By the simulated GPU's own clock.
 TEST_F(PackedOrder, AStepThatComputeLimitsGoesRawAndALightOneGoesBack) {
   const ScopedVariable automatic("PAGER_PACKING", "auto");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "libpager/device/unpack.h"
 #include "libpager/pack/cache_writer.h"
 #include "tests/support/rig.h"
 
@@ -14,7 +15,7 @@ class PackedModel : public TestModel {
             [](uint32_t id, pager_tensor& tensor, const std::string&) {
               tensor.tail_padding = id % 8 == 3 ? kPadding : 0;
             },
-            1),
+            granularity > kTileBytes ? 7 : 1),  // Pages then pack to about 0.4.
         page(PageFor(granularity)) {
     const auto file = std::make_shared<const File>(path);
     Manifest manifest;

@@ -1,5 +1,6 @@
 """The tensor that stands in for a paged parameter, or for a view of one."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
@@ -22,6 +23,7 @@ _Result = TypeVar("_Result")
 _is_compiling = torch.compiler.is_dynamo_compiling
 _storage_address = torch._C._storage_address  # type: ignore[attr-defined]
 
+_UNCHANGED = contextlib.nullcontext()
 _STAND_INS = (FakeTensor, FunctionalTensor)  # What tracers put in the place of plain tensors.
 
 _RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
@@ -77,7 +79,7 @@ class PagedTensor(torch.Tensor):
     ) -> "PagedTensor":
         layout = layout or home.layout
         # A view shares its parameter's version counter, which an inference tensor cannot.
-        with torch.inference_mode(False):
+        with torch.inference_mode(False) if torch.is_inference_mode_enabled() else _UNCHANGED:
             tensor = torch.Tensor._make_wrapper_subclass(
                 cls,
                 layout.shape,
