@@ -30,7 +30,7 @@ import libpager.torch
 WARM_UP_STEPS = 8  # Two to learn the order, two to measure compute, and a new plan's mappings.
 TIMED_STEPS = 5
 # For each budget in percent, the numbers of tokens.
-CASES = {
+CASES: dict[str, dict[int, tuple[int, ...]]] = {
     "bf16": {50: (1, 4096, 8192), 25: (1,), 80: (1, 1024), 92: (1,)},
     "fp8": {50: (1,)},
 }
@@ -60,8 +60,9 @@ class Subject:
         self.seconds = {n: median_time(self.stepper(plain, n), TIMED_STEPS) for n in counts}
 
     def forward(self, model: Any, tokens: int) -> torch.Tensor:
-        self.latest: torch.Tensor = model(self.inputs[tokens], use_cache=False).logits
-        return self.latest
+        logits: torch.Tensor = model(self.inputs[tokens], use_cache=False).logits
+        self.latest = logits
+        return logits
 
     def stepper(self, model: Any, tokens: int) -> Callable[[], object]:
         return lambda: self.forward(model, tokens)
@@ -102,7 +103,7 @@ class Benchmark:
     def pack(self) -> None:
         name, path = self.subject.name, self.subject.path
         os.sync()  # Or the disk would still be writing the model.
-        command = [self.build / "tools/pagerctl/pagerctl", "pack", "--json", path]
+        command = [str(self.build / "tools/pagerctl/pagerctl"), "pack", "--json", str(path)]
         result = json.loads(subprocess.check_output(command))
         sizes = result["dtypes"].items()
         detail = ", ".join(f"{k} {v['packed_bytes'] / v['model_bytes']:.3f}" for k, v in sizes)

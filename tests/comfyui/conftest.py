@@ -18,10 +18,10 @@ def started(tmp_path_factory):
         pytest.fail(f"PAGER_TEST_COMFYUI is {sources}, which holds no ComfyUI")
     from comfyui_host import Host
 
-    import model_files
+    import installed_models
 
     host = Host(Path(sources), tmp_path_factory.mktemp("comfyui"))
-    model_files.install(host)
+    installed_models.install(host)
     return host
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 from comfyui_host import Workflow, WorkflowError
 
+from installed_models import comfy, reads_mixed_precision
 from libpager.torch import stats
-from model_files import comfy, reads_mixed_precision
 from workflows import (
     BUDGET,
     LOADER,

@@ -3,8 +3,8 @@
 import pytest
 from comfyui_host import Workflow
 
+from installed_models import reads_mixed_precision
 from libpager.torch import stats
-from model_files import reads_mixed_precision
 from workflows import (
     BUDGET,
     LOADER,
