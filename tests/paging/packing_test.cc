@@ -50,7 +50,7 @@ INSTANTIATE_TEST_SUITE_P(On, Packed, ::testing::ValuesIn(SettingsThatPack()),
                          ::testing::PrintToStringParamName());
 
 TEST_P(Packed, FewerBytesCrossTheLinkWithinTheBudgetAndAddressesStay) {
-  pager::Pager pager(Budget(64));
+  pager::Pager pager(Budget(page() > kTileBytes ? 40 : 64));
   pager::Vbar vbar(pager, model().model);
   const void* address = vbar.Pin(0, stream_).Address(0);
   Steps(vbar, model(), stream_, 3);

@@ -110,6 +110,30 @@ TEST_P(SharedFrames, TheSecondUploadsNothingAndKeepsItsBytesWhateverTheFirstDoes
   EXPECT_THAT(Logged(PAGER_LOG_WARNING), ::testing::IsEmpty());
 }
 
+// As a language model is: its embedding is read by rows, outside the plan, and its head is
+// outsized.
+TEST_P(SharedFrames, ATableThatIsResidentIsSharedWithTheRest) {
+  if (!on_host() && page() > kMiB) GTEST_SKIP() << "the model would be too large";
+  StartDaemon(1280 * 8);
+  std::vector<Bytes> sizes(210, 32 * page());
+  sizes.front() = sizes.back() = 504 * page();
+  const TestModel model(sizes, [](uint32_t id, pager_tensor& tensor, const std::string&) {
+    tensor.flags = id == 0 ? PAGER_TENSOR_TABLE : 0;
+  });
+  const auto step = [&](Program& program) {
+    program.vbar.Pin(0, stream(), PAGER_PIN_ROWS).Unpin();
+    for (uint32_t id = 1; id < model.size(); ++id) program.vbar.Pin(id, stream()).Unpin();
+    Finish(stream());
+  };
+  Program first(Options(model.bytes * 11 / 10), model);
+  while (first.vbar.Stats().loaded_bytes < model.bytes) step(first);
+  step(first);
+  Program second(Options(model.bytes * 11 / 10), model);
+  EXPECT_EQ(second.vbar.Stats().loaded_bytes, model.bytes);
+  for (int steps = 0; steps < 3; ++steps) step(second);
+  EXPECT_EQ(second.vbar.Stats().uploaded_bytes, 0U);
+}
+
 TEST_P(SharedFrames, AModelThatIsOnlyOpenedTakesNothingFromOthers) {
   StartDaemon(32);
   const TestModel model = Layers(12, 2);
