@@ -95,6 +95,7 @@ void Define(nb::module_& module) {
       .def("set_priority", &Vbar::SetPriority, "priority"_a)
       .def("set_rows", &Vbar::SetRows, "weight"_a, "rows"_a)
       .def("revert", &Vbar::Revert)
+      .def("unload", &Vbar::Unload)
       .def("stats", &Vbar::Stats);
 
   nb::class_<Graph>(module, "Graph")

@@ -95,6 +95,10 @@ void Vbar::SetRows(uint32_t weight, uint64_t rows) {
   Check(WithoutGil([&] { return pager_vbar_set_rows(vbar_, weight, rows); }));
 }
 
+void Vbar::Unload() {
+  Check(WithoutGil([&] { return pager_vbar_unload(vbar_); }));
+}
+
 void Vbar::Revert() {
   Check(WithoutGil([&] { return pager_vbar_revert(vbar_); }));
 }

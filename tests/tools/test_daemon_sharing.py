@@ -76,6 +76,18 @@ def test_two_programs_hold_one_copy_which_stays_charged_until_both_let_go(site):
     assert second.finish() == ""
 
 
+def test_a_load_with_a_head_start_has_the_whole_copy_before_its_first_step(site, monkeypatch):
+    budgets = pytest.importorskip("libpager.torch._budget")
+    site.start_daemon(10 * MIB)
+    warm(site, "first")
+    monkeypatch.setenv("PAGER_SOCKET", site.socket)
+    budget, model = budgets.Budget("110%", "cpu"), budgets._core.Model(os.fsencode(site.model))
+    budget.start_early(site.model)
+    forerunner = budget._forerunner  # Kept, so that nothing arrives only because it has closed.
+    _, [vbar] = budget.open([model], model.size)
+    assert (vbar.stats()["loaded_bytes"], forerunner.stats()["loaded_bytes"]) == (model.size, 0)
+
+
 def test_two_busy_programs_in_a_small_pool_each_get_nearly_all_of_it_and_settle(site):
     pool = 5 * MIB
     site.start_daemon(pool, idle_after="1min")

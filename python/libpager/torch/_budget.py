@@ -37,11 +37,11 @@ class Budget:
         The vbars of one pager share what is locked, so this one need never be pinned. Whatever goes
         wrong here goes wrong again in open(), if it matters.
         """
-        if self.device.type == "cpu":
-            return
         with contextlib.suppress(Error):
             model = _core.Model(os.fsencode(path))
             self._forerunner = self._open([model], model.size)[1][0]
+            # Another program's copy of the model would fill the budget, and leave the real one none.
+            self._forerunner.unload()
 
     def open(self, models: list[_core.Model], size: int) -> tuple[Pager, list[_core.Vbar]]:
         """`size` is what a percentage is of."""

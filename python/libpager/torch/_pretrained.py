@@ -46,7 +46,8 @@ def from_pretrained(
     is_transformer = _transformers.is_model_class(cls)
     if is_transformer and not kwargs.keys() & {"use_safetensors", "gguf_file"}:
         kwargs["use_safetensors"] = True
-    on_first_file = granted.start_early if is_transformer and not is_disabled() else None
+    locks_files = is_transformer and granted.device.type != "cpu" and not is_disabled()
+    on_first_file = granted.start_early if locks_files else None
     with torch.inference_mode(False), _on_cpu():
         with _transformers.mapping_files(on_first_file):
             loaded = cls.from_pretrained(name_or_folder, **kwargs)
