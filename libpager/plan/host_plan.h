@@ -11,8 +11,8 @@ namespace libpager {
 // When nobody sets one, and this much RAM is available beside the device's own memory.
 Bytes AutomaticHostBudget(Bytes available);
 
-// The RAM that an automatic host budget leaves to a device whose memory is RAM. On a GPU, activations
-// and caches take what the models leave of the budget.
+// The RAM that an automatic host budget leaves to a device whose memory is RAM. On a GPU,
+// activations and caches take what the models leave of the budget.
 inline Bytes RamForDevice(bool is_unified, Bytes budget, Bytes models) {
   return is_unified || budget < models ? budget : models;
 }

@@ -69,7 +69,8 @@ Bytes Rehearsal::HostBudget(Bytes total_budget) const {
   // The host device's frames are RAM too, unless it only stands in for a GPU.
   const bool shares_ram =
       machine_.kind.is_unified || (machine_.kind.is_host && !machine_.kind.reads_tables_in_place);
-  const Bytes frames = shares_ram ? RamForDevice(machine_.kind.is_unified, total_budget, model_bytes_) : 0;
+  const Bytes frames =
+      shares_ram ? RamForDevice(machine_.kind.is_unified, total_budget, model_bytes_) : 0;
   return AutomaticHostBudget(Less(machine_.ram, frames + overhead_in_ram_));
 }
 
