@@ -33,7 +33,21 @@ ORDERINGS = [
     Ordering(
         "copy-before-overwrite",
         "libpager/source/lane.cc",
-        "for (const FencePtr& earlier : after) earlier->HoldBack(stream_.get());",
+        "earlier->HoldBack(stream_.get());",
+    ),
+    Ordering("decode-before-overwrite", "libpager/source/transfer.cc", "packed.Add(after_);"),
+    Ordering(
+        "copied-before-decode",
+        "libpager/source/transfer.cc",
+        "Decode(job, copied)",
+        "Decode(job, {})",
+    ),
+    Ordering("berth-in-use", "libpager/paging/page.cc", "work.Add(latest->fences());"),
+    Ordering(
+        "shelf-in-use",
+        "libpager/paging/frame_pool.cc",
+        "device_.lost() ? nullptr : cargo.work.Prune()",
+        "nullptr",
     ),
     Ordering(
         "host-read-before-overwrite",

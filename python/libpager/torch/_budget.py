@@ -40,7 +40,7 @@ class Budget:
         with contextlib.suppress(Error):
             model = _core.Model(os.fsencode(path))
             self._forerunner = self._open([model], model.size)[1][0]
-            # Another program's copy of the model would fill the budget, and leave the real one none.
+            # A copy that another program shares would fill the budget before the real vbar opens.
             self._forerunner.unload()
 
     def open(self, models: list[_core.Model], size: int) -> tuple[Pager, list[_core.Vbar]]:

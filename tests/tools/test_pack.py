@@ -1,0 +1,98 @@
+"""pagerctl pack, and what later runs make of its cache."""
+
+import json
+import os
+import random
+import stat
+from pathlib import Path
+
+import pytest
+from model_files import answer, pagerctl, refusal, write_safetensors
+
+RUN = ["--budget=50%", "--steps=2", "--json"]
+
+
+@pytest.fixture(autouse=True)
+def caches(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "caches"))
+    monkeypatch.setenv("PAGER_PACKING", "always")
+    return tmp_path / "caches/libpager"
+
+
+def write_model(path, first_block=0, blocks=40):
+    """bf16, of which the high bytes take four values."""
+    names = [f"model.layers.{first_block + block}.mlp.up_proj.weight" for block in range(blocks)]
+    write_safetensors(path, dict.fromkeys(names, (512, 256)))
+    data = bytearray(random.Random(first_block).randbytes(blocks * 512 * 256 * 2))
+    data[1::2] = data[1::2].translate(bytes(0x3C + byte % 4 for byte in range(256)))
+    with path.open("r+b") as file:
+        file.seek(-len(data), os.SEEK_END)
+        file.write(data)
+    return names
+
+
+@pytest.fixture
+def model(tmp_path):
+    write_model(tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+def test_a_later_run_streams_less_and_the_model_is_untouched(model, caches, run):
+    before = model.read_bytes(), model.stat().st_mtime_ns
+    raw = json.loads(run("run", model, *RUN).stdout)
+    packed = answer("pack", model)
+    assert packed["model_bytes"] == raw["model_bytes"]
+    assert packed["packed_bytes"] / packed["model_bytes"] == pytest.approx(10 / 16, abs=0.015)
+    [cache] = caches.iterdir()
+    assert packed["cache_files"] == [str(cache)]
+    assert packed["cache_bytes"] == cache.stat().st_size
+    assert stat.S_IMODE(cache.stat().st_mode) == 0o600
+    assert (model.read_bytes(), model.stat().st_mtime_ns) == before
+    for device in "cuda", "hip", "host":
+        done = run("run", model, *RUN, "--device", device, PAGER_MEMORY_PATH="aliased")
+        result = json.loads(done.stdout)
+        assert (done.stderr, result["mismatches"]) == ("", 0)
+        assert result["streamed_bytes_per_step"] < 0.7 * raw["streamed_bytes_per_step"]
+        assert 0 < result["packed_bytes"] < result["peak_device_bytes"] <= result["budget_bytes"]
+
+
+def test_shards_that_were_rewritten_with_their_dates_give_one_warning_until_packed_again(tmp_path):
+    shards = [tmp_path / f"m/model-0000{n}-of-00002.safetensors" for n in (1, 2)]
+    weights = {
+        name: shard.name
+        for n, shard in enumerate(shards)
+        for name in write_model(shard, 20 * n, 20)
+    }
+    (tmp_path / "m/model.safetensors.index.json").write_text(json.dumps({"weight_map": weights}))
+    assert len(answer("pack", tmp_path / "m")["cache_files"]) == 2
+    for shard in shards:
+        old = shard.stat()
+        shard.write_bytes(shard.read_bytes()[:-1] + b"\x7f")
+        os.utime(shard, ns=(old.st_atime_ns, old.st_mtime_ns))
+    done = pagerctl("run", tmp_path / "m", "--device=host", *RUN)
+    assert done.stderr.count("\n") == 1
+    assert "is stale" in done.stderr
+    assert json.loads(done.stdout)["packed_bytes"] == 0
+    pagerctl("pack", tmp_path / "m")
+    assert pagerctl("run", tmp_path / "m", "--device=host", *RUN).stderr == ""
+
+
+def test_a_link_to_the_model_has_the_same_cache_under_home_by_default(model, tmp_path, monkeypatch):
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "link.safetensors").symlink_to(model)
+    [cache] = answer("pack", tmp_path / "link.safetensors")["cache_files"]
+    assert Path(cache).parent == tmp_path / ".cache/libpager"
+    assert cache in pagerctl("pack", model).stdout
+
+
+def test_bad_input_is_refused(model, tmp_path, monkeypatch):
+    assert "nothing.gguf" in refusal("pack", tmp_path / "nothing.gguf")
+    assert "no weights" in refusal(
+        "pack", write_safetensors(tmp_path / "e.safetensors", {"a": [0]})
+    )
+    monkeypatch.setenv("XDG_CACHE_HOME", str(model))
+    assert "cannot make" in refusal("pack", model)
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.delenv("HOME")
+    assert "set XDG_CACHE_HOME" in refusal("pack", model)
