@@ -1,0 +1,139 @@
+"""The docs' C and C++ blocks, each as the body of a function in one program for each language."""
+
+import os
+import subprocess
+
+import pytest
+from manual import ROOT, blocks, name_of
+from programs import CUDA
+
+C_PRELUDE = r"""
+#include <pager/pager.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void* stream = NULL;
+static void check(pager_status status) {
+  if (status == PAGER_OK) return;
+  fputs(pager_error_message(), stderr);
+  exit(1);
+}
+static void launch(void* stream, const void* address) { (void)*(const volatile char*)address; }
+"""
+
+CPP_PRELUDE = r"""
+#include <cuda.h>
+
+#include <cstdlib>
+#include <pager/pager.hpp>
+
+#include "examples/ggml/paged_weights.h"
+
+using half = uint16_t;
+void* stream = nullptr;
+void launch(void*, const void* address) { (void)*static_cast<const volatile char*>(address); }
+void step(pager::Vbar& vbar, void* stream) {
+  for (uint32_t weight = 0; weight < 40; ++weight) vbar.Pin(weight, stream).Unpin();
+}
+"""
+
+# What the ggml example and its page use of libllama, for a machine without it.
+LLAMA_H = """
+struct ggml_tensor;
+struct llama_model;
+struct llama_context;
+struct llama_batch {};
+struct llama_model_params {};
+struct llama_context_params {};
+using ggml_backend_buffer_t = struct ggml_backend_buffer*;
+enum ggml_op { GGML_OP_NONE };
+llama_model* llama_model_load_from_file(const char*, llama_model_params);
+llama_context_params llama_context_default_params();
+llama_context* llama_init_from_model(llama_model*, llama_context_params);
+int llama_decode(llama_context*, llama_batch);
+"""
+
+PAGER = 'pager::Pager pager({.device = "host", .budget = 1 << 26});'
+MODEL = 'pager::Model model("model.safetensors");'
+VBAR = "pager::Vbar vbar(pager, model);"
+GRAPH = "api#cuda-graphs"
+NEEDS_LLAMA = "ggml#how-it-works"
+
+# What a block takes from the text around it, and what must be true after it.
+CONTEXTS = {
+    "README#libpager": ("", "vbar.Stats().leases == 1 && lease.Address(tensor) != nullptr"),
+    "allocator#the-allocator": (
+        f"{PAGER} const size_t bytes = 4096;",
+        "pager.Stats().allocated_bytes == 0 && pager.Stats().allocator_bytes > 0",
+    ),
+    "api#pinning": (
+        f'{MODEL} {PAGER} {VBAR} const auto [tensor, weight] = model.Find("lm_head.weight");',
+        "vbar.Stats().leases == 0 && vbar.Stats().uploaded_bytes > 0",
+    ),
+    GRAPH: (
+        f"""
+        {MODEL} pager::Pager pager({{.device = "cuda", .budget = 3 << 19}}); {VBAR}
+        CUcontext context; CUstream stream; CUgraph graph; CUgraphExec executable = nullptr;
+        cuDevicePrimaryCtxRetain(&context, 0);
+        cuCtxSetCurrent(context);
+        cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+        for (int i = 0; i < 3; ++i) step(vbar, stream);
+        """,
+        "executable && !cuStreamSynchronize(stream) && vbar.Stats().streamed_bytes_per_step > 0",
+    ),
+    NEEDS_LLAMA: (
+        f'{PAGER} pager::Model pager_model; const char* path = ""; llama_batch batch{{}};',
+        "status == 0",
+    ),
+    "migrating#a-fault-and-unpin-pager": (
+        f"{PAGER} const size_t bytes = 4096; static const char host_bytes[bytes] = {{}};",
+        "vbar.Stats().loaded_bytes == bytes",
+    ),
+    "planner#from-a-program": ("", "forecast.fits"),
+}
+
+
+def program_of(prelude, chosen):
+    """Its argument is the number of the block to run."""
+    functions, cases = [], []
+    for number, block in enumerate(chosen):
+        before, after = CONTEXTS.get(block.name, ("", "1"))
+        body = f'{before}\n#line 1 "{block.name}"\n{block.code}return {after} ? 0 : 3;'
+        # An inline function that nobody calls is compiled, but needs nothing linked.
+        functions.append(f"static inline int block_{number}(void) {{ {body} }}\n")
+        if block.name != NEEDS_LLAMA:
+            cases.append(f"case {number}: return block_{number}();")
+    main = f"switch (atoi(argv[1])) {{ {' '.join(cases)} }} return 4;"
+    return f"{prelude}{''.join(functions)}int main(int argc, char** argv) {{ {main} }}\n"
+
+
+@pytest.fixture(scope="module")
+def folder(build, small_model, tmp_path_factory):
+    """With both programs, and the models that they name."""
+    if not (CUDA / "include/cuda.h").exists():
+        assert not os.environ.get("CI"), "CI must have cuda.h"
+        pytest.skip("PyTorch brought no cuda.h")
+    folder = tmp_path_factory.mktemp("examples")
+    (folder / "model.safetensors").symlink_to(small_model)
+    (folder / "llama").symlink_to(small_model.parent)
+    (folder / "llama.h").write_text(LLAMA_H)
+    flags = [f"-I{path}" for path in (ROOT, ROOT / "include", CUDA / "include", folder)]
+    flags += [f"-L{build}/libpager", "-lpager", f"-Wl,-rpath,{build}/libpager"]
+    for language, compiler, prelude in [
+        ("c", ["cc", "-std=c11", "-Werror", "-xc"], C_PRELUDE),
+        ("cpp", ["c++", "-std=c++20", "-Werror", "-xc++"], CPP_PRELUDE),
+    ]:
+        source = program_of(prelude, blocks(language))
+        command = [*compiler, "-", "-xnone", *flags, build / "tests/sim/libcuda.so.1"]
+        subprocess.run([*command, "-o", folder / language], input=source, text=True, check=True)
+    return folder
+
+
+@pytest.mark.parametrize("block", blocks("c", "cpp"), ids=name_of)
+def test_a_block(folder, run, monkeypatch, block):
+    if block.name == NEEDS_LLAMA:
+        pytest.skip("it compiles; running it takes libllama and a model, as in test_ggml.py")
+    number = blocks(block.language).index(block)
+    monkeypatch.chdir(folder)
+    done = run(number, program=folder / block.language, gpus=int(block.name == GRAPH))
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,102 @@
+"""The docs' shell blocks. Our own commands run, on the host device and on small models."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from daemon import read_line
+from manual import ROOT, blocks
+from model_files import blocks as layers
+from model_files import write_llama, write_pipeline, write_safetensors
+
+DAEMONS_PAGE = "daemon#"
+
+
+def our_commands(on_the_daemons_page):
+    chosen = [b for b in blocks("sh") if b.name.startswith(DAEMONS_PAGE) == on_the_daemons_page]
+    lines = [line for block in chosen for line in block.code.splitlines()]
+    commands = [line.partition(" #")[0].strip() for line in lines]
+    return list(dict.fromkeys(c for c in commands if re.match(r"(\w+=\S+ )*pager(ctl|d) ", c)))
+
+
+@pytest.fixture(scope="module")
+def folder(build, tmp_path_factory):
+    """With what the examples name."""
+    folder = tmp_path_factory.mktemp("reader")
+    (folder / "build").symlink_to(build)
+    write_llama(folder / "llama")
+    (folder / "MODEL").symlink_to("llama")
+    write_pipeline(folder / "flux")
+    # The example gives the times of four components.
+    write_safetensors(folder / "flux/text_encoder_2/model.safetensors", layers(2, stem="blocks"))
+    index = folder / "flux/model_index.json"
+    index.write_text(index.read_text().replace("{", '{"text_encoder_2": ["a", "b"], ', 1))
+    # A file's name does not decide its format.
+    (folder / "model.gguf").symlink_to("llama/model.safetensors")
+    (folder / "chat.py").write_text("")
+    return folder
+
+
+@pytest.fixture
+def start(build, folder, site):
+    """Starts a command as a reader would, but with a daemon and a cache of the test's own."""
+    path = [build / "tools/pagerctl", build / "tools/pagerd", os.path.dirname(sys.executable)]
+    environment = os.environ | {
+        "PATH": ":".join([*map(str, path), os.environ["PATH"]]),
+        "PAGER_SOCKET": site.socket,
+        "XDG_CACHE_HOME": str(site.folder),
+        "XDG_CONFIG_HOME": str(site.folder),
+    }
+
+    def call(command):
+        command = re.sub(r"--seconds \d+", "--seconds 0.1", command)
+        hidden = {} if "tests/sim" in command else {"CUDA_VISIBLE_DEVICES": ""}
+        process = subprocess.Popen(
+            ["bash", "-c", f"exec env {command}"],
+            cwd=folder,
+            env=environment | hidden,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+        )
+        site.processes.append(process)
+        return process
+
+    return call
+
+
+def succeed(process):
+    _, errors = process.communicate()
+    assert process.returncode == 0, errors.decode()
+
+
+@pytest.mark.parametrize("command", our_commands(on_the_daemons_page=False))
+def test_a_command(start, command):
+    succeed(start(command))
+
+
+def test_the_daemons_page_from_top_to_bottom(start, site):
+    (operators_file,) = [b.code for b in blocks("json") if b.name.startswith(DAEMONS_PAGE)]
+    (site.folder / "libpager").mkdir()
+    (site.folder / "libpager/pagerd.json").write_text(operators_file)
+    daemon, *commands = our_commands(on_the_daemons_page=True)
+    assert "listening at" in read_line(start(daemon.removesuffix("&")).stderr)
+    site.client("chat").do("open")
+    site.await_client("chat", priority=5)
+    for command in commands:
+        if "--watch" in command:
+            assert read_line(start(command).stdout)
+        else:
+            succeed(start(command))
+    site.await_client("chat", limit_bytes=8 * 2**30)
+
+
+def test_the_other_commands_parse_and_name_files_that_exist():
+    script = "".join(block.code for block in blocks("sh"))
+    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+    paths = re.findall(r"(?:^|\s|\$PWD/)((?:bench|examples|tests|tools)/[\w./-]+)", script)
+    targets = re.findall(r"\S+", " ".join(re.findall(r"^ninja .*", script, re.MULTILINE)))
+    assert paths
+    assert [path for path in paths if path not in targets and not (ROOT / path).exists()] == []

@@ -1,0 +1,100 @@
+"""The docs' Python blocks, with a tiny model in place of each that they name."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers
+from manual import PAGES, blocks, name_of
+
+import libpager.torch
+
+PRELUDE = """
+import accelerate, libpager.torch, peft, safetensors.torch, torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+path = small = large = "llama/"
+ids = torch.tensor([[3, 4, 5]])
+
+
+def load_plain(device):
+    return AutoModelForCausalLM.from_pretrained(path).to(device)
+
+
+def is_right(model):
+    x = ids.to(model.device)
+    same = torch.equal(model(x).logits, load_plain(model.device)(x).logits)
+    return same and libpager.torch.stats(model)["uploaded_bytes"] > 0
+"""
+
+PAGED = 'model = libpager.torch.from_pretrained(AutoModelForCausalLM, path, budget="50%")'
+LOADER = """
+def their_loader(file):
+    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(path))
+    model.load_state_dict(safetensors.torch.load_file(file))
+    return model
+"""
+ADAPTER = """
+adapter, lora = "adapter", peft.LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
+peft.get_peft_model(load_plain("cpu"), lora).save_pretrained(adapter)
+"""
+
+# What a block takes from the text around it, and what must be true after it.
+CONTEXTS = {
+    "README#libpager": ("", "is_right(model)"),
+    "allocator#pytorch": ("ids = ids.cuda()", "pager.stats()['allocator_bytes'] > 0"),
+    "migrating#accelerate": ("config = AutoConfig.from_pretrained(path)", "is_right(model)"),
+    "planner#from-a-program": ("", "plan.fits"),
+    "pytorch#pytorch": ("", "is_right(model)"),
+    "pytorch#functions": ("", "is_right(draft) and is_right(model)"),
+    "pytorch#where-the-weights-come-from": (LOADER, "is_right(model)"),
+    "pytorch#edits-and-lora": (ADAPTER + PAGED, "is_right(model.unload())"),
+    "pytorch#cuda-graphs-and-torchcompile": (
+        f"torch.set_grad_enabled(False)\n{PAGED}\nmodel, x = model.model.layers[0].mlp, "
+        "torch.ones(1, 128, device='cuda')",
+        "torch.equal(y, model(x))",
+    ),
+}
+NEED_A_GPU = {"allocator#pytorch", "pytorch#cuda-graphs-and-torchcompile"}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    config = transformers.LlamaConfig(
+        vocab_size=256,
+        hidden_size=128,
+        intermediate_size=512,
+        num_hidden_layers=8,
+        num_attention_heads=4,
+    )
+    torch.manual_seed(0)
+    transformers.LlamaForCausalLM(config).save_pretrained(folder / "llama")
+    (folder / "model.safetensors").symlink_to("llama/model.safetensors")
+    # transformers takes a folder before a name on the hub, so nothing is downloaded.
+    (folder / "openai-community").mkdir()
+    (folder / "openai-community/gpt2").symlink_to("../llama")
+    return folder
+
+
+@pytest.mark.parametrize("block", blocks("python"), ids=name_of)
+def test_a_block(folder, monkeypatch, block):
+    before, after = CONTEXTS.get(block.name, ("", "True"))
+    program = f"{PRELUDE}\n{before}\n{block.code}\nassert {after}\n"
+    compiled = compile(program, block.name, "exec")
+    monkeypatch.chdir(folder)
+    if block.name not in NEED_A_GPU:
+        exec(compiled, {})
+    elif torch.cuda.is_available():
+        # An allocator's pager lasts as long as its process.
+        subprocess.run([sys.executable, "-c", program], check=True)
+    else:
+        pytest.skip("it compiles; PyTorch sees no CUDA device to run it on")
+
+
+def test_the_python_names_exist():
+    text = "".join(page.read_text() for page in PAGES)
+    assert set(re.findall(r"\blibpager\.torch\.(\w+)", text)) <= set(libpager.torch.__all__)
+    assert set(re.findall(r"\blibpager\.(\w+)\(", text)) <= set(libpager.__all__)
