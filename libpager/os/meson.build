@@ -7,6 +7,7 @@ layer_sources = files(
   'mapping.cc',
   'new_file.cc',
   'process.cc',
+  'scratch_name.cc',
   'shared_file.cc',
   'socket.cc',
 )

@@ -93,12 +93,12 @@ void Pager::LookAtFreeMemory(bool anew) {
     const Bytes headroom = headroom_;
     const DeviceMemory memory = device_->ReadMemory();
     const Bytes present = table_.device_bytes() + memory.free;
-    const Bytes reachable = present - std::min(present, memory.owed);
-    const Bytes spare = reachable - std::min(reachable, headroom);
+    const Bytes reachable = Less(present, memory.owed);
+    const Bytes spare = Less(reachable, headroom);
     const bool in_band = affordable_ <= spare && spare - affordable_ <= headroom / 4;
     moves = std::exchange(budget_is_stale_, false) || anew || !in_band;
     if (moves) {
-      affordable_ = spare - std::min(spare, headroom / 8);
+      affordable_ = Less(spare, headroom / 8);
       ApplyBudget();
     }
     const bool is_short = !tenancy_.tenants().empty() && table_.budget() > spare && headroom > 0;
@@ -130,7 +130,7 @@ bool Pager::GiveWayAfterRefusal() noexcept try {
 // `reachable` is what is free, with all that the pager holds.
 std::string Pager::DescribeShortfall(Bytes reachable) const {
   const Bytes needed = table_.budget();
-  const Bytes left = reachable - std::min(reachable, needed);
+  const Bytes left = Less(reachable, needed);
   return Format(
       "only {} of the headroom of {} can be kept free: other allocations leave {}, and the largest "
       "weight or a graph needs {}",

@@ -7,16 +7,16 @@ namespace libpager {
 void Pager::AdmitLoan(Bytes bytes) {
   const Bytes taken = table_.bookkeeping_bytes() + table_.loan_bytes();
   const Bytes limit = std::min(limit_, Allowance());
-  const Bytes left = limit - std::min(limit, taken);
+  const Bytes left = Less(limit, taken);
   const Bytes for_models = tenancy_.MinimumBudget();
-  if (bytes > left - std::min(left, for_models)) {
+  if (bytes > Less(left, for_models)) {
     Fail(PAGER_ERROR_OUT_OF_MEMORY,
          "cannot allocate {} in a budget of {}: allocations hold {}, and the largest weight needs "
          "{}",
          FormatSize(bytes), FormatSize(limit), FormatSize(table_.loan_bytes()),
          FormatSize(for_models));
   }
-  if (bytes > left - std::min(left, table_.pinned_bytes())) {
+  if (bytes > Less(left, table_.pinned_bytes())) {
     Fail(PAGER_ERROR_BUSY,
          "the budget is busy: {} is to be allocated, and leases hold {} of the {} left",
          FormatSize(bytes), FormatSize(table_.pinned_bytes()), FormatSize(left));

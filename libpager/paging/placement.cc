@@ -30,7 +30,7 @@ std::optional<Obstacle> PageTable::MakeHole(Bytes bytes, Urgency urgency) {
   for (;;) {
     Obstacle releasing = pool_.Reap();
     if (arena.HasHole(bytes)) return Obstacle{};
-    const Bytes missing = arena_size_ - std::min(arena_size_, arena.open_bytes());
+    const Bytes missing = Less(arena_size_, arena.open_bytes());
     const Bytes slab = std::max(missing, RoundUp(bytes, granularity_));
     if (arena.bytes() + slab <= memory_budget()) {
       arena.AddSlab(slab);

@@ -12,8 +12,7 @@ Layout LayOut(const Manifest& manifest, Pager& pager) {
   const Bytes budget = pager.RoundsAndBudget().second;
   const Bytes bookkeeping =
       device.is_host ? 0 : BookkeepingBytes(manifest.bytes(), manifest.bytes(), device.granularity);
-  return ChooseLayout(manifest, budget - std::min(budget, bookkeeping), device.granularity,
-                      device.path);
+  return ChooseLayout(manifest, Less(budget, bookkeeping), device.granularity, device.path);
 }
 
 }  // namespace

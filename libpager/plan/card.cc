@@ -51,7 +51,7 @@ std::vector<DeviceForecast> SetAsideOverhead(const Machine& machine) {
       device.headroom_bytes = machine.headroom.value_or(
           machine.kind.is_unified ? memory / 8 : std::min(kLargestDefaultHeadroom, memory / 16));
     }
-    device.budget_bytes = memory - std::min(memory, device.reserve_bytes + device.headroom_bytes);
+    device.budget_bytes = Less(memory, device.reserve_bytes + device.headroom_bytes);
   }
   return devices;
 }

@@ -35,8 +35,7 @@ Bytes PaperPager::Bookkeeping() const {
 Layout PaperPager::LayOut(const Tenant& tenant, Bytes budget) const {
   const Bytes bytes = tenant.manifest->bytes();
   const Bytes bookkeeping = kind_.is_host ? 0 : BookkeepingBytes(bytes, bytes, kind_.granularity);
-  return ChooseLayout(*tenant.manifest, budget - std::min(budget, bookkeeping), kind_.granularity,
-                      kind_.path);
+  return ChooseLayout(*tenant.manifest, Less(budget, bookkeeping), kind_.granularity, kind_.path);
 }
 
 Bytes PaperPager::MinimumBudget() const {

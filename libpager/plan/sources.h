@@ -10,7 +10,7 @@ namespace libpager {
 // How much of the `available` RAM is given to model files when nobody says.
 constexpr Bytes DefaultHostBudget(Bytes available) {
   const Bytes left_to_others = std::max(available / 4, kGiB);
-  return available - std::min(available, left_to_others);
+  return Less(available, left_to_others);
 }
 
 // Whether a device could read the tensor where it lies, once its file is locked in RAM.

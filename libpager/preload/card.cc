@@ -148,7 +148,7 @@ Block& Card::AllocateNative(Bytes bytes, const NativeCall& allocate,
 Block& Card::AllocateInGraph(Bytes bytes, const NativeCall& allocate) {
   std::unique_ptr<Block> block = NewBlock(Kind::kGraph, bytes);
   const Bytes needed = RoundUp(graph_bytes_ + bytes, placement_.granularity());
-  const Bytes more = needed - std::min(needed, graph_charge_);
+  const Bytes more = Less(needed, graph_charge_);
   // Nothing can move during a capture, so where slices can make up for it later, it is let in.
   if (!Charge(more)) {
     Require(placement_.can_move() && needed <= placement_.capacity() ? kSuccess : kOutOfMemory);

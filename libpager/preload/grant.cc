@@ -96,7 +96,7 @@ void Grant::Limit(Bytes& free, Bytes& total) {
   if (!is_limited()) return;
   total = std::min(total, budget_);
   Update([&](const Use& own, const Use& others) {
-    free = total - std::min(total, own.allocated + others.allocated);
+    free = Less(total, own.allocated + others.allocated);
   });
 }
 

@@ -85,7 +85,7 @@ share::Member::State Membership::Look(share::Slot& slot) {
   const Bytes wanted = card_.pager_bytes > 0
                            ? placement.capacity()
                            : held + placement.spilled_bytes() + SlackOf(placement);
-  return {.floor = held - std::min(held, could_go),
+  return {.floor = Less(held, could_go),
           .wanted = std::min(wanted, placement.capacity()),
           .held = held,
           .device_free = memory.free,

@@ -118,7 +118,7 @@ int64_t Placement::Room() {
 void Placement::CountOverhead() {
   if (!can_move_ || !(grant_.is_limited() || grant_.is_capped())) return;
   const Bytes explained = bench().device().ReadMemory().free + grant_.Charged();
-  const Bytes taken = free_with_no_charges_ - std::min(free_with_no_charges_, explained);
+  const Bytes taken = Less(free_with_no_charges_, explained);
   const Bytes margin =
       capacity_ / (wide_margins_left_ > 0 ? kWideMarginsInBudget : kNarrowMarginsInBudget);
   grant_.SetOverhead(std::min(taken, capacity_ / kOverheadsInBudget) +
@@ -157,9 +157,9 @@ void Placement::MakeRoom(Bytes bytes, Victims victims) {
   }
 }
 
-bool Placement::Exchange(std::span<Slice* const> out, std::span<Slice* const> in,
+void Placement::Exchange(std::span<Slice* const> out, std::span<Slice* const> in,
                          Mover::Stay stay) {
-  if (out.empty() && in.empty()) return true;
+  if (out.empty() && in.empty()) return;
   const Gate::Hold hold = shared_.gate.WhileHeld([&] {
     ++shared_.report.holds;
     const auto start = Clock::now();
@@ -173,7 +173,6 @@ bool Placement::Exchange(std::span<Slice* const> out, std::span<Slice* const> in
         Format("memory did not move, since the program's work took over {} to finish",
                FormatDuration(shared_.settings.patience)));
   }
-  return hold == Gate::Hold::kDone;
 }
 
 }  // namespace libpager::preload

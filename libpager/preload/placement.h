@@ -50,8 +50,8 @@ class Placement {
   // To be called now and then. It takes two calls with no new kernel between them.
   void NarrowMargin();
 
-  // As Mover::Exchange. Returns false if the program cannot be held now.
-  bool Exchange(std::span<Slice* const> out, std::span<Slice* const> in, Mover::Stay stay);
+  // As Mover::Exchange. Nothing moves if the program cannot be held now.
+  void Exchange(std::span<Slice* const> out, std::span<Slice* const> in, Mover::Stay stay);
 
  private:
   static constexpr int kWideMargins = 2;

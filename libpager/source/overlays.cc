@@ -1,10 +1,8 @@
 #include "libpager/source/overlays.h"
 
-#include <absl/cleanup/cleanup.h>
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
+
+#include "libpager/os/scratch_name.h"
 
 namespace libpager {
 namespace {
@@ -15,12 +13,10 @@ constexpr Bytes kSpillStep = 16 * kMiB;  // Each step is watched for a stall by 
 std::shared_ptr<const DirectFile> CreateSpillFile(HostPool& pool) {
   std::string folder = "/var/tmp";
   Override("TMPDIR", folder, [](const char* text) { return text; });
-  std::string path = folder + "/libpager-spill-XXXXXX";
-  if (!Descriptor(mkostemp(path.data(), O_CLOEXEC))) {
-    FailTo("spill edited weights, which the host budget cannot hold, to (see TMPDIR)", folder);
-  }
-  const absl::Cleanup remove = [&] { unlink(path.c_str()); };
-  return pool.OpenDirect(std::make_shared<File>(path), DirectFile::Mode::kReadAndWrite);
+  const ScratchName name(
+      folder + "/libpager-spill-",
+      "spill edited weights, which the host budget cannot hold, to (see TMPDIR)");
+  return pool.OpenDirect(std::make_shared<File>(name.path()), DirectFile::Mode::kReadAndWrite);
 }
 
 }  // namespace

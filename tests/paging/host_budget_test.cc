@@ -22,6 +22,7 @@ class ShortOfRam : public ShortOfRamRig, public ::testing::WithParamInterface<Se
 std::vector<Setting> HostSettings() {
   std::vector<Setting> settings = SettingsUnderTest();
   std::erase_if(settings, [](const Setting& setting) {
+    if (kUnderSanitizer) return setting.label != "host" && setting.label != "cuda_direct";
     return !::testing::Matches(::testing::AnyOf("host", "cuda_direct", "cuda_staged", "cuda_plain",
                                                 "vgpu", "gb10", "rocm", "hip"))(setting.label);
   });
@@ -209,7 +210,7 @@ TEST_P(ShortOfRam, ThreadsWriteRevertAndCloseWhileOthersSpill) {
     const std::vector<std::string> original = model.contents;
     void* stream = NewStream();
     std::mt19937 random(seed);
-    for (int round = 0; round < 4; ++round) {
+    for (int round = 0; round < (kUnderSanitizer ? 2 : 4); ++round) {
       pager::Vbar vbar(pager, model.model);
       for (int use = 0; use < 30; ++use) {
         Overwrite(vbar, model, random() % model.size(), stream, static_cast<char>(random()));

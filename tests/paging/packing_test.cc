@@ -1,4 +1,5 @@
 #include <fstream>
+#include <thread>
 
 #include "tests/support/packed_model.h"
 
@@ -98,6 +99,21 @@ TEST_P(Packed, PinsInAnyOrderOnTwoStreamsAreRight) {
   leases.clear();
   Step(vbar);
   EXPECT_LE(pager.Stats().peak_device_bytes, pager.Stats().budget_bytes);
+}
+
+TEST_P(Packed, ThreadsThatPinWhileTheBudgetMovesReadRightBytes) {
+  pager::Pager pager(Budget(64));
+  pager::Vbar vbar(pager, model().model);
+  std::vector<std::jthread> threads;
+  threads.reserve(2);
+  for (void* stream : {stream_, NewStream()})
+    threads.emplace_back([&, stream] { Steps(vbar, model(), stream); });
+  for (const Bytes pages : {40, 125, 64}) {
+    Use(vbar, model(), pages % model().size(), nullptr);
+    pager.SetBudget(pages * model().page);
+  }
+  threads.clear();
+  EXPECT_GT(Step(vbar).second, 0U);
 }
 
 TEST_P(Packed, AnEditWinsOverThePackedCopyUntilItIsReverted) {

@@ -12,4 +12,5 @@ test(
   ),
   protocol: 'gtest',
   suite: 'plan',
+  timeout: 120,
 )

@@ -40,11 +40,11 @@ class PackedPlans : public ::testing::Test {
 
   uint32_t Units(int percent) const { return layout_.UnitsIn(kModel * percent / 100); }
 
-  // The raw one first.
+  // First a raw one, of which a choice needs only what it streams.
   std::vector<Plan> Plans(int percent) const {
     std::vector<Plan> plans = MakePackedPlans(manifest_, layout_, cycle_, Units(percent), sizes_);
     plans.insert(plans.begin(),
-                 MakePlan(manifest_, layout_, cycle_, Units(percent), Fills::kDirect));
+                 Plan{.streamed_bytes = Less(manifest_.bytes(), Units(percent) * kPage)});
     return plans;
   }
 

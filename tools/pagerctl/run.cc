@@ -156,7 +156,7 @@ class Runner {
       times.emplace_back(Clock::now() - start);
     }
     result_.unpaged_step = Median(times);
-    const auto overflow = static_cast<double>(step_bytes - std::min(step_bytes, budget));
+    const auto overflow = static_cast<double>(Less(step_bytes, budget));
     result_.floor = std::max(result_.unpaged_step, Seconds(overflow / result_.link_rate));
     if (!is_short_of_ram_) return;
     progress_.Show("measuring the disk");

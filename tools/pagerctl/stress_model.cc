@@ -32,7 +32,7 @@ StressModel::StressModel(unsigned number, Bytes bytes, Bytes largest_weight, uin
     const Bytes limit = OneIn(random, 5) ? 1 + usual / 256 : OneIn(random, 8) ? 2 * usual : usual;
     for (const Bytes wanted : {1 + Below(random, limit), Below(random, 1 + limit / 64)}) {
       Tensor tensor{.name = Format("{}.{}", weight, manifest_->tensors().size()),
-                    .bytes = std::min(wanted, bytes - std::min(bytes, offset)),
+                    .bytes = std::min(wanted, Less(bytes, offset)),
                     .origin = FileExtent{file, offset},
                     .tail_padding = OneIn(random, 8) ? Below(random, 600) : 0};
       content.resize(tensor.bytes);

@@ -1,0 +1,59 @@
+"""A folder of the library includes only those before it."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SYSTEM_HEADER = re.compile(
+    r"#include <(sys/\w+|linux/\w+|unistd|fcntl|dlfcn|poll|sched|signal)\.h>"
+)
+
+
+def layers():
+    """In the order in which the manual lists them."""
+    manual = (ROOT / "docs/architecture.md").read_text()
+    return re.findall(r"^\| `libpager/(\w+)/` \|", manual, re.MULTILINE)
+
+
+def sources(folder):
+    return [
+        path for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".hpp", ".cc", ".cu")
+    ]
+
+
+def includes(folder):
+    return {
+        (str(path.relative_to(ROOT)), included)
+        for path in sources(folder)
+        for included in re.findall(r'#include "(.+)"', path.read_text())
+    }
+
+
+def outside(folder, allowed):
+    return sorted(pair for pair in includes(folder) if not pair[1].startswith(tuple(allowed)))
+
+
+def test_the_manual_lists_every_layer():
+    assert sorted(layers()) == sorted(
+        path.name for path in (ROOT / "libpager").iterdir() if path.is_dir()
+    )
+
+
+def test_includes_run_one_way():
+    allowed = ["pager/"]
+    assert outside("include", allowed) == []
+    for layer in layers():
+        allowed.append(f"libpager/{layer}/")
+        assert includes(f"libpager/{layer}")
+        assert outside(f"libpager/{layer}", allowed) == []
+
+
+def test_the_python_package_uses_the_c_abi_alone():
+    assert outside("python/src", ["pager/", "python/src/"]) == []
+
+
+def test_only_os_and_the_shim_call_linux():
+    callers = {
+        path.parent.name for path in sources("libpager") if SYSTEM_HEADER.search(path.read_text())
+    }
+    assert callers == {"os", "preload"}
