@@ -3,6 +3,7 @@ project(
   'c',
   'cpp',
   version: '0.1.0',
+  license: 'Apache-2.0',
   meson_version: '>=0.61',
   default_options: [
     'c_std=c11',
@@ -32,13 +33,19 @@ threads_dep = dependency('threads')
 dl_dep = cpp.find_library('dl', required: false)
 
 subdir('libpager')
+if meson.is_subproject()
+  subdir_done()
+endif
+if get_option('tools_from') == '' or not get_option('python')
+  subdir('libpager/preload')
+  subdir('tools/pagerctl')
+  subdir('tools/pagerd')
+endif
 if get_option('python')
   subdir('python')
   subdir_done()
 endif
-subdir('libpager/preload')
-subdir('tools/pagerctl')
-subdir('tools/pagerd')
+subdir('packaging')
 if get_option('examples')
   subdir('examples')
 endif

@@ -1,6 +1,8 @@
 # One static library a layer. A layer includes only those before it here.
 layer_deps = header_deps + [threads_dep, dl_dep]
 layer_includes = [root_include, public_include]
+# A parent project's defaults would replace ours.
+layer_options = meson.is_subproject() ? ['cpp_std=c++20', 'unity=on', 'unity_size=12'] : []
 
 layers = ['base', 'os', 'model', 'plan', 'share', 'device', 'pack', 'source', 'paging', 'alloc', 'api']
 foreach layer : layers
@@ -12,6 +14,8 @@ foreach layer : layers
     dependencies: layer_deps,
     include_directories: layer_includes,
     gnu_symbol_visibility: 'hidden',
+    override_options: layer_options,
+    pic: true,
   )
   layer_dep = declare_dependency(
     link_with: archive,
@@ -34,6 +38,7 @@ pager_library = shared_library(
   install: true,
 )
 pager_dep = declare_dependency(link_with: pager_library, include_directories: public_include)
+meson.override_dependency('libpager', pager_dep)
 install_headers(
   '../include/pager/alloc.h',
   '../include/pager/pager.h',

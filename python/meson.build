@@ -90,3 +90,25 @@ python.install_sources(
   pure: false,
   subdir: 'libpager/torch',
 )
+
+# pip puts bindir's files on the PATH, and datadir's in the folder above that.
+tools_from = get_option('tools_from')
+if tools_from == ''
+  tools = [pagerctl, pagerd, preload_library]
+else
+  tools = files(
+    tools_from / 'tools/pagerctl/pagerctl',
+    tools_from / 'tools/pagerd/pagerd',
+    tools_from / 'libpager/preload/libpager-preload.so',
+  )
+endif
+foreach name, tool : {'pagerctl': tools[0], 'pagerd': tools[1], 'libpager-preload.so': tools[2]}
+  custom_target(
+    input: tool,
+    output: name,
+    command: ['cp', '@INPUT@', '@OUTPUT@'],
+    install: true,
+    install_dir: name.endswith('.so') ? get_option('datadir') / 'lib' : get_option('bindir'),
+    install_tag: 'python-runtime',
+  )
+endforeach

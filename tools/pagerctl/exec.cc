@@ -19,10 +19,12 @@ constexpr const char* kShimName = "libpager-preload.so";
 constexpr int kCannotRun = 126;
 constexpr int kNoSuchCommand = 127;
 
-// From this program's own place, so that an installation can be moved.
+// From this program's own place, so that an installation can be moved. The second place is a
+// wheel's, and the third a build folder's.
 fs::path FindShim() {
   const fs::path here = fs::read_symlink("/proc/self/exe").parent_path();
-  for (const char* folder : {PAGER_LIBRARIES_FROM_PROGRAMS, "../../libpager/preload", "."}) {
+  for (const char* folder :
+       {PAGER_LIBRARIES_FROM_PROGRAMS, "../lib", "../../libpager/preload", "."}) {
     if (const fs::path shim = here / folder / kShimName; fs::exists(shim))
       return shim.lexically_normal();
   }
