@@ -2,7 +2,7 @@
 
 BUILD_PACKAGES=(g++ meson ninja-build pkg-config libabsl-dev libboost-dev libcli11-dev
   libfmt-dev nlohmann-json3-dev python3)
-TEST_PACKAGES=("${BUILD_PACKAGES[@]}" libbenchmark-dev libgmock-dev libgtest-dev python3-dev
+TEST_PACKAGES=("${BUILD_PACKAGES[@]}" cmake libbenchmark-dev libgmock-dev libgtest-dev python3-dev
   python3-venv)
 
 say() { echo "${0##*/}: $*" >&2; }
@@ -19,8 +19,12 @@ need_packages() {
       missing+=("$package")
   done
   ((${#missing[@]})) || return 0
-  say "installing ${missing[*]}"
   ((EUID == 0)) || as_root=(sudo)
+  if ((EUID != 0)) && ! command -v sudo >/dev/null; then
+    say "there is no sudo here, so run this as root first: apt-get install ${missing[*]}"
+    return 1
+  fi
+  say "installing with apt-get: ${missing[*]}"
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2

@@ -1,0 +1,55 @@
+"""The Python package and its commands, in an environment that has nothing else."""
+
+import os
+import re
+import sys
+import zipfile
+
+import pytest
+from stranger import ROOT, call, check_tools, project_version
+
+SYSTEM_LIBRARY = r"ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so\.\d"
+
+
+@pytest.fixture
+def wheel(build):
+    wheels = list(build.glob("wheel/*.whl"))
+    if not wheels:
+        pytest.skip("tools/test has not built a wheel")
+    return wheels[0]
+
+
+def check_install(venv, build, model, *requirement):
+    call(sys.executable, "-m", "venv", "--without-pip", venv)
+    python = venv / "bin/python"
+    call(sys.executable, "-m", "pip", "--python", python, "install", *requirement)
+
+    code = f"import libpager as p; print(p.__version__, p.plan('{model}', budget='25%', device='host').fits)"
+    assert call(python, "-c", code).split() == [project_version(build), "True"]
+    check_tools(venv / "bin", build, model)
+
+    binaries = [*venv.glob("bin/pager*"), *venv.rglob("*.so")]
+    needed = re.findall(r"NEEDED +(\S+)", call("objdump", "--private-headers", *binaries))
+    assert needed
+    assert [name for name in needed if not re.fullmatch(SYSTEM_LIBRARY, name)] == []
+
+
+def test_the_wheel_has_every_module_and_the_licence(build, wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
+    modules = {str(path.relative_to(ROOT / "python")) for path in ROOT.glob("python/**/*.py")}
+    assert {name for name in names if name.endswith(".py")} == modules
+    assert f"libpager-{project_version(build)}.dist-info/licenses/LICENSE" in names
+
+
+def test_the_wheel(build, wheel, model, tmp_path):
+    check_install(tmp_path / "venv", build, model, "--no-index", wheel)
+
+
+@pytest.mark.skipif(
+    not os.environ.get("PAGER_TEST_FROM_SOURCE"),
+    reason="PAGER_TEST_FROM_SOURCE=1 asks for the slow installs, which compile everything",
+)
+def test_from_git(build, model, tmp_path):
+    quickly = "--config-settings=setup-args=-Doptimization=0"
+    check_install(tmp_path / "venv", build, model, quickly, f"git+{ROOT.as_uri()}")
