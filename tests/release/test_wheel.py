@@ -24,8 +24,10 @@ def check_install(venv, build, model, *requirement):
     python = venv / "bin/python"
     call(sys.executable, "-m", "pip", "--python", python, "install", *requirement)
 
-    code = f"import libpager as p; print(p.__version__, p.plan('{model}', budget='25%', device='host').fits)"
-    assert call(python, "-c", code).split() == [project_version(build), "True"]
+    version = call(python, "-c", "import libpager; print(libpager.__version__)")
+    assert version.strip() == project_version(build)
+    plan = f"libpager.plan('{model}', budget='25%', device='host')"
+    assert call(python, "-c", f"import libpager; print({plan}.fits)") == "True\n"
     check_tools(venv / "bin", build, model)
 
     binaries = [*venv.glob("bin/pager*"), *venv.rglob("*.so")]
