@@ -55,7 +55,7 @@ pager_status Pin(pager_vbar* vbar, const Item* items, size_t count, void* stream
                  pager_lease** lease) {
   return Guarded([&] {
     pager_lease*& result = Required(lease, "lease");
-    std::unique_ptr<pager_lease> pinned(new pager_lease);
+    auto pinned = std::make_unique_for_overwrite<pager_lease>();
     Usable(vbar, "vbar")
         .vbar->Pin(RequiredArray(items, count, "what to pin"), StreamFrom(stream),
                    AccessFrom(flags), pinned->lease);
@@ -188,7 +188,7 @@ pager_status pager_capture_end(pager_graph* graph) {
 pager_status pager_pin_graph(pager_graph* graph, void* stream, pager_lease** lease) {
   return Guarded([&] {
     pager_lease*& result = Required(lease, "lease");
-    std::unique_ptr<pager_lease> pinned(new pager_lease);
+    auto pinned = std::make_unique_for_overwrite<pager_lease>();
     Usable(graph, "graph").graph.Pin(StreamFrom(stream), pinned->lease);
     result = pinned.release();
   });

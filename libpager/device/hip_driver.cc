@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "libpager/base/error.h"
+#include "libpager/base/options.h"
 #include "libpager/device/driver.h"
 #include "libpager/device/hip_abi.h"
 #include "libpager/device/kernels.h"
@@ -18,8 +19,9 @@ constexpr std::array kHipLibraries{"libamdhip64.so.7", "libamdhip64.so.6", "liba
 Library OpenHipLibrary() {
   const auto loaded = std::ranges::find_if(kHipLibraries, Library::IsLoaded);
   if (loaded != kHipLibraries.end()) return Library(*loaded);
-  const char* root = std::getenv("ROCM_PATH");
-  const std::string installed = Format("{}/lib/", root != nullptr ? root : "/opt/rocm");
+  std::string root = "/opt/rocm";
+  Override("ROCM_PATH", root, [](const char* text) { return text; });
+  const std::string installed = root + "/lib/";
   std::vector<std::string> paths(kHipLibraries.begin(), kHipLibraries.end());
   for (const char* library : kHipLibraries) paths.push_back(installed + library);
   return Library(paths);

@@ -53,6 +53,7 @@ template <unsigned kWidth>
 class LaneDecoder {
  public:
   PAGER_ANY_DEVICE LaneDecoder(const TileCopy& tile, const CodeTable& table, unsigned lane)
+      // NOLINTNEXTLINE(bugprone-implicit-widening-of-multiplication-result): it is within a tile.
       : table_(table), plain_(tile.words + kLaneStartsBytes / 4 + lane * kPlainWords) {
     const unsigned start = (tile.words[lane / 2] >> (lane % 2 * 16)) % kTileBytes;
     next_ = tile.words + start / 4 + 2;

@@ -114,7 +114,7 @@ TEST_P(SharedFrames, TheSecondUploadsNothingAndKeepsItsBytesWhateverTheFirstDoes
 // outsized.
 TEST_P(SharedFrames, ATableThatIsResidentIsSharedWithTheRest) {
   if (!on_host() && page() > kMiB) GTEST_SKIP() << "the model would be too large";
-  StartDaemon(1280 * 8);
+  StartDaemon(10240);
   std::vector<Bytes> sizes(210, 32 * page());
   sizes.front() = sizes.back() = 504 * page();
   const TestModel model(sizes, [](uint32_t id, pager_tensor& tensor, const std::string&) {

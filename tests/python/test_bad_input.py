@@ -114,3 +114,9 @@ def test_a_missing_shard(plain, tmp_path):
     next(tmp_path.glob("model-00002-*")).unlink()
     with pytest.raises(OSError, match="model-00002"):
         load_paged(tmp_path, "cpu")
+
+
+def test_a_misspelt_switch_does_not_turn_paging_off(monkeypatch):
+    monkeypatch.setenv("PAGER_DISABLE", "flase")
+    with pytest.raises(libpager.InvalidArgumentError, match="PAGER_DISABLE: 'flase'"):
+        libpager.torch.page(torch.nn.Linear(4, 4), "1MiB", "cpu")

@@ -172,7 +172,7 @@ Result LaunchTouch(Driver& driver, StreamState& stream, const TouchJob& job) {
 Result LaunchKernel(Call call, const LaunchConfig& config, Function function, void** arguments,
                     void** extra) {
   return ServeOnStream(call, config.stream, [&](Driver& driver, StreamState& stream) {
-    Kernel kernel{};
+    Kernel kernel = Kernel::kChecksum;
     Handle context = 0;
     if (const Result error = FindKernel(driver, function, kernel, context)) return error;
     if (context != stream.context) return kInvalidHandle;
@@ -223,8 +223,8 @@ Result cuModuleLoadData(Module* module, const void* image) {
     if (module == nullptr || image == nullptr) return kInvalidValue;
     constexpr const char* kTarget = ".target sm_";
     const char* target = std::strstr(static_cast<const char*>(image), kTarget);
-    if (target == nullptr ||
-        std::atoi(target + std::strlen(kTarget)) > driver.config.compute_capability) {
+    if (target == nullptr || std::strtol(target + std::strlen(kTarget), nullptr, 10) >
+                                 driver.config.compute_capability) {
       return kNoBinaryForGpu;
     }
     const Handle handle = driver.NewHandle();
@@ -255,7 +255,7 @@ Result cuModuleGetFunction(Function* function, Module module, const char* name) 
 
 Result cuFuncGetParamInfo(Function function, size_t index, size_t* offset, size_t* size) {
   return Serve(Call::cuFuncGetParamInfo, [&](Driver& driver) {
-    Kernel kernel{};
+    Kernel kernel = Kernel::kChecksum;
     Handle context = 0;
     if (const Result error = FindKernel(driver, function, kernel, context)) return error;
     const std::span<const size_t> sizes = ParameterSizes(kernel);

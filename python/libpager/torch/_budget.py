@@ -12,7 +12,12 @@ from libpager.torch._device import choose_device, stream_getter
 
 
 def is_disabled() -> bool:
-    return os.environ.get("PAGER_DISABLE", "").lower() not in ("", "0", "false", "no", "off")
+    text = os.environ.get("PAGER_DISABLE", "")
+    if text.lower() in ("", "0", "false", "no", "off"):
+        return False
+    if text.lower() in ("1", "true", "yes", "on"):
+        return True
+    raise InvalidArgumentError(f"PAGER_DISABLE: {text!r} is neither 0 nor 1")
 
 
 class Budget:
