@@ -78,7 +78,7 @@ std::filesystem::path PrivateFolderPath() {
 }
 
 std::filesystem::path PrivateFolder() {
-  const std::string path = PrivateFolderPath();
+  std::string path = PrivateFolderPath();
   mkdir(path.c_str(), S_IRWXU);
   struct stat status{};
   if (lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
