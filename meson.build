@@ -10,6 +10,8 @@ project(
     'cpp_std=c++20',
     'buildtype=release',
     'warning_level=2',
+    # On a bare Debian, Meson would choose lib64, where neither the loader nor CMake looks.
+    'libdir=lib',
     # Parsing the headers once for a dozen files halves the time of a build.
     'unity=on',
     'unity_size=12',
