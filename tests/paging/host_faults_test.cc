@@ -1,4 +1,6 @@
 // A short host budget with a disk or a driver that refuses, and with work that holds on to RAM.
+#include <future>
+
 #include "tests/paging/file_reads.h"
 #include "tests/sim/sim.h"
 #include "tests/support/captured_step.h"
@@ -79,6 +81,27 @@ TEST_F(HostFaults, PinnedMemoryByTheDriversCountIsWithinTheBudgetAndComesBack) {
   pager::Vbar next(pager, small.model);
   Steps(next, small, NewStream());
   EXPECT_EQ(next.Stats().disk_bytes, 0U);
+}
+
+TEST_F(HostFaults, AnEditSpillsOnlyOnceItHasReachedRam) {
+  TestModel& model = ModelOf(24);
+  pager::Pager pager(Budgets(30, 16));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  Steps(vbar, model, stream);
+  CheckReads();
+  auto held = Hold(stream);
+  const uint64_t polls = sim::Calls("cuEventQuery");
+  auto edits = std::async(std::launch::async, [&] {
+    for (uint32_t id = 0; id < model.size(); ++id) Overwrite(vbar, model, id, stream, 'e');
+  });
+  // Only a writer that is waiting polls this often.
+  while (sim::Calls("cuEventQuery") < polls + 600) std::this_thread::yield();
+  held = nullptr;
+  edits.get();
+  EXPECT_GT(vbar.Stats().spilled_bytes, 0U);
+  vbar.Unload();
+  Steps(vbar, model, stream);
 }
 
 TEST_F(HostFaults, PagesAreReadBeforeTheRingHasRoomForThem) {
