@@ -50,8 +50,7 @@ class Benchmark:
         self.unpaged = []
         for seed, saved in enumerate(self.folders, 1):
             model = networks.llama(seed)
-            if not (saved / "config.json").exists():
-                model.save_pretrained(saved, max_shard_size="5GB")
+            networks.save_unless_there(model, saved)
             self.bytes = sum(parameter.nbytes for parameter in model.parameters())
             self.table_bytes = model.get_input_embeddings().weight.nbytes
             del model

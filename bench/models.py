@@ -38,8 +38,7 @@ class Reference:
 
     def __init__(self, folder: Path, seed: int) -> None:
         self.model = networks.llama(seed)
-        if not (folder / "config.json").exists():
-            self.model.save_pretrained(folder, max_shard_size="5GB")
+        networks.save_unless_there(self.model, folder)
         self.folder = folder
         self.files = sorted(folder.glob("*.safetensors"))
         self.bytes = sum(parameter.nbytes for parameter in self.model.parameters())

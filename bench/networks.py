@@ -1,6 +1,7 @@
 """Networks of published shapes, with random weights."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -87,6 +88,11 @@ def llama(seed: int, device: str = "cuda") -> Any:
     # Building on the GPU rounds this table differently from loading, which computes it on the CPU.
     model.model.rotary_emb = type(model.model.rotary_emb)(model.config).cuda()
     return model
+
+
+def save_unless_there(model: Any, folder: Path) -> None:
+    if not (folder / "config.json").exists():
+        model.save_pretrained(folder, max_shard_size="5GB")
 
 
 def flux() -> Any:

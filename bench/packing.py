@@ -70,8 +70,7 @@ class Subject:
 
 def bf16(folder: Path) -> Subject:
     path, plain = folder / "first", networks.llama(seed=1)
-    if not (path / "config.json").exists():
-        plain.save_pretrained(path, max_shard_size="5GB")
+    networks.save_unless_there(plain, path)
     load = libpager.torch.from_pretrained
     return Subject(
         "bf16",

@@ -60,8 +60,7 @@ def main() -> int:
     )
 
     model = networks.llama(seed=1)
-    if not (folder / "config.json").exists():
-        model.save_pretrained(folder, max_shard_size="5GB")
+    networks.save_unless_there(model, folder)
     weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
     bytes_read = weight_bytes - model.get_input_embeddings().weight.nbytes
     del model
