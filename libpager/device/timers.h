@@ -18,7 +18,8 @@ class Timers {
 
   void Mark(size_t index, Stream stream) {
     while (events_.size() <= index) {
-      events_.reserve(2 * index + 1);  // So that a throw cannot lose the event.
+      // First, so that a throw cannot lose the event.
+      if (events_.size() == events_.capacity()) events_.reserve(2 * index + 1);
       events_.push_back(device_.CreateTimer());
     }
     device_.Record(events_[index], stream);

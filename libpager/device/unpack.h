@@ -15,7 +15,6 @@ inline constexpr unsigned kTableEntries = 1 << kLongestCode;
 // What a GPU's thread loads and stores at once. A tile's lanes take turns at these.
 using Vector = unsigned __attribute__((vector_size(16), may_alias));
 inline constexpr unsigned kTileVectors = kTileBytes / sizeof(Vector);
-inline constexpr unsigned kLaneVectors = kTileVectors / kTileLanes;
 inline constexpr unsigned kLaneStartsBytes = kTileLanes * sizeof(unsigned short);
 
 // For the next bits of a stream: the byte that they begin with, times 256, plus its code's length.

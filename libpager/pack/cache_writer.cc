@@ -14,8 +14,9 @@ bool IsWorthKeeping(const BlockCoding& coding) {
 
 class CacheWriter {
  public:
-  CacheWriter(const File& model, Packing& packing, std::function<void(Bytes)> advance)
-      : model_(model), packing_(packing), advance_(std::move(advance)) {}
+  CacheWriter(const File& model, const std::filesystem::path& path, Packing& packing,
+              std::function<void(Bytes)> advance)
+      : model_(model), packing_(packing), advance_(std::move(advance)), file_(path) {}
 
   void Write(std::vector<const Tensor*> tensors) {
     CutIntoBlocks(std::move(tensors));
@@ -94,7 +95,7 @@ class CacheWriter {
   const File& model_;
   Packing& packing_;
   const std::function<void(Bytes)> advance_;
-  NewFile file_{CachePath(model_)};
+  NewFile file_;
   std::vector<Part> parts_;
   std::vector<std::promise<void>> turns_;
   std::vector<CachedBlock> blocks_;
@@ -116,10 +117,12 @@ Packing WriteCaches(const Manifest& manifest, const std::function<void(Bytes)>& 
   Packing packing;
   Bytes done = 0;
   for (const auto& [path, tensors] : by_cache) {
-    CacheWriter(*std::get<FileExtent>(tensors.front()->origin).file, packing, [&](Bytes bytes) {
-      done += bytes;
-      if (progress) progress(done);
-    }).Write(tensors);
+    CacheWriter(*std::get<FileExtent>(tensors.front()->origin).file, path, packing,
+                [&](Bytes bytes) {
+                  done += bytes;
+                  if (progress) progress(done);
+                })
+        .Write(tensors);
   }
   return packing;
 }

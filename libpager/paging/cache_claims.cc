@@ -1,6 +1,7 @@
 #include "libpager/paging/cache_claims.h"
 
 #include <algorithm>
+#include <array>
 
 #include "libpager/base/error.h"
 
@@ -57,15 +58,13 @@ bool CacheClaims::ForfeitPackedCache() {
 // Under a budget that was set, the cache that a closed model leaves still counts, and may serve the
 // next model of the same files.
 void CacheClaims::Leave(Tenant& tenant) {
-  if (Source::Mappings packed = tenant.source.StopPacking(); packed.claim != nullptr) {
-    if (!pool_.is_automatic()) leftovers_.push_back(packed.claim);
+  for (Source::Mappings& unused : std::array{tenant.source.StopPacking(), tenant.source.Close()}) {
+    const std::shared_ptr<CacheClaim>& claim = unused.claim;
+    if (claim != nullptr && !pool_.is_automatic() && claim->ranges().bytes() > 0) {
+      leftovers_.push_back(claim);
+    }
+    Discard(std::move(unused));
   }
-  Source::Mappings unused = tenant.source.Close();
-  const std::shared_ptr<CacheClaim>& claim = unused.claim;
-  if (claim != nullptr && !pool_.is_automatic() && claim->ranges().bytes() > 0) {
-    leftovers_.push_back(claim);
-  }
-  Discard(std::move(unused));
   while (leftovers_.size() > (given_up_ ? 0 : kMostLeftovers)) ForfeitLeftover();
   given_up_ = std::ranges::any_of(tenancy_.tenants(),
                                   [](const Tenant* other) { return other->source.is_pooled(); });

@@ -45,7 +45,7 @@ void Graph::RequireDirectCopies() {
   std::vector<std::shared_ptr<Window>> windows;
   {
     const Lock lock(vbar_.pager_.mutex_);
-    windows = tenant_.source.AllWindows();
+    windows = tenant_.source.windows().all();
   }
   for (const std::shared_ptr<Window>& window : windows)
     vbar_.pager_.host_.registrar().Await(window);

@@ -2,7 +2,6 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "libpager/paging/vbar.h"
-#include "libpager/plan/bookkeeping.h"
 #include "libpager/source/decoder_trial.h"
 
 namespace libpager {
@@ -49,6 +48,7 @@ void Vbar::OpenPackedCache() try {
   if (rates.decoder < rates.link && !always) return;
   auto pages = std::make_unique<PackedPages>(*manifest_, layout_, std::move(tensors), pager_.link_,
                                              pager_.host_.registrar(), std::move(claim));
+  FileWindows& windows = pages->windows();
   {
     const Lock lock(pager_.mutex_);
     if (pager_.claims_.are_given_up()) return;
@@ -56,7 +56,7 @@ void Vbar::OpenPackedCache() try {
     tenant_.StartPacking(pager_.device(), {rates, always});
     pager_.UpdateBookkeeping();
   }
-  RegisterWindows();
+  RegisterWindows(windows);
 } catch (const Error& error) {
   if (error.status() == PAGER_ERROR_DEVICE_LOST || source_.is_packing()) throw;
   const bool is_the_file = error.status() == PAGER_ERROR_BAD_FILE;
@@ -67,9 +67,7 @@ void Vbar::OpenPackedCache() try {
 
 // It takes only RAM that nothing else wants, and is the first to give it up.
 std::shared_ptr<CacheClaim> Vbar::ClaimRoomFor(const Manifest& stored) {
-  const DeviceInfo& device = pager_.device().info();
-  const Bytes tables = device.is_host ? 0 : BookkeepingBytes(0, stored.bytes(), device.granularity);
-  const Bytes needed = tables + DecoderTrial::ScratchBytes(pager_.device(), layout_.unit_bytes());
+  const Bytes needed = DecoderTrial::ScratchBytes(pager_.device(), layout_.unit_bytes());
   const Lock lock(pager_.mutex_);
   if (pager_.claims_.are_given_up() || pager_.MinimumBudget() + needed > pager_.limit_)
     return nullptr;

@@ -65,17 +65,17 @@ void Vbar::Join() {
     pager_.host_tier_.NoteChange();
     pager_.UpdateBookkeeping();
   }
-  RegisterWindows();
+  RegisterWindows(source_.windows());
   OpenPackedCache();
   pager_.Share(tenant_);
 }
 
 // Once the budget has room for the driver's tables of them.
-void Vbar::RegisterWindows() {
+void Vbar::RegisterWindows(FileWindows& windows) {
   pager_.AwaitBudget();
   const Lock lock(pager_.mutex_);
   pager_.table_.ChargeBookkeeping();
-  source_.QueueWindows();
+  windows.Queue();
 }
 
 void Vbar::SetPriority(int32_t priority) {

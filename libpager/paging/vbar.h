@@ -73,7 +73,7 @@ class Vbar {
 
   // vbar.cc
   void Join();
-  void RegisterWindows();
+  void RegisterWindows(FileWindows& windows);
   void RequireWeight(WeightId weight) const;
   Obstacle RetireUnpinned(uint64_t first_serial = 0) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   void RequireNoLease() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);

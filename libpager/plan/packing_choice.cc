@@ -27,11 +27,12 @@ bool PackingChoice::Observe(MeasuredStep step) {
   double& other = corrections_[is_packed ? 0 : 1];
   other = std::pow(other, kMemory);
   corrections_[is_packed ? 1 : 0] *= std::max(step.whole / Predict(chosen_), 1e-3);
-  doubts_ = Best() == chosen_ ? 0 : doubts_ + 1;
+  const size_t best = Best();
+  doubts_ = best == chosen_ ? 0 : doubts_ + 1;
   if (!is_packed) return doubts_ >= std::max(patience_, kDoubtsToSwitch);
   if (doubts_ == 0) patience_ = 1;
   if (doubts_ < kDoubtsToSwitch) return false;
-  if (Best() == 0) patience_ = std::min(2 * patience_, kMostPatience);
+  if (best == 0) patience_ = std::min(2 * patience_, kMostPatience);
   return true;
 }
 

@@ -28,10 +28,9 @@ class Source {
 
   // The calls that change or read where any weight's bytes are: the caller holds the pager's lock.
 
-  // Of the model's files and of their packed caches.
+  FileWindows& windows() { return windows_; }
+  // Those, and the packed caches'.
   std::vector<std::shared_ptr<Window>> AllWindows() const;
-  // Has the latest to be opened registered.
-  void QueueWindows();
   const Overlays& overlays() const { return overlays_; }
   bool MostlyStaged() const;
   // Starts to fill `page`, in the vbar at `base`, behind `after`. Errors come with the transfer.

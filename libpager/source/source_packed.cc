@@ -19,8 +19,6 @@ std::vector<std::shared_ptr<Window>> Source::AllWindows() const {
   return all;
 }
 
-void Source::QueueWindows() { (is_packing_ ? packed_->windows() : windows_).Queue(); }
-
 Bytes Source::PackedBytes(PageId page) const {
   return is_packing_ && !overlays_.TouchesPage(page) ? (*packed_)[page].bytes : 0;
 }

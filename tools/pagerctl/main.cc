@@ -84,6 +84,10 @@ class CommandLine {
     return command;
   }
 
+  static void AddModel(CLI::App* command, std::string& model) {
+    command->add_option("MODEL", model, "A safetensors or GGUF file, or a folder")->required();
+  }
+
   static void AddDevice(CLI::App* command, std::string& device) {
     command->add_option("--device", device, "auto, host, cuda:N, hip:N or a GPU's UUID")
         ->capture_default_str();
@@ -137,7 +141,7 @@ class CommandLine {
   void AddInspect() {
     CLI::App* command = AddCommand("inspect", "Say what a model's files hold, from their headers",
                                    "pagerctl inspect model.safetensors");
-    command->add_option("MODEL", model_, "A safetensors or GGUF file, or a folder")->required();
+    AddModel(command, model_);
     command->callback([this] { Inspect(model_, json_); });
   }
 
@@ -145,7 +149,7 @@ class CommandLine {
     CLI::App* command = AddCommand(
         "pack", "Write a smaller, lossless copy of a model to the cache, for later loads to use",
         "pagerctl pack model.safetensors");
-    command->add_option("MODEL", model_, "A safetensors or GGUF file, or a folder")->required();
+    AddModel(command, model_);
     command->callback([this] { Pack(model_, json_); });
   }
 
@@ -195,7 +199,7 @@ class CommandLine {
     CLI::App* command = AddCommand(
         "run", "Page a model under a consumer that reads every byte, and check what it read",
         "pagerctl run model.safetensors --budget 25% --compute 100ms");
-    command->add_option("MODEL", run_.model, "A safetensors or GGUF file, or a folder")->required();
+    AddModel(command, run_.model);
     command->add_option("--budget", run_.budget, "Device memory for weights: 8GiB, 512m or 50%")
         ->required();
     command->add_option("--host-budget", run_.host_budget, kHostBudgetHelp)->type_name("SIZE");
