@@ -35,6 +35,13 @@ threads_dep = dependency('threads')
 dl_dep = cpp.find_library('dl', required: false)
 
 subdir('libpager')
+# Whatever installs a binary owes these, a parent project too. The wheel gets them by pyproject.toml.
+install_data(
+  'LICENSE',
+  'THIRD_PARTY_NOTICES',
+  install_dir: get_option('datadir') / 'doc/libpager',
+  install_tag: 'runtime',
+)
 if meson.is_subproject()
   subdir_done()
 endif

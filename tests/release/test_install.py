@@ -37,6 +37,7 @@ def test_what_is_installed(build, prefix):
         *["pagerctl", "pagerd", "pagerd.service", "libpager-preload.so"],
         *["libpager.so", soname, f"libpager.so.{version}", "alloc.h", "pager.h", "pager.hpp"],
         *["libpager.pc", "libpager-config.cmake", "libpager-config-version.cmake"],
+        *["LICENSE", "THIRD_PARTY_NOTICES"],
     }
     (library,) = prefix.rglob("libpager.so")
     dynamic = call("readelf", "--dynamic", library, LC_ALL="C")

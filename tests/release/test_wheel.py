@@ -36,12 +36,13 @@ def check_install(venv, build, model, *requirement):
     assert [name for name in needed if not re.fullmatch(SYSTEM_LIBRARY, name)] == []
 
 
-def test_the_wheel_has_every_module_and_the_licence(build, wheel):
+def test_the_wheel_has_every_module_and_the_licences(build, wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
     modules = {str(path.relative_to(ROOT / "python")) for path in ROOT.glob("python/**/*.py")}
     assert {name for name in names if name.endswith(".py")} == modules
-    assert f"libpager-{project_version(build)}.dist-info/licenses/LICENSE" in names
+    licences = f"libpager-{project_version(build)}.dist-info/licenses"
+    assert {f"{licences}/LICENSE", f"{licences}/THIRD_PARTY_NOTICES"} <= names
 
 
 def test_the_wheel(build, wheel, model, tmp_path):
