@@ -1,42 +1,18 @@
 import os
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
+import built
 import programs as catalogue
 import pytest
 from daemon import Site
 
-ROOT = Path(__file__).resolve().parents[2]
-
+build = built.build
+small_model = built.small_model
+longer_model = built.longer_model
 programs = catalogue.programs
 cudart_programs = catalogue.cudart_programs
-
-
-@pytest.fixture(scope="session")
-def build():
-    folder = Path(os.environ.get("PAGER_TEST_BUILD", ROOT / "build"))
-    if not (folder / "tools/pagerctl/pagerctl").exists():
-        pytest.skip(f"nothing is built in {folder}")
-    return folder
-
-
-def generate_model(tmp_path_factory, blocks):
-    path = tmp_path_factory.mktemp("model") / "model.safetensors"
-    script = ROOT / "tools/lib/generate_model.py"
-    subprocess.run([sys.executable, script, path, "128", str(blocks)], check=True)
-    return path
-
-
-@pytest.fixture(scope="session")
-def small_model(tmp_path_factory):
-    return generate_model(tmp_path_factory, blocks=12)
-
-
-@pytest.fixture(scope="session")
-def longer_model(tmp_path_factory):
-    return generate_model(tmp_path_factory, blocks=24)
 
 
 @pytest.fixture
