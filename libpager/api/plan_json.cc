@@ -1,13 +1,11 @@
 #include "libpager/api/plan_json.h"
 
-#include <nlohmann/json.hpp>
+#include "libpager/api/output_json.h"
 
 namespace libpager {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-Json OrNull(const std::optional<uint64_t>& number) { return number ? Json(*number) : Json(); }
+using Json = OutputJson;
 
 // These keys are in the forecast and in each of its models.
 void AddStep(Json& object, const Footprint& footprint, const StepTimes& times, bool fits) {
@@ -100,7 +98,7 @@ std::string ToJson(const Forecast& forecast) {
   for (const NetworkForecast& network : forecast.networks) {
     object["models"].push_back(ToJson(network, forecast.fits));
   }
-  return object.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  return Dump(object);
 }
 
 }  // namespace libpager

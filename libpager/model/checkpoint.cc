@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "libpager/base/error.h"
+#include "libpager/model/names.h"
 #include "libpager/model/read_limits.h"
 
 namespace libpager {
@@ -85,13 +86,9 @@ void WarnOfUnknownTypes(Checkpoint& part, std::vector<std::string> types) {
   std::ranges::sort(types);
   types.erase(std::unique(types.begin(), types.end()), types.end());
   constexpr size_t kMostNamed = 8;
-  std::string list;
-  for (size_t i = 0; i < std::min(types.size(), kMostNamed); ++i) {
-    list += (i == 0 ? "" : ", ") + Printable(types[i]);
-  }
-  if (types.size() > kMostNamed) list += ", ...";
   part.warnings.push_back(Format("{} has {} tensor(s) of unknown type ({}), paged as plain bytes",
-                                 Printable(part.files.front()->path()), tensor_count, list));
+                                 Printable(part.files.front()->path()), tensor_count,
+                                 ListOf(types, {}, kMostNamed)));
 }
 
 }  // namespace libpager

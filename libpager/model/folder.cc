@@ -33,11 +33,7 @@ std::optional<std::string> FindPickle(const std::string& folder) {
 
 std::string ListNames(const std::vector<FileName>& files) {
   constexpr size_t kMostNamed = 4;
-  std::string list;
-  for (size_t i = 0; i < std::min(files.size(), kMostNamed); ++i) {
-    list += (i == 0 ? "" : ", ") + Printable(files[i].name);
-  }
-  return files.size() > kMostNamed ? list + ", ..." : list;
+  return ListOf(files, &FileName::name, kMostNamed);
 }
 
 int RankOfVariant(const std::string& variant, const std::string& wanted) {

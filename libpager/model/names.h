@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
+
+#include "libpager/base/format.h"
 
 // Small questions about the names of tensors and files.
 namespace libpager {
@@ -53,6 +56,16 @@ inline std::string Lowercase(std::string_view text) {
     if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
   }
   return lower;
+}
+
+// For people: "a, b, ...", printable, with no more than `most` of them. `name` gives an item's.
+template <typename Items, typename Name = std::identity>
+std::string ListOf(const Items& items, Name name = {}, size_t most = SIZE_MAX) {
+  std::string list;
+  for (size_t i = 0; i < std::min(items.size(), most); ++i) {
+    list += (i == 0 ? "" : ", ") + Printable(std::invoke(name, items[i]));
+  }
+  return items.size() > most ? list + ", ..." : list;
 }
 
 }  // namespace libpager

@@ -16,10 +16,6 @@
 namespace libpager {
 namespace {
 
-std::string PrefixOf(const Component& component) {
-  return component.name.empty() ? "" : component.name + "/";
-}
-
 struct Embedding {
   std::optional<bool> is_tied;
   WeightKind kind = WeightKind::kDense;
@@ -56,13 +52,12 @@ std::vector<std::string> MostBytesFirst(const std::map<std::string, Bytes>& byte
 void AddWeights(std::vector<Group> groups, WeightKind embedding_kind,
                 const QuantizationDetector& detector, Model& model) {
   Component& component = model.components.back();
-  const std::string prefix = PrefixOf(component);
+  const std::string prefix = component.name.empty() ? "" : component.name + "/";
   std::map<std::string, Bytes> bytes_by_scheme;
   std::string block;
   int64_t experts_shown = 0;
   for (Group& group : groups) {
-    WeightDescription description{model.components.size() - 1, std::string(BlockOf(group.name)),
-                                  detector.SchemeOf(group)};
+    WeightDescription description{std::string(BlockOf(group.name)), detector.SchemeOf(group)};
     if (!description.block.empty() && description.block != block) {
       block = description.block;
       ++component.block_count;
@@ -142,20 +137,5 @@ Model DescribeModel(const std::string& path) {
 }
 
 Manifest OpenModel(const std::string& path) { return DescribeModel(path).manifest; }
-
-Manifest ComponentManifest(const Model& model, const Component& component) {
-  const size_t prefix_length = PrefixOf(component).size();
-  Manifest manifest;
-  for (const Weight& weight : std::span(model.manifest.weights())
-                                  .subspan(component.first_weight, component.weight_count)) {
-    const std::string weight_name = weight.name.substr(prefix_length);
-    for (const TensorId id : weight.tensors) {
-      Tensor tensor = model.manifest.tensors()[id];
-      tensor.name.erase(0, prefix_length);
-      manifest.Add(std::move(tensor), weight_name, weight.kind);
-    }
-  }
-  return manifest;
-}
 
 }  // namespace libpager

@@ -28,7 +28,6 @@ struct Component {
 };
 
 struct WeightDescription {
-  size_t component = 0;      // An index into Model::components.
   std::string block;         // Such as "model.layers.3", with no component. Empty outside blocks.
   std::string quantization;  // Such as "gptq" or "Q4_K". Empty for plain numbers.
 };
@@ -50,9 +49,5 @@ Model DescribeModel(const std::string& path);
 
 // DescribeModel(path).manifest.
 Manifest OpenModel(const std::string& path);
-
-// One component alone, without the prefix on its names. Its weight `i` is the model's weight
-// `first_weight + i`. The warnings stay with the model.
-Manifest ComponentManifest(const Model& model, const Component& component);
 
 }  // namespace libpager

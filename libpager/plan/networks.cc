@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "libpager/base/error.h"
+#include "libpager/model/names.h"
 
 namespace libpager {
 namespace {
@@ -116,11 +117,9 @@ std::vector<Network> CutIntoNetworks(const Workload& workload, std::span<const B
 
   const std::vector<Seconds>& compute = workload.compute;
   if (compute.size() > 1 && compute.size() != networks.size()) {
-    std::string names;
-    for (const Network& network : networks) names += (names.empty() ? "" : ", ") + network.name;
     Fail(PAGER_ERROR_INVALID_ARGUMENT,
          "there are {} compute times; give one, or one for each of: {}", compute.size(),
-         Printable(names));
+         ListOf(networks, &Network::name));
   }
   for (size_t i = 0; i < networks.size() && !compute.empty(); ++i) {
     networks[i].compute = compute[compute.size() == 1 ? 0 : i];

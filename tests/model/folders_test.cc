@@ -226,11 +226,9 @@ TEST_F(FolderTest, ReadsThePipelineComponentsThatTheIndexNames) {
   EXPECT_EQ(NamesOf(model.manifest.weights()),
             (Names{"text_encoder/w", "text_encoder_2/w", "transformer/blocks.0.x", "audio_vae/w"}));
   EXPECT_TRUE(WarnsOnce(model.manifest, {"'image_encoder' has no weights"}));
-  EXPECT_EQ(model.weights[2].component, 2);
   EXPECT_EQ(model.weights[2].block, "blocks.0");
-  const Manifest transformer = ComponentManifest(model, model.components[2]);
-  EXPECT_EQ(NamesOf(transformer.tensors()), (Names{"blocks.0.x.weight", "blocks.0.x.bias"}));
-  EXPECT_EQ(transformer.bytes(), model.components[2].bytes);
+  EXPECT_EQ(model.components[2].first_weight, 2);
+  EXPECT_EQ(model.components[2].bytes, model.manifest.weights()[2].bytes);
   EXPECT_EQ(TensorsAt("model_index.json"), NamesOf(model.manifest.tensors()));
 }
 

@@ -33,7 +33,7 @@ void CheckSound(const Model& model) {
   Require(std::ranges::adjacent_find(extents, overlap) == extents.end(), "tensors overlap");
   Bytes bytes = 0;
   for (const Component& component : model.components) {
-    bytes += ComponentManifest(model, component).bytes();
+    bytes += component.bytes;
     Require(component.attention.ElementsPerToken() != 0, "an unknown cache counts as zero");
   }
   Require(bytes == manifest.bytes(), "the components do not add up");

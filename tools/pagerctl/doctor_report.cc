@@ -4,15 +4,6 @@
 namespace libpager {
 namespace {
 
-OutputJson OrNull(const std::string& text) {
-  return text.empty() ? OutputJson() : OutputJson(text);
-}
-
-template <typename Number>
-OutputJson OrNull(std::optional<Number> number) {
-  return number ? OutputJson(*number) : OutputJson();
-}
-
 OutputJson JsonOf(const DeviceFinding& device) {
   const DeviceInfo& info = device.info;
   OutputJson json{

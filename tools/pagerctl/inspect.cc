@@ -2,26 +2,14 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 
-#include "tools/pagerctl/terminal.h"
+#include "libpager/model/names.h"
+#include "tools/pagerctl/output.h"
 
 namespace libpager {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-template <typename Value>
-Json OrNull(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
-
-std::string Join(const std::vector<std::string>& words) {
-  std::string text;
-  for (const std::string& word : words)
-    text.append(text.empty() ? "" : ", ").append(Printable(word));
-  return text;
-}
+using Json = OutputJson;
 
 std::span<const Weight> WeightsOf(const Model& model, const Component& component) {
   return std::span(model.manifest.weights())
@@ -36,7 +24,7 @@ Json ToJson(const Component& component) {
   Json object;
   object["name"] = component.name;
   object["format"] = component.format;
-  object["architecture"] = component.architecture.empty() ? Json() : Json(component.architecture);
+  object["architecture"] = OrNull(component.architecture);
   object["files"] = component.files;
   object["bytes"] = component.bytes;
   object["quantization"] = component.quantizations;
@@ -95,8 +83,8 @@ std::string DescribeTypes(const Model& model, const Component& component) {
   types.reserve(largest_first.size());
   for (const auto& [bytes, type] : largest_first)
     types.push_back(Format("{} ({})", type, FormatSize(bytes)));
-  return Format("{}; quantization: {}", types.empty() ? "none" : Join(types),
-                component.quantizations.empty() ? "none" : Join(component.quantizations));
+  return Format("{}; quantization: {}", types.empty() ? "none" : ListOf(types),
+                component.quantizations.empty() ? "none" : ListOf(component.quantizations));
 }
 
 std::string ToText(const Model& model, const Component& component) {
@@ -133,10 +121,7 @@ std::string ToText(const Model& model, const Component& component) {
 
 void Inspect(const std::string& path, bool as_json) {
   const Model model = DescribeAndWarn(path);
-  if (as_json) {
-    return PrintText(
-        ToJson(model).dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n");
-  }
+  if (as_json) return Print(ToJson(model));
   const Manifest& manifest = model.manifest;
   PrintText(
       Row("model", Format("{} ({} bytes): {} tensors in {} weights", FormatSize(manifest.bytes()),

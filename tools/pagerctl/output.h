@@ -1,21 +1,29 @@
+// How the commands print. Results go to stdout, and main() checks that they arrived.
 #pragma once
 
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
+#include "libpager/api/output_json.h"
 #include "libpager/base/format.h"
+#include "libpager/model/open.h"
 
 namespace libpager {
 
-using OutputJson = nlohmann::ordered_json;
-
-inline void Print(const OutputJson& object) {
-  std::puts(
-      object.dump(2, ' ', /*ensure_ascii=*/true, OutputJson::error_handler_t::replace).c_str());
+inline std::string Row(std::string_view name, std::string_view value) {
+  return Format("{:<10}{}\n", name, value);
 }
 
-inline void PrintRow(std::string_view name, const std::string& value) {
-  std::puts(Format("{:<10}{}", name, value).c_str());
+inline void PrintText(const std::string& text) { std::fputs(text.c_str(), stdout); }
+inline void PrintRow(std::string_view name, std::string_view value) { PrintText(Row(name, value)); }
+inline void Print(const OutputJson& object) { PrintText(Dump(object) + "\n"); }
+
+// For the commands that have no pager, whose log would tell of the warnings.
+inline Model DescribeAndWarn(const std::string& path) {
+  Model model = DescribeModel(path);
+  for (const std::string& warning : model.manifest.warnings()) {
+    std::fputs(Format("pagerctl: warning: {}\n", Printable(warning)).c_str(), stderr);
+  }
+  return model;
 }
 
 }  // namespace libpager

@@ -12,9 +12,9 @@
 #include "libpager/api/plan_json.h"
 #include "libpager/base/error.h"
 #include "libpager/plan/rate.h"
+#include "tools/pagerctl/output.h"
 #include "tools/pagerctl/plan_html.h"
 #include "tools/pagerctl/plan_text.h"
-#include "tools/pagerctl/terminal.h"
 
 namespace libpager {
 namespace {

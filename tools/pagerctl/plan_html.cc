@@ -1,6 +1,7 @@
 #include "tools/pagerctl/plan_html.h"
 
 #include "libpager/base/format.h"
+#include "libpager/model/names.h"
 #include "tools/pagerctl/block_map.h"
 #include "tools/pagerctl/plan_charts.h"
 #include "tools/pagerctl/plan_text.h"
@@ -93,9 +94,7 @@ std::string BulletList(const char* heading, const std::vector<std::string>& sent
 }  // namespace
 
 std::string ToHtml(const Forecast& forecast, std::span<const CurvePoint> curve) {
-  std::string names;
-  for (const NetworkForecast& network : forecast.networks)
-    names += (names.empty() ? "" : ", ") + network.name;
+  const std::string names = ListOf(forecast.networks, &NetworkForecast::name);
   std::string html = kHead + Format("<h1>Memory plan for {}</h1>\n<table>\n", Escape(names));
   for (const Answer& answer : Answers(forecast)) {
     html += Format("<tr><th>{}</th><td>{}</td></tr>\n", answer.topic, Escape(answer.text));

@@ -1,7 +1,7 @@
 #include "tools/pagerctl/plan_text.h"
 
 #include "tools/pagerctl/block_map.h"
-#include "tools/pagerctl/terminal.h"
+#include "tools/pagerctl/output.h"
 
 namespace libpager {
 namespace {

@@ -36,31 +36,30 @@ std::string RepeatCommand(const StressOptions& options, const StressResult& resu
 void Report(const RunResult& result, bool as_json) {
   const pager_stats& stats = result.stats;
   if (as_json) {
-    return Print(
-        {{"device", result.device},
-         {"device_description", result.device_description},
-         {"memory_path", NameOf(result.memory_path)},
-         {"model_bytes", stats.model_bytes},
-         {"budget_bytes", stats.budget_bytes},
-         {"peak_device_bytes", stats.peak_device_bytes},
-         {"host_budget_bytes", stats.host_budget_bytes},
-         {"peak_host_bytes", stats.peak_host_bytes},
-         {"page_bytes", result.page_bytes},
-         {"resident_bytes", stats.resident_bytes},
-         {"ring_bytes", stats.ring_bytes},
-         {"packed_bytes", stats.packed_bytes},
-         {"streamed_bytes_per_step", result.streamed_bytes_per_step},
-         {"link_bytes_per_second", result.link_rate},
-         {"disk_bytes_per_step", result.disk_bytes_per_step},
-         {"disk_bytes_per_second", result.disk_rate ? OutputJson(*result.disk_rate) : OutputJson()},
-         {"first_step_seconds", result.first_step.count()},
-         {"step_seconds", result.step.count()},
-         {"compute_seconds", result.unpaged_step.count()},
-         {"floor_seconds", result.floor.count()},
-         {"mapping_calls_per_step", result.steady_mapping_calls},
-         {"host_waits_per_step", result.steady_host_waits},
-         {"copied_back", !result.why_copying_back.empty()},
-         {"mismatches", result.mismatches}});
+    return Print({{"device", result.device},
+                  {"device_description", result.device_description},
+                  {"memory_path", NameOf(result.memory_path)},
+                  {"model_bytes", stats.model_bytes},
+                  {"budget_bytes", stats.budget_bytes},
+                  {"peak_device_bytes", stats.peak_device_bytes},
+                  {"host_budget_bytes", stats.host_budget_bytes},
+                  {"peak_host_bytes", stats.peak_host_bytes},
+                  {"page_bytes", result.page_bytes},
+                  {"resident_bytes", stats.resident_bytes},
+                  {"ring_bytes", stats.ring_bytes},
+                  {"packed_bytes", stats.packed_bytes},
+                  {"streamed_bytes_per_step", result.streamed_bytes_per_step},
+                  {"link_bytes_per_second", result.link_rate},
+                  {"disk_bytes_per_step", result.disk_bytes_per_step},
+                  {"disk_bytes_per_second", OrNull(result.disk_rate)},
+                  {"first_step_seconds", result.first_step.count()},
+                  {"step_seconds", result.step.count()},
+                  {"compute_seconds", result.unpaged_step.count()},
+                  {"floor_seconds", result.floor.count()},
+                  {"mapping_calls_per_step", result.steady_mapping_calls},
+                  {"host_waits_per_step", result.steady_host_waits},
+                  {"copied_back", !result.why_copying_back.empty()},
+                  {"mismatches", result.mismatches}});
   }
   PrintRow("device", DescribeDevice(result));
   PrintRow("model", FormatSize(stats.model_bytes));
@@ -99,7 +98,7 @@ void Report(const StressOptions& options, const StressResult& result, bool as_js
            {"mismatches", result.mismatches},
            {"budget_violations", result.budget_violations},
            {"leaked_bytes", result.leaked_bytes},
-           {"error", result.error.empty() ? OutputJson() : OutputJson(result.error)},
+           {"error", OrNull(result.error)},
            {"repeat", RepeatCommand(options, result)}});
   } else {
     PrintRow("device", DescribeDevice(result));
