@@ -34,7 +34,7 @@ WeightKind KindOf(const pager_tensor& tensor) {
   Fail(PAGER_ERROR_UNSUPPORTED, "tensor '{}' has unknown flags", Printable(tensor.name));
 }
 
-Origin OriginOf(const pager_tensor& tensor, pager_model& model) {
+Origin OriginOf(const pager_tensor& tensor, const pager_model& model) {
   const int sources = (tensor.path ? 1 : 0) + (tensor.memory ? 1 : 0) + (tensor.read ? 1 : 0);
   if (sources > 1 || (sources == 0 && tensor.bytes > 0)) {
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "tensor '{}' needs exactly one of path, memory and read",
@@ -42,9 +42,10 @@ Origin OriginOf(const pager_tensor& tensor, pager_model& model) {
   }
   if (tensor.read != nullptr) return CallerCallback{tensor.read, tensor.read_user};
   if (tensor.path == nullptr) return CallerMemory{static_cast<const std::byte*>(tensor.memory)};
-  std::shared_ptr<const File>& file = model.files[tensor.path];
-  if (file == nullptr) file = std::make_shared<File>(tensor.path);
-  return FileExtent{file, tensor.offset};
+  const auto known = model.files.find(tensor.path);
+  return FileExtent{
+      known != model.files.end() ? known->second : std::make_shared<File>(tensor.path),
+      tensor.offset};
 }
 
 void GiveIndices(const Manifest& manifest, TensorId tensor, uint32_t* index, uint32_t* weight) {
@@ -88,6 +89,10 @@ pager_status pager_model_add_tensor(pager_model* model, const pager_tensor* tens
                                       .alignment = given.alignment,
                                       .tail_padding = given.tail_padding},
                                      given.weight_name != nullptr ? given.weight_name : name, kind);
+    // Only now: a file that was refused as too short must be opened anew once it is whole.
+    if (const auto* extent = std::get_if<FileExtent>(&manifest.tensors()[id].origin)) {
+      model->files.try_emplace(extent->file->path(), extent->file);
+    }
     GiveIndices(manifest, id, index, weight);
   });
 }

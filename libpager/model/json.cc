@@ -1,6 +1,7 @@
-// The only file that includes the JSON library, which is slow to compile.
+// The only reader that includes the JSON library, which is slow to compile.
 #include "libpager/model/json.h"
 
+#include <algorithm>
 #include <array>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -14,8 +15,8 @@ namespace {
 // Turns the parser's events into visits. The library dictates the names of the public methods.
 class PathTracker {
  public:
-  PathTracker(const std::string& subject, const JsonVisitor& visit)
-      : subject_(subject), visit_(visit) {}
+  PathTracker(std::string_view text, const std::string& subject, const JsonVisitor& visit)
+      : text_(text), subject_(subject), visit_(visit) {}
 
   bool null() { return Visit({}); }
   bool boolean(bool value) { return Visit({JsonValue::kBoolean, value ? 1 : 0}); }
@@ -39,8 +40,10 @@ class PathTracker {
   }
   // The library's own message quotes the input, at any length.
   bool parse_error(size_t position, const std::string&, const nlohmann::json::exception&) {
-    Fail(PAGER_ERROR_BAD_FILE, "{} is not valid JSON: it breaks off or goes wrong at byte {}",
-         subject_, position);
+    const bool has_lines = text_.find('\n') != text_.npos;
+    const auto line = 1 + std::ranges::count(text_.substr(0, position - 1), '\n');
+    Fail(PAGER_ERROR_BAD_FILE, "{} is not valid JSON: it breaks off or goes wrong at {}", subject_,
+         has_lines ? Format("line {}", line) : Format("byte {}", position));
   }
 
  private:
@@ -65,6 +68,7 @@ class PathTracker {
     return true;
   }
 
+  const std::string_view text_;
   const std::string& subject_;
   const JsonVisitor& visit_;
   std::array<std::string, kMaxNesting> keys_;
@@ -74,7 +78,7 @@ class PathTracker {
 }  // namespace
 
 void VisitJson(std::string_view text, const std::string& subject, const JsonVisitor& visit) {
-  PathTracker tracker(subject, visit);
+  PathTracker tracker(text, subject, visit);
   nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &tracker);
 }
 

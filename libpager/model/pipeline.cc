@@ -12,7 +12,7 @@ namespace {
 std::optional<std::string> FindIndex(const std::string& path) {
   for (const char* name : {"model_index.json", "modular_model_index.json"}) {
     if (BaseName(path) == name) return path;
-    if (std::string index = JoinPath(path, name); Exists(index)) return index;
+    if (std::string index = JoinPath(path, name); IsFolder(path) && Exists(index)) return index;
   }
   return std::nullopt;
 }

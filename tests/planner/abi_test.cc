@@ -4,6 +4,7 @@
 
 #include "pager/pager.hpp"
 #include "tests/planner/llama.h"
+#include "tests/support/temp_folder.h"
 
 namespace libpager::test {
 namespace {
@@ -112,6 +113,16 @@ TEST_F(PlanAbi, AnOlderCallersStructsWork) {
   ASSERT_EQ(pager_plan_get_forecast(pager::Plan({model_}, options_).get(), &forecast), PAGER_OK);
   EXPECT_EQ(forecast.model_bytes, llama_.bytes());
   EXPECT_EQ(forecast.budget_bytes, 7U);
+}
+
+TEST(ModelAbi, AFileThatWasTooShortCanBeAddedOnceItIsWhole) {
+  const TempFolder folder;
+  const std::string path = folder.Write("weights", "half");
+  const pager_tensor tensor{.name = "w", .bytes = 8, .path = path.c_str()};
+  pager::Model model;
+  EXPECT_THROW(model.Add(tensor), pager::Error);
+  folder.Write("weights", "complete");
+  EXPECT_NO_THROW(model.Add(tensor));
 }
 
 TEST_F(PlanAbi, RefusesNonsense) {

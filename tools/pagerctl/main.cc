@@ -1,6 +1,7 @@
 // pagerctl's command line. Exit status: 0 done, 1 a check failed or the model does not fit, 2 bad
 // usage or input.
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <cstdio>
 #include <random>
 
@@ -40,6 +41,22 @@ int ExitStatusFor(pager_status status) {
 int Complain(const char* message, int exit_status) {
   std::fputs(Format("pagerctl: {}\n", Printable(message)).c_str(), stderr);
   return exit_status;
+}
+
+// A result that a full disk cut short must not pass for a whole one.
+int AfterOutput(int exit_status) {
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return exit_status;
+  return Complain("cannot write the result to stdout", kBadInput);
+}
+
+// The parser would read 010 as eight, and refuse 08.
+std::string WithoutLeadingZeros(std::string number) {
+  const size_t start = number.starts_with('-') || number.starts_with('+') ? 1 : 0;
+  while (number.size() > start + 1 && number[start] == '0' && number[start + 1] >= '0' &&
+         number[start + 1] <= '9') {
+    number.erase(start, 1);
+  }
+  return number;
 }
 
 class CommandLine {
@@ -97,6 +114,7 @@ class CommandLine {
   static void AddCount(CLI::App* command, const char* name, Number& count, Number most,
                        const char* meaning) {
     command->add_option(name, count, meaning)
+        ->transform(WithoutLeadingZeros)
         ->check(CLI::Range(Number{1}, most))
         ->capture_default_str();
   }
@@ -223,11 +241,13 @@ class CommandLine {
                         ->capture_default_str();
     command
         ->add_option("--operations", stress_.operations, "Stop after this many, not by the clock")
+        ->transform(WithoutLeadingZeros)
         ->check(CLI::PositiveNumber)
         ->excludes(seconds);
     stress_.seed = std::random_device()();
     command
         ->add_option("--seed", stress_.seed, "Of the models and the operations (default: random)")
+        ->transform(WithoutLeadingZeros)
         ->check(CLI::NonNegativeNumber);
     AddCount(command, "--threads", stress_.threads, 256U, "Threads that pin");
     AddCount(command, "--streams", stress_.streams, 256U, "Streams that they share");
@@ -239,6 +259,8 @@ class CommandLine {
             "Unpin before the consumer is queued, to show that the check can fail")
         ->check(CLI::IsMember({"early-unpin"}));
     command->callback([this] {
+      // It lies outside no range, and would pass with nothing tried.
+      if (std::isnan(stress_.seconds)) throw CLI::ValidationError("--seconds", "not a number");
       const StressResult result = Stress(stress_);
       Report(stress_, result, json_);
       passed_ = result.passed();
@@ -267,8 +289,9 @@ class CommandLine {
     for (CLI::App* command : {set, release})
       command->add_option("CLIENT", control_.client, "Its name or pid")->required();
     set->add_option_function<int32_t>(
-        "--priority", [this](int32_t priority) { control_.priority = priority; },
-        "The highest is served first");
+           "--priority", [this](int32_t priority) { control_.priority = priority; },
+           "The highest is served first")
+        ->transform(WithoutLeadingZeros);
     set->add_option_function<std::string>(
            "--limit", [this](const std::string& size) { control_.limit = size; },
            "8GiB, 50% of the device, or none")
@@ -293,7 +316,7 @@ class CommandLine {
 
 int main(int argc, char** argv) {
   try {
-    return libpager::CommandLine().Execute(argc, argv);
+    return libpager::AfterOutput(libpager::CommandLine().Execute(argc, argv));
   } catch (const libpager::Error& error) {
     return libpager::Complain(error.what(), libpager::ExitStatusFor(error.status()));
   } catch (const std::exception& error) {

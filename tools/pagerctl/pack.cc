@@ -1,7 +1,6 @@
 #include "tools/pagerctl/pack.h"
 
 #include "libpager/base/error.h"
-#include "libpager/model/open.h"
 #include "libpager/pack/cache_writer.h"
 #include "tools/pagerctl/output.h"
 #include "tools/pagerctl/progress.h"
@@ -25,7 +24,7 @@ std::string Describe(PackedSize size) {
 
 void Pack(const std::string& path, bool as_json) {
   const auto start = Clock::now();
-  const Manifest manifest = OpenModel(path);
+  const Manifest manifest = DescribeAndWarn(path).manifest;
   if (manifest.bytes() == 0)
     Fail(PAGER_ERROR_BAD_FILE, "{} has no weights to pack", Printable(path));
   const Packing packing = PackWithProgress(manifest);

@@ -96,6 +96,11 @@ Machine MachineOf(const PlanOptions& options, Bytes model_bytes) {
 }
 
 void RefuseToOverwriteModel(const std::string& path, std::span<const Model> models) {
+  // A model does not list its configs and indexes among its files.
+  if (std::error_code absent; path.ends_with(".json") && std::filesystem::exists(path, absent)) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "--html: {} is a JSON file, and may be the model's",
+         Printable(path));
+  }
   for (const Model& model : models) {
     for (const Component& component : model.components) {
       for (const std::string& file : component.files) {

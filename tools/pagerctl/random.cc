@@ -1,12 +1,11 @@
 #include "tools/pagerctl/random.h"
 
-#include <absl/cleanup/cleanup.h>
-
 #include <cstring>
 #include <fstream>
 
 #include "libpager/base/error.h"
 #include "libpager/device/checksum.h"
+#include "libpager/os/scratch_name.h"
 
 namespace libpager {
 
@@ -20,12 +19,8 @@ void FillRandom(Random& random, std::span<std::byte> bytes) {
 
 std::shared_ptr<const File> WriteRandomFile(const std::filesystem::path& folder, Bytes bytes,
                                             Random& random) {
-  const std::filesystem::path path = folder / Format("pagerctl-{:x}", std::random_device()());
-  const absl::Cleanup remove = [&] {
-    std::error_code ignored;
-    std::filesystem::remove(path, ignored);
-  };
-  std::ofstream out(path, std::ios::binary);
+  const ScratchName name(folder / "pagerctl-", "write to");
+  std::ofstream out(name.path(), std::ios::binary);
   std::vector<std::byte> chunk(std::min(bytes, kMiB));
   for (Bytes done = 0; done < bytes && out; done += chunk.size()) {
     FillRandom(random, chunk);
@@ -35,7 +30,7 @@ std::shared_ptr<const File> WriteRandomFile(const std::filesystem::path& folder,
   if (!out.flush()) {
     Fail(PAGER_ERROR_IO, "cannot write {} to {}", FormatSize(bytes), Printable(folder.string()));
   }
-  return std::make_shared<File>(path);
+  return std::make_shared<File>(name.path());
 }
 
 }  // namespace libpager

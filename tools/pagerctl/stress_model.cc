@@ -1,7 +1,7 @@
 #include "tools/pagerctl/stress_model.h"
 
+#include <cstdlib>
 #include <cstring>
-#include <filesystem>
 
 #include "libpager/device/host_device.h"
 
@@ -14,7 +14,8 @@ int ReadFromMemory(void* user, uint64_t offset, void* out, uint64_t bytes) {
 }
 
 std::shared_ptr<const File> WriteTemporaryFile(Bytes bytes, Random& random) try {
-  return WriteRandomFile(std::filesystem::temp_directory_path(), bytes, random);
+  const char* folder = std::getenv("TMPDIR");
+  return WriteRandomFile(folder != nullptr && *folder != '\0' ? folder : "/tmp", bytes, random);
 } catch (const Error& error) {
   Fail(error.status(), "{}; set TMPDIR to a folder with room", error.what());
 }

@@ -1,0 +1,59 @@
+"""What holds for all of pagerctl's commands."""
+
+import os
+import subprocess
+
+import pytest
+from model_files import answer, pagerctl, refusal, write_llama, write_pipeline
+
+STRESS = ["stress", "--device=host", "--threads=1", "--models=1", "--budget=1MiB"]
+
+
+@pytest.mark.parametrize("arguments", [[], ["--json"], ["--help"]])
+def test_a_result_that_cannot_be_written_is_a_failure(build, small_model, arguments):
+    command = [build / "tools/pagerctl/pagerctl", "inspect", small_model, *arguments]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2
+    assert "cannot write" in done.stderr
+
+
+def test_leading_zeros_leave_a_number_decimal():
+    repeat = answer(*STRESS, "--seed=010", "--operations=011", "--streams=08")["repeat"]
+    assert "--seed 10 --operations 11 --threads 1 --streams 8 " in repeat
+
+
+def test_stress_cannot_pass_by_running_for_no_time():
+    assert "--seconds" in refusal(*STRESS, "--seconds=nan")
+
+
+def test_a_missing_temporary_folder_is_not_a_failed_check(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
+    message = refusal(*STRESS, "--operations=1")
+    assert "absent" in message
+    assert "TMPDIR" in message
+
+
+def test_an_empty_path_is_not_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_pipeline(tmp_path))
+    assert "cannot open" in refusal("inspect", "")
+
+
+def test_a_page_does_not_replace_the_config(tmp_path):
+    config = write_llama(tmp_path) / "config.json"
+    before = config.read_text()
+    assert "config.json" in refusal("plan", tmp_path, "--budget=1GiB", "--html", config)
+    assert config.read_text() == before
+
+
+def test_pack_passes_on_the_warnings_of_a_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    file = write_llama(tmp_path, width=16) / "model.safetensors"
+    os.truncate(file, file.stat().st_size + 2)
+    assert "2 bytes after its last tensor" in pagerctl("pack", file).stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_broken_json_is_placed_by_its_line(tmp_path, encoding):
+    (tmp_path / "model_index.json").write_text('{\n  "a": 1\n  "b": 2\n}\n', encoding)
+    assert "at line 3" in refusal("inspect", tmp_path)
