@@ -7,6 +7,8 @@
 namespace libpager {
 namespace {
 
+constexpr const char* kNoRoom = "the budgets have no room for the packed cache";
+
 unsigned CommonestWidth(const CachedTensors& tensors) {
   std::map<unsigned, Bytes> bytes;
   for (TensorId id = 0; id < tensors.stored().tensors().size(); ++id) {
@@ -39,7 +41,7 @@ void Vbar::OpenPackedCache() try {
   auto tensors = std::make_unique<CachedTensors>(*manifest_);
   if (tensors->stored().tensors().empty()) return;
   std::shared_ptr<CacheClaim> claim = ClaimRoomFor(tensors->stored());
-  if (claim == nullptr) return pager_.log().Info("the budgets have no room for the packed cache");
+  if (claim == nullptr) return pager_.log().Info(kNoRoom);
   tensors->Verify();
   const PackingRates rates = TryDecoder(CommonestWidth(*tensors));
   pager_.log().Info(Format("the link moves {:.1f} GB/s, and the decoder of packed pages {:.1f}",
@@ -50,9 +52,16 @@ void Vbar::OpenPackedCache() try {
                                              pager_.host_.registrar(), std::move(claim));
   FileWindows& windows = pages->windows();
   {
+    Source::Mappings unused;
     const Lock lock(pager_.mutex_);
     if (pager_.claims_.are_given_up()) return;
     source_.StartPacking(std::move(pages));
+    const Bytes tables =
+        Less(pager_.BookkeepingOf(pager_.tenancy_.tenants()), pager_.table_.bookkeeping_bytes());
+    if (pager_.MinimumBudget() + tables > pager_.limit_) {
+      unused = source_.StopPacking();
+      return pager_.log().Info(kNoRoom);
+    }
     tenant_.StartPacking(pager_.device(), {rates, always});
     pager_.UpdateBookkeeping();
   }

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import stat
 from pathlib import Path
 
@@ -23,7 +24,8 @@ def write_model(path, first_block=0, blocks=40):
     """bf16, of which the high bytes take four values."""
     names = [f"model.layers.{first_block + block}.mlp.up_proj.weight" for block in range(blocks)]
     write_safetensors(path, dict.fromkeys(names, (512, 256)))
-    data = bytearray(random.Random(first_block).randbytes(blocks * 512 * 256 * 2))
+    generator = random.Random(first_block)
+    data = bytearray().join(generator.randbytes(512 * 256 * 2) for _ in names)
     data[1::2] = data[1::2].translate(bytes(0x3C + byte % 4 for byte in range(256)))
     with path.open("r+b") as file:
         file.seek(-len(data), os.SEEK_END)
@@ -54,6 +56,18 @@ def test_a_later_run_streams_less_and_the_model_is_untouched(model, caches, run)
         assert (done.stderr, result["mismatches"]) == ("", 0)
         assert result["streamed_bytes_per_step"] < 0.7 * raw["streamed_bytes_per_step"]
         assert 0 < result["packed_bytes"] < result["peak_device_bytes"] <= result["budget_bytes"]
+
+
+def test_a_cache_is_left_out_if_the_budget_cannot_hold_the_drivers_tables_of_it(tmp_path, run):
+    """They outgrow the decoder's trial, which also needs room, only with a large cache."""
+    model = tmp_path / "model.safetensors"
+    write_model(model, blocks=960)
+    answer("pack", model)
+    refused = run("run", model, "--budget=4k").stderr
+    least = int(re.search(r"\((\d+) bytes\)", refused)[1])
+    done = run("run", model, f"--budget={least + 260 * 1024}", "--steps=1", "--json")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert json.loads(done.stdout)["packed_bytes"] == 0
 
 
 def test_shards_that_were_rewritten_with_their_dates_give_one_warning_until_packed_again(tmp_path):
