@@ -60,6 +60,23 @@ def test_edits_survive_eviction_and_revert_to_the_file(saved, plain, twin, paged
 
 
 @torch.no_grad()
+def test_a_frozen_weights_transpose_is_made_once_and_follows_its_data(plain, paged):
+    weight, expected = paged.lm_head.weight.requires_grad_(False), plain.lm_head.weight
+    old = weight.t()
+    assert weight.T is old
+    version = old._version
+    weight.mul_(2)
+    assert old._version > version
+    weight.data = expected * 4
+    assert same_bits(old, expected.T * 2)
+    assert same_bits(weight.t(), expected.T * 4)
+    weight.t().requires_grad_()
+    assert not weight.t().requires_grad
+    with torch.enable_grad():
+        assert weight.t()._base is weight
+
+
+@torch.no_grad()
 def test_a_view_sees_an_edit_but_not_other_data(plain, paged):
     weight = paged.lm_head.weight
     old, column = weight.data, weight.T[3]

@@ -4,6 +4,8 @@ import gc
 import subprocess
 import sys
 
+import torch
+
 import libpager
 from tiny_models import load_paged, logits, same_bits, tokens
 
@@ -40,6 +42,8 @@ def test_dropping_the_model_closes_it_without_a_collection(saved, device):
         model = load_paged(saved("llama"), device, pager)
         logits(model)
         model(tokens(model))  # With gradients, operations take another path.
+        with torch.no_grad():
+            model.lm_head.weight.requires_grad_(False).t()  # Which the weight keeps.
         assert pager.stats()["loaded_bytes"] > 0
         del model
         assert pager.stats()["model_bytes"] == pager.stats()["loaded_bytes"] == 0

@@ -33,12 +33,20 @@ _SETTING_REQUIRES_GRAD = {
     torch.Tensor.requires_grad.__set__,  # type: ignore[attr-defined]
     torch.Tensor.detach_,
 }
+_TRANSPOSING = {torch.Tensor.t, torch.Tensor.T.__get__}  # type: ignore[attr-defined]
 _multiply = torch._C.TensorBase.__mul__
 
 _NO_ADDRESS = (
     "a paged tensor has no address or storage of its own: use a clone() of it, "
     "or release() its model, or take a copy.deepcopy() of that"
 )
+
+
+def _is_unobserved() -> bool:
+    """Whether autograd, tracers and dispatch modes would all miss nothing."""
+    return not (
+        torch.is_grad_enabled() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
+    )
 
 
 class _HiddenFromModuleTo:
@@ -66,11 +74,12 @@ class PagedTensor(torch.Tensor):
     """
 
     # A step that is bound by Python is bound by cache misses, so the fast path reads only slots.
-    __slots__ = ("_home", "_known_requires_grad", "_layout", "_operand", "_transposed")
+    __slots__ = ("_home", "_kept_t", "_known_requires_grad", "_layout", "_operand", "_transposed")
     _home: Home
     _layout: Layout
     _operand: _core.Operand
     _transposed: tuple[Layout, _core.Operand] | None
+    _kept_t: "PagedTensor | None"
     _known_requires_grad: bool | None
     _is_param = False  # What isinstance(tensor, torch.nn.Parameter) asks of a subclass.
 
@@ -97,7 +106,7 @@ class PagedTensor(torch.Tensor):
 
     def _move_in(self, home: Home, layout: Layout, operand: _core.Operand | None = None) -> None:
         self._home, self._layout, self._operand = home, layout, operand or home.operand(layout)
-        self._transposed = None
+        self._transposed = self._kept_t = None
         if not is_traced(self):
             home.views[id(self)] = self
 
@@ -108,6 +117,8 @@ class PagedTensor(torch.Tensor):
         if _is_compiling():
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **(kwargs or {}))
+        if func in _TRANSPOSING and args[0]._known_requires_grad is False and _is_unobserved():
+            return args[0]._frozen_transpose(func)
         if func in _RECURRENT:
             # cuDNN looks at these weights' storage, and copies them into one buffer in any case.
             args = tree_map_only(PagedTensor, lambda one: one.clone() if one.is_cuda else one, args)
@@ -115,6 +126,18 @@ class PagedTensor(torch.Tensor):
         if func in _SETTING_REQUIRES_GRAD and isinstance(args[0], PagedTensor):
             args[0]._known_requires_grad = args[0].requires_grad if args[0]._base is None else None
         return result
+
+    def _frozen_transpose(self, transpose: Callable[[torch.Tensor], Any]) -> Any:
+        """Quantized layers take one in every step, and making it costs as much as their product."""
+        if self._kept_t is None or self._kept_t._known_requires_grad is not False:
+            with torch._C.DisableTorchFunctionSubclass():
+                view = transpose(self)
+                if self.dim() != 2:
+                    return view
+                kept = view.detach()  # A view refers to its base, and neither would ever be freed.
+            kept._known_requires_grad = False
+            self._kept_t = kept
+        return self._kept_t
 
     # Norms multiply by their weight. This spares them PyTorch's detour to __torch_function__.
     def __mul__(self, other: Any) -> torch.Tensor:
@@ -223,7 +246,7 @@ class PagedTensor(torch.Tensor):
 
     def _leave_views_behind(self) -> None:
         """Views keep the old values when a parameter is given other data, so they get a copy."""
-        home = self._home
+        home, self._kept_t = self._home, None
         views = [view for view in list(home.views.values()) if view is not self]
         if not views:
             return
