@@ -9,18 +9,16 @@ The exit status is 1 if any output differs or any target is missed.
 import gc
 import statistics
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import machine
-import networks
 import torch
 from command_line import parse_arguments
 from decoding import Decoder
 from machine import MIB, median_time, settle, timed
 from report import Report
-from transformers import AutoModelForCausalLM
+from subjects import TIMED_STEPS, Subject, bf16
 from transformers.utils import logging
 
 import libpager
@@ -29,56 +27,17 @@ import libpager.torch
 TOKENS = (1, 1024, 4096, 8192)
 PERCENTS = (25, 50, 75)
 WARM_UP_STEPS = 3  # The order of use is learned from two.
-TIMED_STEPS = 5
 GRAPH_STEPS = 9
-
-
-class Reference:
-    """A model, plainly on the GPU and saved in `folder`, with its outputs and step times."""
-
-    def __init__(self, folder: Path, seed: int) -> None:
-        self.model = networks.llama(seed)
-        networks.save_unless_there(self.model, folder)
-        self.folder = folder
-        self.files = sorted(folder.glob("*.safetensors"))
-        self.bytes = sum(parameter.nbytes for parameter in self.model.parameters())
-        self.inputs = {
-            n: torch.randint(networks.LLAMA["vocab_size"], (1, n), device="cuda") for n in TOKENS
-        }
-        self.logits = {n: self.forward(self.model, n) for n in TOKENS}
-        self.seconds = {n: median_time(self.stepper(self.model, n), TIMED_STEPS) for n in TOKENS}
-
-    def forward(self, model: Any, tokens: int) -> torch.Tensor:
-        logits: torch.Tensor = model(self.inputs[tokens], use_cache=False).logits
-        return logits
-
-    def stepper(self, model: Any, tokens: int) -> Callable[[], None]:
-        def step() -> None:
-            self.latest = self.forward(model, tokens)
-
-        return step
-
-    def latest_is_equal(self) -> bool:
-        return machine.same_bits(self.latest, self.logits[self.latest.shape[1]])
-
-    def bytes_read(self, tokens: int) -> int:
-        table = self.model.get_input_embeddings().weight
-        return int(self.bytes - table.nbytes + tokens * table[0].nbytes)
-
-    def paged(self, budget: "str | libpager.Pager") -> Any:
-        return libpager.torch.from_pretrained(
-            AutoModelForCausalLM, self.folder, budget=budget, device="cuda"
-        )
 
 
 class Benchmark:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.reference = Reference(folder / "first", seed=1)
+        self.reference = bf16(folder / "first", TOKENS)
         self.link = machine.Link(self.reference.files[0])
         self.report = Report()
 
-    def steps(self, model: Any, tokens: int, reference: Reference, count: int) -> list[float]:
+    def steps(self, model: Any, tokens: int, reference: Subject, count: int) -> list[float]:
         """Back to back, so that the link gets no idle time for free."""
         step = reference.stepper(model, tokens)
         times = [timed(step) for _ in range(count)]
@@ -162,7 +121,7 @@ class Benchmark:
             )
 
     def switch(self) -> None:
-        references = [self.reference, Reference(self.folder / "second", seed=2)]
+        references = [self.reference, bf16(self.folder / "second", TOKENS, seed=2)]
         for percent in PERCENTS:
             settle()
             pager = libpager.Pager(self.reference.bytes * percent // 100, device="cuda")

@@ -17,22 +17,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import machine
-import networks
-import safetensors.torch
 import torch
-from machine import MIB, median_time, settle, timed
+from machine import MIB, settle, timed
 from report import Report
-from transformers import AutoModelForCausalLM
+from subjects import TIMED_STEPS, Subject, bf16, fp8
 from transformers.utils import logging
 
 import libpager.torch
 
 WARM_UP_STEPS = 8  # Two to learn the order, two to measure compute, and a new plan's mappings.
-TIMED_STEPS = 5
 # For each budget in percent, the numbers of tokens.
 CASES: dict[str, dict[int, tuple[int, ...]]] = {
     "bf16": {50: (1, 4096, 8192), 25: (1,), 80: (1, 1024), 92: (1,)},
     "fp8": {50: (1,)},
+}
+SUBJECTS: dict[str, tuple[Callable[[Path, set[int]], Subject], str]] = {
+    "bf16": (bf16, "first"),
+    "fp8": (fp8, "fp8.safetensors"),
 }
 PACKED_TARGETS = {("bf16", 50, 1): 0.60, ("fp8", 50, 1): 0.85}
 
@@ -46,61 +47,15 @@ class Steady(NamedTuple):
     ring: int
 
 
-class Subject:
-    """A model, plainly on the GPU and in files, with its outputs and step times."""
-
-    def __init__(self, name: str, plain: Any, path: Path, paged: Callable[[int], Any]) -> None:
-        self.name, self.path, self.paged = name, path, paged
-        self.bytes = sum(parameter.nbytes for parameter in plain.parameters())
-        self.table_bytes = plain.get_input_embeddings().weight.nbytes
-        counts = {tokens for case in CASES[name].values() for tokens in case}
-        vocabulary = networks.LLAMA["vocab_size"]
-        self.inputs = {n: torch.randint(vocabulary, (1, n), device="cuda") for n in counts}
-        self.logits = {n: self.forward(plain, n) for n in counts}
-        self.seconds = {n: median_time(self.stepper(plain, n), TIMED_STEPS) for n in counts}
-
-    def forward(self, model: Any, tokens: int) -> torch.Tensor:
-        logits: torch.Tensor = model(self.inputs[tokens], use_cache=False).logits
-        self.latest = logits
-        return logits
-
-    def stepper(self, model: Any, tokens: int) -> Callable[[], object]:
-        return lambda: self.forward(model, tokens)
-
-
-def bf16(folder: Path) -> Subject:
-    path, plain = folder / "first", networks.llama(seed=1)
-    networks.save_unless_there(plain, path)
-    load = libpager.torch.from_pretrained
-    return Subject(
-        "bf16",
-        plain,
-        path,
-        lambda size: load(AutoModelForCausalLM, path, budget=size, device="cuda"),
-    )
-
-
-def fp8(folder: Path) -> Subject:
-    path, plain = folder / "fp8.safetensors", networks.with_fp8_layers(networks.llama(seed=1))
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        safetensors.torch.save_file(plain.state_dict(), path)
-
-    def paged(budget: int) -> Any:
-        empty = networks.with_fp8_layers(networks.llama(seed=1, device="meta"))
-        return libpager.torch.page(empty, budget, "cuda", weights=path)
-
-    return Subject("fp8", plain, path, paged)
-
-
 class Benchmark:
-    def __init__(self, subject: Subject, build: Path, report: Report) -> None:
-        self.subject, self.build, self.report = subject, build, report
-        path = subject.path
-        self.link = machine.Link(min(path.glob("*.safetensors")) if path.is_dir() else path)
+    def __init__(self, name: str, folder: Path, build: Path, report: Report) -> None:
+        self.name, self.build, self.report = name, build, report
+        make, file = SUBJECTS[name]
+        self.subject = make(folder / file, {n for case in CASES[name].values() for n in case})
+        self.link = machine.Link(self.subject.files[0])
 
     def pack(self) -> None:
-        name, path = self.subject.name, self.subject.path
+        name, path = self.name, self.subject.path
         os.sync()  # Or the disk would still be writing the model.
         command = [str(self.build / "tools/pagerctl/pagerctl"), "pack", "--json", str(path)]
         result = json.loads(subprocess.check_output(command))
@@ -123,7 +78,7 @@ class Benchmark:
         seconds = statistics.median(timed(step) for _ in range(TIMED_STEPS))
         after = libpager.torch.stats(model)
         self.check_bits(tokens)
-        link = (subject.bytes - subject.table_bytes - budget) * 2 / (rate + self.link.rate())
+        link = (subject.bytes_read(tokens) - budget) * 2 / (rate + self.link.rate())
         shorter, floor = sorted((link, subject.seconds[tokens]))
         uploaded, decoded = (
             (int(after[name]) - int(before[name])) // TIMED_STEPS
@@ -134,9 +89,7 @@ class Benchmark:
         )
 
     def check_bits(self, tokens: int) -> None:
-        expected = self.subject.logits[tokens]
-        equal = machine.same_bits(self.subject.latest, expected) and bool(expected.isfinite().all())
-        self.report.require_equal_bits(equal, f"at {tokens} tokens")
+        self.report.require_equal_bits(self.subject.latest_is_equal(), f"at {tokens} tokens")
 
     def run(self, percent: int, packing: str) -> dict[int, Steady]:
         subject, budget = self.subject, self.subject.bytes * percent // 100
@@ -147,7 +100,7 @@ class Benchmark:
         opened = timed(lambda: models.append(subject.paged(budget)))
         warm_up = 3 if packing == "off" else WARM_UP_STEPS
         steps, peak = {}, 0
-        for tokens in CASES[subject.name][percent]:
+        for tokens in CASES[self.name][percent]:
             steps[tokens] = self.steady(models[0], budget, tokens, warm_up)
             peak = max(peak, machine.device_bytes_outside_torch() - before)
         label = f"device memory / budget, {percent}%, {packing}"
@@ -156,7 +109,7 @@ class Benchmark:
         return steps
 
     def compare(self, percent: int) -> None:
-        name, report = self.subject.name, self.report
+        name, report = self.name, self.report
         raws, choices = self.run(percent, "off"), self.run(percent, "auto")
         for tokens, raw in raws.items():
             chosen, case = choices[tokens], f"{name}, {percent}%, {tokens} tokens"
@@ -181,18 +134,17 @@ class Benchmark:
 
 
 def main() -> int:
-    subjects = {"bf16": bf16, "fp8": fp8}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("build", type=Path)
-    parser.add_argument("--only", nargs="+", choices=list(subjects), default=list(subjects))
+    parser.add_argument("--only", nargs="+", choices=list(SUBJECTS), default=list(SUBJECTS))
     arguments = parser.parse_args()
     logging.disable_progress_bar()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
     report = Report()
     with torch.no_grad():
         for name in arguments.only:
-            benchmark = Benchmark(subjects[name](arguments.folder), arguments.build, report)
+            benchmark = Benchmark(name, arguments.folder, arguments.build, report)
             benchmark.pack()
             for percent in CASES[name]:
                 benchmark.compare(percent)

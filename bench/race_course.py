@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 DEVICE = torch.device("cuda", 0)
 SLOW_SECONDS = 0.45  # A slower step is timed once.
-LOADING_RUNS, LOADING_SECONDS = 3, 1.2
+LOADING_RUNS, LOADING_SECONDS = 3, 1.5
 
 Step = Callable[[torch.Tensor], torch.Tensor]  # From token numbers to logits.
 
@@ -91,19 +91,24 @@ class Course:
     def loads(
         self, entry: Entry, load: Callable[[], Any], make_step: Callable[[Any], Step]
     ) -> Iterator[Load]:
-        """Times `load`, again if it is quick. `make_step` makes a model of its result, to check."""
-        spent, loaded = 0.0, list[Any]()
+        """Times `load`, and a step of the model that `make_step` makes of its result."""
+        spent = 0.0
         for _ in range(LOADING_RUNS):
             release_memory()
-            seconds = machine.timed(lambda: loaded.append(load()))
-            equal = self._is_expected(self.first_step(make_step(loaded.pop())))
-            yield Load(**vars(entry), seconds=seconds, equal_bits=equal)
-            spent += seconds
+            run = self._load_once(entry, load, make_step)
+            yield run
+            spent += run.seconds
             if spent > LOADING_SECONDS:
                 return
 
-    def first_step(self, step: Step) -> torch.Tensor:
-        return step(self._inputs[TOKENS[0]])
+    def _load_once(
+        self, entry: Entry, load: Callable[[], Any], make_step: Callable[[Any], Step]
+    ) -> Load:
+        made = list[Any]()
+        seconds = machine.timed(lambda: made.append(load()))
+        rest = machine.timed(lambda: made.append(make_step(made[0])(self._inputs[TOKENS[0]])))
+        equal = self._is_expected(made[1])
+        return Load(**vars(entry), seconds=seconds, to_output=seconds + rest, equal_bits=equal)
 
     def set_expected(self, step: Step, tokens: int) -> list[float]:
         """Keeps this model's logits as the right ones, and returns its times."""

@@ -18,7 +18,7 @@ TERMS = [
     "The memory allowed is that share of the model's bytes, and the plain model's activations. "
     f"Peers place whole tensors or layers, and may take {TOLERANCE - 1:.0%} more.",
     "Peers keep the embedding table on the host and send only its rows, as libpager does.",
-    "A loader's time is for the tensors alone; libpager's includes building the model and a step.",
+    "libpager's time is always to the first logits: it builds the model while it loads.",
 ]
 
 
@@ -80,7 +80,8 @@ def write_table(results: Results, folder: Path) -> str:
     loads = [
         [
             f"{load.name} {load.version}",
-            f"{load.seconds:.2f} s" + ("" if load.equal_bits else ", **different bits**"),
+            f"{load.seconds:.2f} s",
+            f"{load.to_output:.2f} s" + ("" if load.equal_bits else ", **different bits**"),
             load.settings,
         ]
         for load in results.loads().values()
@@ -91,7 +92,7 @@ def write_table(results: Results, folder: Path) -> str:
         f"{results.plain.machine}. Logits have the plain model's bits unless marked.",
         markdown(["speed / best peer's", *heats], speeds),
         *step_tables(results),
-        markdown(["loading", "fastest run", "settings"], loads),
+        markdown(["fastest run", "tensors", "first logits", "settings"], loads),
         "\n".join(f"- {remark}" for remark in remarks),
     ]
     text = "\n\n".join(parts) + "\n"

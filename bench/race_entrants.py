@@ -3,6 +3,7 @@
 import os
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import machine
@@ -44,11 +45,6 @@ def paged(course: Course, packed: bool) -> Iterator[Record]:
             AutoModelForCausalLM, course.checkpoint, budget=budget, device=DEVICE
         )
 
-    def open_and_step() -> Any:
-        model = open_model("110%")
-        course.first_step(stepper(model))
-        return model
-
     name, version = PACKED if packed else RAW, libpager.__version__
     course.open()
     course.zero_meter()
@@ -61,5 +57,6 @@ def paged(course: Course, packed: bool) -> Iterator[Record]:
             yield course.lap(entry, stepper(model), percent, tokens)
         del model
         release_memory()
-    entry = Entry(name, version, "open and first step, which reads one row of the embedding")
-    yield from course.loads(entry, open_and_step, stepper)
+    entry = Entry(name, version, "the first step reads one row of the embedding")
+    for load in course.loads(entry, lambda: open_model("110%"), stepper):
+        yield replace(load, seconds=load.to_output)  # Only the step shows that all has arrived.

@@ -60,9 +60,10 @@ class Lap(Entry):
 
 @dataclass
 class Load(Entry):
-    """From files in the page cache to weights on the device."""
+    """From files in the page cache to weights on the device, and on to the first logits."""
 
     seconds: float
+    to_output: float
     equal_bits: bool
 
 
@@ -96,8 +97,9 @@ def case_name(percent: int, tokens: int) -> str:
 def describe(record: Record) -> str:
     if not isinstance(record, Lap | Load):
         return str(record)
-    what = "loading"
-    if isinstance(record, Lap):
+    if isinstance(record, Load):
+        what = f"{record.to_output * 1e3:.1f} ms to the first logits, loading"
+    else:
         what = f"{case_name(record.percent, record.tokens)}, {record.share:.1%} of the memory"
     bits = "equal bits" if record.equal_bits else "DIFFERENT BITS"
     return (
@@ -138,7 +140,7 @@ class Results:
         """Each contestant's fastest."""
         loads = [one for one in self.records if isinstance(one, Load)]
         return {
-            name: min((one for one in loads if one.name == name), key=lambda one: one.seconds)
+            name: min((one for one in loads if one.name == name), key=lambda one: one.to_output)
             for name in dict.fromkeys(one.name for one in loads)
         }
 
@@ -148,4 +150,8 @@ class Results:
             case_name(*case): {name: lap.seconds for name, lap in self.laps(*case).items()}
             for case in CASES
         }
-        return heats | {"loading": {name: load.seconds for name, load in self.loads().items()}}
+        loads = self.loads().items()
+        return heats | {
+            "files to first logits": {name: load.to_output for name, load in loads},
+            "the same, against tensors alone": {name: load.seconds for name, load in loads},
+        }

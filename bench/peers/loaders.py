@@ -1,7 +1,4 @@
-"""safetensors and instanttensor, with each way that they have to read the page cache.
-
-Their time is for the tensors alone. libpager's includes building the model, and a step.
-"""
+"""safetensors and instanttensor, with each way that they have to read the page cache."""
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +8,7 @@ from importlib.metadata import version
 import torch
 from race_course import DEVICE, Course, Step, stepper
 from race_results import Entry, Record, guarded
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 Tensors = dict[str, torch.Tensor]
 
@@ -20,9 +17,13 @@ def race_loader(
     course: Course, package: str, variants: Mapping[str, Callable[[], Tensors]]
 ) -> Iterator[Record]:
     def make_step(tensors: Tensors) -> Step:
-        model = AutoModelForCausalLM.from_pretrained(course.checkpoint)
+        """The quickest way, which leaves out all that from_pretrained checks."""
+        config = AutoConfig.from_pretrained(course.checkpoint)
+        with torch.device("meta"):
+            model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
         model.load_state_dict(tensors, assign=True)
-        return stepper(model.to(DEVICE))
+        model.model.rotary_emb = type(model.model.rotary_emb)(config).to(DEVICE)
+        return stepper(model)
 
     course.open()
     for settings, load in variants.items():
