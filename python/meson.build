@@ -71,6 +71,7 @@ python.install_sources(
   'libpager/torch/_experts.py',
   'libpager/torch/_fast_path.py',
   'libpager/torch/_graph.py',
+  'libpager/torch/_head_start.py',
   'libpager/torch/_home.py',
   'libpager/torch/_layout.py',
   'libpager/torch/_linear.py',

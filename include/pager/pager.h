@@ -328,7 +328,7 @@ PAGER_API pager_status pager_get_stats(pager_t* pager, pager_stats* stats);
 /* ---- Vbars: one model on one pager. ---- */
 
 /* Reserves addresses for the model and starts to lock its files in RAM. Nothing is uploaded before
- * the first pin. The model's warnings go to the pager's log. */
+ * the first pin or load. The model's warnings go to the pager's log. */
 PAGER_API pager_status pager_vbar_open(pager_t* pager, const pager_model* model, pager_vbar** vbar);
 
 /* Waits for the queued work that reads the vbar, and frees it. Fails with PAGER_ERROR_BUSY while it
@@ -343,6 +343,10 @@ PAGER_API pager_status pager_vbar_set_priority(pager_vbar* vbar, int32_t priorit
  * differs among weights, as in diffusion transformers, the plan then streams when there is compute
  * to hide it. It affects speed only, once the rows have stood for a step. */
 PAGER_API pager_status pager_vbar_set_rows(pager_vbar* vbar, uint32_t weight, uint64_t rows);
+
+/* Starts to upload what is to stay on the device, in the background, and returns at once. Like a
+ * pin, it takes memory from idle vbars. The next pin takes over, and reports any read error. */
+PAGER_API pager_status pager_vbar_load(pager_vbar* vbar);
 
 /* Gives back the device memory of all that is not pinned, waiting for the work that reads it. The
  * next pin loads it again. */

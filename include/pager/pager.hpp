@@ -221,6 +221,7 @@ class Vbar {
   void SetRows(uint32_t weight, uint64_t rows) {
     detail::Check(pager_vbar_set_rows(get(), weight, rows));
   }
+  void Load() { detail::Check(pager_vbar_load(get())); }
   void Unload() { detail::Check(pager_vbar_unload(get())); }
   void Revert() { detail::Check(pager_vbar_revert(get())); }
   pager_stats Stats() const { return detail::Fetch<pager_stats>(pager_vbar_get_stats, get()); }

@@ -137,6 +137,10 @@ pager_status pager_vbar_set_rows(pager_vbar* vbar, uint32_t weight, uint64_t row
   return Guarded([&] { Usable(vbar, "vbar").vbar->SetRows(weight, rows); });
 }
 
+pager_status pager_vbar_load(pager_vbar* vbar) {
+  return Guarded([&] { Usable(vbar, "vbar").vbar->Load(); });
+}
+
 pager_status pager_vbar_unload(pager_vbar* vbar) {
   return Guarded([&] { Usable(vbar, "vbar").vbar->Unload(); });
 }

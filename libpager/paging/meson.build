@@ -12,6 +12,7 @@ layer_sources = files(
   'host_tier.cc',
   'invariants.cc',
   'lease.cc',
+  'load.cc',
   'loans.cc',
   'membership.cc',
   'packed_cache.cc',

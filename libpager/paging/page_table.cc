@@ -75,6 +75,18 @@ void PageTable::Prefetch(Tenant& tenant) noexcept {
   }
 }
 
+TransferPtr PageTable::LoadNext(Tenant& tenant) {
+  std::optional<size_t>& next = tenant.next_to_load;
+  while (tenant.active && next && *next < tenant.plan().fills.size()) {
+    Page& page = tenant.pages[tenant.plan().fills[(*next)++].page];
+    if (page.held || !tenant.Stays(page) || page.Settle()) continue;
+    Frame* frame = Choose(page, Urgency::kPrefetch).frame;
+    if (frame == nullptr) break;
+    if (!Fill(page, *frame, Urgency::kPrefetch)) return page.filling;
+  }
+  return nullptr;
+}
+
 PageTable::Choice PageTable::Choose(Page& page, Urgency urgency) {
   Tenant& tenant = *page.tenant;
   const SlotId slot = tenant.plan().slots[tenant.Id(page)];

@@ -75,6 +75,9 @@ class PageTable {
   // Starts the fills of the tenant's plan that are due. It never fails: a pin will try again.
   void Prefetch(Tenant& tenant) noexcept;
 
+  // Starts the fill of the next page that stays, if the tenant is loading and it need not wait.
+  TransferPtr LoadNext(Tenant& tenant);
+
   // Retires unpinned frames until the rest fit the budget.
   void Trim();
 

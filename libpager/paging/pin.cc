@@ -130,6 +130,16 @@ bool Vbar::CouldReadInPlace(const Lease& lease) const {
          });
 }
 
+void Vbar::BeginUse(size_t weights) {
+  if (tenant_.unloaded || tenant_.unused) {
+    tenant_.unused = false;
+    if (std::exchange(tenant_.unloaded, false))
+      pager_.table_.SetModelBytes(pager_.tenancy_.LoadedBytes());
+    if (pager_.daemon_ != nullptr) pager_.daemon_->NoteChange();
+  }
+  pager_.tenancy_.BeforePin(tenant_, weights);
+}
+
 void Vbar::Admit(Lease& lease, Pending& pending) {
   if (pager_.claims_.are_given_up()) pager_.claims_.Review();
   RequireNoConflict(lease);
@@ -139,13 +149,7 @@ void Vbar::Admit(Lease& lease, Pending& pending) {
   const bool could_be_in_place = CouldReadInPlace(lease);
   const bool in_cycle = lease.whole_weights && !could_be_in_place;
   const size_t uses = for_graph ? tenant_.follower.step_length() : lease.weights.size();
-  if (tenant_.unloaded || tenant_.unused) {
-    tenant_.unused = false;
-    if (std::exchange(tenant_.unloaded, false))
-      pager_.table_.SetModelBytes(pager_.tenancy_.LoadedBytes());
-    if (pager_.daemon_ != nullptr) pager_.daemon_->NoteChange();
-  }
-  pager_.tenancy_.BeforePin(tenant_, could_be_in_place ? 0 : uses);
+  BeginUse(could_be_in_place ? 0 : uses);
   if (tenant_.follower.Review()) tenant_.Replan();
   // The work of a lease with no stream is on the host's clock.
   const bool has_clock = lease.stream || pager_.device().info().is_host;

@@ -28,6 +28,7 @@ void Tenancy::SetPriority(Tenant& tenant, int32_t priority) {
 void Tenancy::Deactivate(Tenant& tenant) {
   tenant.active = tenant.leases > 0;
   tenant.last_round.reset();
+  tenant.next_to_load.reset();
   Divide();
 }
 
@@ -50,6 +51,7 @@ void Tenancy::BeforePin(Tenant& tenant, size_t weights) {
   if (std::exchange(last_to_pin_, &tenant) != &tenant) tenant.steps_in_a_row = 0;
   tenant.last_round = rounds_;
   tenant.pins += weights;
+  tenant.next_to_load.reset();
 }
 
 // Whether it has pinned since the others each had time for one step.

@@ -123,6 +123,7 @@ class Tenant {
   std::shared_ptr<Fence> shared_end;  // Of the latest leases; see Vbar::ShareEnd.
   uint32_t shared_end_leases = 0;
   Follower follower;
+  std::optional<size_t> next_to_load;  // Among the plan's fills, from a load until a pin.
   DiskPlan disk;
 
   std::list<Bytes> graph_bytes;  // The memory that each of its graphs needs.

@@ -152,6 +152,7 @@ void Vbar::Revert() try {
 Obstacle Vbar::Leave() {
   RequireNoLease();
   if (!tenant_.graph_bytes.empty()) Fail(PAGER_ERROR_BUSY, "the vbar still has a graph");
+  tenant_.next_to_load.reset();
   const bool lost = pager_.device().lost();
   if (FencePtr fence = lost ? nullptr : tenant_.reads_in_place.Prune()) return {.fence = fence};
   for (Page& page : tenant_.pages) {

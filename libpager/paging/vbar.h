@@ -27,6 +27,7 @@ class Vbar {
   bool is_pooled();
   void SetPriority(int32_t priority);
   void SetRows(WeightId weight, uint64_t rows);
+  void Load();
   void Unload();
   void Revert();
 
@@ -85,7 +86,11 @@ class Vbar {
   std::shared_ptr<CacheClaim> ClaimRoomFor(const Manifest& stored);
   PackingRates TryDecoder(unsigned width);
 
+  // load.cc
+  void KeepLoading() noexcept;
+
   // pin.cc
+  void BeginUse(size_t weights) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   void Acquire(Lease& lease);
   void RequireNoConflict(const Lease& lease) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
   void StopSharing(const Lease& lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pager_.mutex_);
@@ -144,6 +149,7 @@ class Vbar {
   const Reservation reservation_;
   Tenant tenant_;  // Guarded by the pager's lock.
   bool joined_ = false;
+  Background loader_{[this] { pager_.device().AdoptThread(); }};  // Last, to end first.
 };
 
 }  // namespace libpager

@@ -4,6 +4,13 @@
 #include <span>
 
 namespace libpager::python {
+namespace {
+
+nb::object PathOf(const pager_tensor& tensor) {
+  return Own(PyUnicode_DecodeFSDefault(tensor.path != nullptr ? tensor.path : ""));
+}
+
+}  // namespace
 
 Model::Model() {
   pager_model* model = nullptr;
@@ -52,12 +59,26 @@ nb::list Model::Tensors() const {
     nb::list shape;
     for (const int64_t size : std::span(tensor.shape, tensor.rank)) shape.append(size);
     const char* weight = tensor.weight_name != nullptr ? tensor.weight_name : tensor.name;
-    const nb::object path =
-        Own(PyUnicode_DecodeFSDefault(tensor.path != nullptr ? tensor.path : ""));
     tensors.append(nb::make_tuple(tensor.name, tensor.dtype, nb::tuple(shape), tensor.bytes, weight,
-                                  path, tensor.offset));
+                                  PathOf(tensor), tensor.offset));
   }
   return tensors;
+}
+
+nb::list Model::Places() const {
+  nb::list places;
+  const uint32_t count = Info().weight_count;
+  for (uint32_t number = 0; number < count; ++number) {
+    pager_weight weight{.struct_size = sizeof(pager_weight)};
+    Check(pager_model_get_weight(get(), number, &weight));
+    for (const uint32_t index : std::span(weight.tensors, weight.tensor_count)) {
+      pager_tensor tensor{.struct_size = sizeof(pager_tensor)};
+      Check(pager_model_get_tensor(get(), index, &tensor));
+      places.append(
+          nb::make_tuple(PathOf(tensor), tensor.offset, tensor.bytes, index, number, weight.flags));
+    }
+  }
+  return places;
 }
 
 pager_model_info Model::Info() const {

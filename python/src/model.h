@@ -26,6 +26,9 @@ class Model {
   // One tuple of (name, dtype, shape, bytes, weight, path, offset) for each tensor.
   nb::list Tensors() const;
 
+  // One of (path, offset, bytes, tensor, weight, flags), weight by weight, by their numbers.
+  nb::list Places() const;
+
   pager_model_info Info() const;
   const pager_model* get() const { return model_.get(); }
 

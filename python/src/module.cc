@@ -77,6 +77,7 @@ void Define(nb::module_& module) {
       .def("add_tensor", &Model::AddTensor, "name"_a, "weight"_a, "dtype"_a, "shape"_a, "size"_a,
            "path"_a, "offset"_a, "flags"_a)
       .def("tensors", &Model::Tensors)
+      .def("places", &Model::Places)
       .def_prop_ro("size", [](const Model& model) { return model.Info().bytes; });
 
   nb::class_<Pager>(module, "Pager")
@@ -95,6 +96,7 @@ void Define(nb::module_& module) {
       .def("set_priority", &Vbar::SetPriority, "priority"_a)
       .def("set_rows", &Vbar::SetRows, "weight"_a, "rows"_a)
       .def("revert", &Vbar::Revert)
+      .def("load", &Vbar::Load)
       .def("unload", &Vbar::Unload)
       .def("stats", &Vbar::Stats);
 

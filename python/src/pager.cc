@@ -95,6 +95,10 @@ void Vbar::SetRows(uint32_t weight, uint64_t rows) {
   Check(WithoutGil([&] { return pager_vbar_set_rows(vbar_, weight, rows); }));
 }
 
+void Vbar::Load() {
+  Check(WithoutGil([&] { return pager_vbar_load(vbar_); }));
+}
+
 void Vbar::Unload() {
   Check(WithoutGil([&] { return pager_vbar_unload(vbar_); }));
 }

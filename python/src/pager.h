@@ -44,6 +44,7 @@ class Vbar {
   void SetPriority(int32_t priority);
   void SetRows(uint32_t weight, uint64_t rows);
   void Revert();
+  void Load();
   void Unload();
   nb::dict Stats() const;
   pager_vbar* get() const { return vbar_; }

@@ -57,6 +57,42 @@ TEST_P(Contract, ALoweredBudgetTakesEffectAsLeasesEnd) {
   EXPECT_EQ(pager.Stats().device_bytes, 2 * page());
 }
 
+TEST_P(Contract, ALoadBringsWhatStaysBeforeAnyPin) {
+  const TestModel model = Layers(48, 2);
+  for (const Bytes budget : {model.bytes, model.bytes / 2}) {
+    pager::Pager pager(Options(budget));
+    pager::Vbar vbar(pager, model.model);
+    vbar.Load();
+    const Bytes resident = vbar.Stats().resident_bytes;
+    ASSERT_GT(resident, budget / 2);
+    // The test runner's time limit catches a failure.
+    while (vbar.Stats().loaded_bytes < resident) std::this_thread::yield();
+    EXPECT_EQ(vbar.Stats().uploaded_bytes, resident);
+    Steps(vbar, model, NewStream(), 2);
+    EXPECT_LE(pager.Stats().peak_device_bytes, budget);
+    if (budget == model.bytes) {
+      EXPECT_EQ(vbar.Stats().uploaded_bytes, model.bytes);
+    }
+  }
+}
+
+TEST_P(Contract, ALoadThatHasOnlyBegunGivesWayToAnyCall) {
+  const TestModel model = Layers(48, 2);
+  pager::Pager pager(Options(model.bytes));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  vbar.Load();
+  vbar.Unload();
+  EXPECT_EQ(vbar.Stats().device_bytes, 0U);
+  pager::Vbar(pager, model.model).Load();
+  vbar.Load();
+  pager.SetBudget(model.bytes / 4);
+  Steps(vbar, model, stream);
+  vbar.Load();
+  Steps(vbar, model, stream);
+  EXPECT_LE(pager.Stats().device_bytes, model.bytes / 4);
+}
+
 TEST_P(Contract, ChangingTheBudgetKeepsMostOfWhatIsResident) {
   const TestModel model = Layers(20, 4);
   pager::Pager pager(Options(60 * page()));

@@ -76,16 +76,19 @@ def test_two_programs_hold_one_copy_which_stays_charged_until_both_let_go(site):
     assert second.finish() == ""
 
 
-def test_a_load_with_a_head_start_has_the_whole_copy_before_its_first_step(site, monkeypatch):
+@pytest.mark.parametrize("serves", [False, True])
+def test_a_head_start_leaves_the_whole_copy_to_the_first_step(site, monkeypatch, serves):
     budgets = pytest.importorskip("libpager.torch._budget")
     site.start_daemon(10 * MIB)
     warm(site, "first")
     monkeypatch.setenv("PAGER_SOCKET", site.socket)
     budget, model = budgets.Budget("110%", "cpu"), budgets._core.Model(os.fsencode(site.model))
     budget.start_early(site.model)
-    forerunner = budget._forerunner  # Kept, so that nothing arrives only because it has closed.
+    early = budget._head_start.vbar  # Kept, so that nothing arrives only because it has closed.
+    monkeypatch.setattr(budget._head_start, "can_serve", lambda models: serves)
     _, [vbar] = budget.open([model], model.size)
-    assert (vbar.stats()["loaded_bytes"], forerunner.stats()["loaded_bytes"]) == (model.size, 0)
+    assert (vbar.stats()["loaded_bytes"], vbar.stats()["uploaded_bytes"]) == (model.size, 0)
+    assert early.stats()["loaded_bytes"] == (model.size if serves else 0)
 
 
 def test_two_busy_programs_in_a_small_pool_each_get_nearly_all_of_it_and_settle(site):

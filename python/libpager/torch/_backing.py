@@ -56,7 +56,7 @@ def map_again(path: bytes, stamp: tuple[int, ...] | None) -> mmap.mmap | None:
     try:
         with open(path, "rb") as file:
             return (
-                map_privately(file.fileno()) if _stamp(os.fstat(file.fileno())) == stamp else None
+                map_privately(file.fileno()) if stamp_of(os.fstat(file.fileno())) == stamp else None
             )
     except OSError:
         return None
@@ -161,7 +161,7 @@ def _private_file_mappings() -> list[_Mapping]:
         ]
 
 
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
+def stamp_of(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
@@ -172,7 +172,7 @@ def _stamp_if_still_there(mapping: _Mapping) -> tuple[int, ...] | None:
         return None
     # An overlay file system puts its layer's number in the high bits.
     is_same = (status.st_ino ^ mapping.inode) & 0xFFFF_FFFF == 0
-    return _stamp(status) if is_same and stat.S_ISREG(status.st_mode) else None
+    return stamp_of(status) if is_same and stat.S_ISREG(status.st_mode) else None
 
 
 def _matches_file(tensor: torch.Tensor, extent: Extent) -> bool:

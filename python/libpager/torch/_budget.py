@@ -9,6 +9,7 @@ from libpager import _core
 from libpager._errors import BudgetTooSmallError, Error, InvalidArgumentError
 from libpager._pager import Pager, resolve_budget
 from libpager.torch._device import choose_device, stream_getter
+from libpager.torch._head_start import HeadStart
 
 
 def is_disabled() -> bool:
@@ -34,30 +35,32 @@ class Budget:
         self._asked = asked
         self._priority = priority
         self._pager: Pager | None = None
-        self._forerunner: _core.Vbar | None = None
+        self._head_start: HeadStart | None = None
+
+    @property
+    def locks_files(self) -> bool:
+        return self.device.type != "cpu" and not is_disabled()
 
     def start_early(self, path: str) -> None:
-        """Starts to lock the checkpoint in RAM, while the framework is still building the model.
-
-        The vbars of one pager share what is locked, so this one need never be pinned. Whatever goes
-        wrong here goes wrong again in open(), if it matters.
-        """
-        with contextlib.suppress(Error):
-            model = _core.Model(os.fsencode(path))
-            self._forerunner = self._open([model], model.size)[1][0]
-            # A copy that another program shares would fill the budget before the real vbar opens.
-            self._forerunner.unload()
+        """Whatever goes wrong here goes wrong again in open(), if it matters."""
+        with contextlib.suppress(Error, OSError):
+            self._head_start = HeadStart(path, lambda model: self._open([model], model.size)[1][0])
+            # Memory that is free, or another model's, is not ours to take before we run.
+            if not isinstance(self._asked, Pager) and self._asked != "auto":
+                self._head_start.vbar.load()
 
     def open(self, models: list[_core.Model], size: int) -> tuple[Pager, list[_core.Vbar]]:
         """`size` is what a percentage is of."""
-        try:
-            return self._open(models, size)
-        except BudgetTooSmallError:
-            if self._forerunner is None:
-                raise
-        finally:
-            self._forerunner = None
-        return self._open(models, size)  # The files' largest weight may not be the model's.
+        head_start, self._head_start = self._head_start, None
+        if head_start is not None and self._pager is not None:
+            if head_start.can_serve(models):
+                return self._pager, [head_start.vbar]
+            # What it holds, of its own or of another program's, would fill the budget.
+            head_start.vbar.unload()
+            with contextlib.suppress(BudgetTooSmallError):
+                return self._open(models, size)
+            del head_start  # The files' largest weight may not be the model's.
+        return self._open(models, size)
 
     def _open(self, models: list[_core.Model], size: int) -> tuple[Pager, list[_core.Vbar]]:
         if isinstance(self._asked, Pager):

@@ -10,7 +10,7 @@ import torch
 from libpager._errors import InvalidArgumentError, NotFoundError
 from libpager._pager import Pager
 from libpager.torch import _transformers
-from libpager.torch._budget import Budget, is_disabled
+from libpager.torch._budget import Budget
 from libpager.torch._modules import roots_of
 from libpager.torch._paging import page_modules
 
@@ -46,8 +46,7 @@ def from_pretrained(
     is_transformer = _transformers.is_model_class(cls)
     if is_transformer and not kwargs.keys() & {"use_safetensors", "gguf_file"}:
         kwargs["use_safetensors"] = True
-    locks_files = is_transformer and granted.device.type != "cpu" and not is_disabled()
-    on_first_file = granted.start_early if locks_files else None
+    on_first_file = granted.start_early if is_transformer and granted.locks_files else None
     with torch.inference_mode(False), _on_cpu():
         with _transformers.mapping_files(on_first_file):
             loaded = cls.from_pretrained(name_or_folder, **kwargs)

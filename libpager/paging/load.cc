@@ -1,0 +1,43 @@
+// Brings a vbar's resident pages to the device before any pin asks for them.
+#include "libpager/paging/vbar.h"
+
+namespace libpager {
+namespace {
+
+// Enough to keep the link busy behind a registration, and little for an unload to wait for.
+constexpr size_t kPagesOnTheirWay = 64;
+
+}  // namespace
+
+void Vbar::Load() try {
+  pager_.device().ThrowIfLost();
+  if (pager_.options_.sync || pager_.options_.check) return;
+  pager_.FollowFreeMemory(/*now=*/true);
+  const Lock lock(pager_.mutex_);
+  if (tenant_.held_by_graph) return;
+  loader_.Post([this] { KeepLoading(); });
+  BeginUse(0);
+  tenant_.next_to_load = 0;
+} catch (...) {
+  pager_.Rethrow();
+}
+
+void Vbar::KeepLoading() noexcept try {
+  for (std::deque<TransferPtr> on_their_way;;) {
+    {
+      const Lock lock(pager_.mutex_);
+      TransferPtr next = pager_.table_.LoadNext(tenant_);
+      if (next == nullptr) return;
+      on_their_way.push_back(std::move(next));
+    }
+    if (on_their_way.size() < kPagesOnTheirWay) continue;
+    on_their_way.front()->WaitUntilQueued();
+    on_their_way.front()->ThrowIfFailed();
+    pager_.link_.Wait(on_their_way.front()->fences());
+    on_their_way.pop_front();
+  }
+} catch (const std::exception& error) {
+  pager_.log().Debug(Format("loading ahead failed, and is left to the pins: {}", error.what()));
+}
+
+}  // namespace libpager
