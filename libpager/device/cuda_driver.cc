@@ -45,6 +45,17 @@ class CudaDriver final : public Driver {
     return Format("{}.{}", version / 1000, version % 1000 / 10);
   }
 
+  // As nvidia-smi prints it.
+  std::string UuidOf(int ordinal) const override {
+    Uuid uuid{};
+    Require(cuDeviceGetUuid(&uuid, FindDevice(ordinal)));
+    std::string text = "GPU-";
+    for (size_t i = 0; i < std::size(uuid.bytes); ++i) {
+      text += Format("{}{:02x}", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", uuid.bytes[i]);
+    }
+    return text;
+  }
+
   int Bind(std::optional<int> ordinal, Context own) override {
     const int named = device_ = FindDevice(ordinal.value_or(0));
     context_ = own;

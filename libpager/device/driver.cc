@@ -46,20 +46,6 @@ bool Driver::Attribute(int attribute, int device) const {
   return value != 0;
 }
 
-// As nvidia-smi and rocminfo print it. AMD's is text already.
-std::string Driver::UuidOf(int ordinal) const {
-  Uuid uuid{};
-  Require(cuDeviceGetUuid(&uuid, FindDevice(ordinal)));
-  std::string text = "GPU-";
-  if (std::ranges::all_of(uuid.bytes, [](unsigned char c) { return std::isxdigit(c) != 0; })) {
-    return text.append(std::begin(uuid.bytes), std::end(uuid.bytes));
-  }
-  for (size_t i = 0; i < std::size(uuid.bytes); ++i) {
-    text += Format("{}{:02x}", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", uuid.bytes[i]);
-  }
-  return text;
-}
-
 bool IsSticky(Result result) {
   // clang-format off
   constexpr std::array kSticky{kDeinitialized, 214, 220, 226, 700, 702, 709, 710, 714, 715, 716,

@@ -27,6 +27,9 @@ struct Entry {
   }
 };
 
+// Whether the device is unusable after this error, from a call that takes no stream.
+bool IsSticky(Result result);
+
 // What the driver claims of a device. The self-test has the last word.
 struct Claims {
   std::string lacks_virtual_memory;  // Why, if it does.
@@ -64,7 +67,7 @@ class Driver {
 
   // These throw PAGER_ERROR_NO_DEVICE, or PAGER_ERROR_OUT_OF_MEMORY, if the driver fails.
   int CountDevices() const;
-  std::string UuidOf(int ordinal) const;
+  virtual std::string UuidOf(int ordinal) const = 0;
   // With no ordinal: the device of `own`, or else the thread's current one. Returns the ordinal.
   virtual int Bind(std::optional<int> ordinal, Context own) = 0;
   virtual Claims ReadClaims() const = 0;
@@ -79,6 +82,8 @@ class Driver {
   }
   // Entering for good saves a thread of ours from switching around every call.
   virtual Visit Enter() const = 0;
+
+  virtual bool LosesDevice(Result result) const { return IsSticky(result); }
 
   // Such as "cuMemCreate failed with CUDA_ERROR_OUT_OF_MEMORY (2)".
   std::string Describe(Outcome outcome) const;
@@ -100,9 +105,6 @@ std::unique_ptr<Driver> LoadHip();
 // Whether the process has loaded it already.
 bool HasCuda();
 bool HasHip();
-
-// Whether the device is unusable after this error.
-bool IsSticky(Result result);
 
 // For calls whose failure nobody could act on, or that fail only for a moment.
 template <typename Call>

@@ -23,12 +23,28 @@ StreamHandle Handle(Stream stream) { return reinterpret_cast<StreamHandle>(strea
 EventHandle Handle(Event event) { return reinterpret_cast<EventHandle>(event); }
 
 // PAGER_CALL throws on failure, PAGER_TRY returns the result, and PAGER_GIVE_BACK only logs.
+// PAGER_QUEUE is PAGER_CALL for what only adds to a stream, which any capture allows.
 #define PAGER_BIND(name, ...) [&] { return driver_->name(__VA_ARGS__); }
-#define PAGER_TRY(name, ...) Try(PAGER_BIND(name, __VA_ARGS__))
+#define PAGER_TRY(name, ...) Try(Relaxed(PAGER_BIND(name, __VA_ARGS__)))
 #define PAGER_CALL(name, ...) Check(PAGER_TRY(name, __VA_ARGS__))
+#define PAGER_QUEUE(name, ...) Check(Try(PAGER_BIND(name, __VA_ARGS__)))
 #define PAGER_GIVE_BACK(name, ...) GiveBack(PAGER_BIND(name, __VA_ARGS__))
 
 class GpuDevice final : public Device {
+  // While any thread captures a graph in global mode, a query or an allocation would fail, and end
+  // that capture. No graph depends on ours.
+  template <typename Call>
+  auto Relaxed(Call call) const {
+    return [this, call] {
+      int mode = kCaptureModeRelaxed;
+      const auto exchange = PAGER_BIND(cuThreadExchangeStreamCaptureMode, &mode);
+      const bool changed = exchange().result == kSuccess && mode != kCaptureModeRelaxed;
+      const Outcome outcome = call();
+      if (changed) Insist(exchange);
+      return outcome;
+    };
+  }
+
  public:
   GpuDevice(std::unique_ptr<Driver> driver, std::optional<int> ordinal, const Options& options,
             Log& log)
@@ -71,7 +87,7 @@ class GpuDevice final : public Device {
   void AdoptThread() noexcept override {
     driver_->Enter();
     int mode = kCaptureModeRelaxed;
-    PAGER_GIVE_BACK(cuThreadExchangeStreamCaptureMode, &mode);
+    Insist(PAGER_BIND(cuThreadExchangeStreamCaptureMode, &mode));
   }
 
   DeviceMemory ReadMemory() override {
@@ -206,14 +222,14 @@ class GpuDevice final : public Device {
   std::optional<uint64_t> StreamId(Stream stream) override {
     if (driver_->cuStreamGetId.function == nullptr) return {};
     unsigned long long id = 0;
-    return PAGER_TRY(cuStreamGetId, Handle(stream), &id).result == kSuccess ? std::optional(id)
-                                                                            : std::nullopt;
+    const Outcome outcome = Try(PAGER_BIND(cuStreamGetId, Handle(stream), &id));
+    return outcome.result == kSuccess ? std::optional(id) : std::nullopt;
   }
 
   bool IsCapturing(Stream stream) override {
     if (stream == Stream::kNull) return false;  // The driver does not capture it.
     int status = kCaptureStatusNone;
-    PAGER_CALL(cuStreamIsCapturing, Handle(stream), &status);
+    Check(Try(PAGER_BIND(cuStreamIsCapturing, Handle(stream), &status)));
     return status != kCaptureStatusNone;
   }
 
@@ -231,7 +247,7 @@ class GpuDevice final : public Device {
   }
 
   void Record(Event event, Stream stream) override {
-    PAGER_CALL(cuEventRecord, Handle(event), Handle(stream));
+    PAGER_QUEUE(cuEventRecord, Handle(event), Handle(stream));
   }
 
   bool Query(Event event) override {
@@ -242,7 +258,7 @@ class GpuDevice final : public Device {
   }
 
   void StreamWait(Stream stream, Event event) override {
-    PAGER_CALL(cuStreamWaitEvent, Handle(stream), Handle(event), 0);
+    PAGER_QUEUE(cuStreamWaitEvent, Handle(stream), Handle(event), 0);
   }
 
   void Call(Stream stream, std::function<void()> work) override {
@@ -257,11 +273,11 @@ class GpuDevice final : public Device {
   }
 
   void Upload(Stream stream, Address to, const std::byte* from, Bytes bytes) override {
-    PAGER_CALL(cuMemcpyHtoDAsync, to, from, bytes, Handle(stream));
+    PAGER_QUEUE(cuMemcpyHtoDAsync, to, from, bytes, Handle(stream));
   }
 
   void Download(Stream stream, std::byte* to, Address from, Bytes bytes) override {
-    PAGER_CALL(cuMemcpyDtoHAsync, to, from, bytes, Handle(stream));
+    PAGER_QUEUE(cuMemcpyDtoHAsync, to, from, bytes, Handle(stream));
   }
 
   void LoadKernels() override { Loaded(); }
@@ -271,16 +287,16 @@ class GpuDevice final : public Device {
     argument.blocks = sum_count;
     void* arguments = &argument;
     const Function kernel = Loaded().checksum;
-    PAGER_CALL(cuLaunchKernel, kernel, sum_count, 1, 1, kChecksumThreads, 1, 1, 0, Handle(stream),
-               &arguments, nullptr);
+    PAGER_QUEUE(cuLaunchKernel, kernel, sum_count, 1, 1, kChecksumThreads, 1, 1, 0, Handle(stream),
+                &arguments, nullptr);
   }
 
   void LaunchUnpack(Stream stream, const UnpackJob& job) override {
     UnpackJob argument = job;
     void* arguments = &argument;
     const Function kernel = Loaded().unpack;
-    PAGER_CALL(cuLaunchKernel, kernel, static_cast<unsigned>(job.tiles), 1, 1, kTileLanes, 1, 1, 0,
-               Handle(stream), &arguments, nullptr);
+    PAGER_QUEUE(cuLaunchKernel, kernel, static_cast<unsigned>(job.tiles), 1, 1, kTileLanes, 1, 1, 0,
+                Handle(stream), &arguments, nullptr);
   }
 
  private:
@@ -347,7 +363,7 @@ class GpuDevice final : public Device {
   void Check(Outcome outcome) {
     if (outcome.result == kSuccess) return;
     const std::string cause = driver_->Describe(outcome);
-    if (IsSticky(outcome.result)) Lose(cause);
+    if (driver_->LosesDevice(outcome.result)) Lose(cause);
     Fail(outcome.result == kOutOfMemory ? PAGER_ERROR_OUT_OF_MEMORY : PAGER_ERROR_DEVICE, "{}",
          cause);
   }
@@ -356,7 +372,7 @@ class GpuDevice final : public Device {
   template <typename Call>
   void CheckUnlessLost(Call call) {
     try {
-      Check(driver_->Run(call));
+      Check(driver_->Run(Relaxed(call)));
     } catch (const Error&) {
       if (!lost()) throw;
     }
@@ -364,7 +380,7 @@ class GpuDevice final : public Device {
 
   template <typename Call>
   void GiveBack(Call call) noexcept {
-    const Outcome outcome = Insist([&] { return driver_->Run(call); });
+    const Outcome outcome = Insist([&] { return driver_->Run(Relaxed(call)); });
     if (outcome.result != kSuccess && !IsSticky(outcome.result) && !lost()) {
       log_.Warn(driver_->Describe(outcome));
     }

@@ -13,16 +13,20 @@ constexpr int Version(int major, int minor) { return major * 10'000'000 + minor 
 inline constexpr int kFirstWithOurProperties = Version(5, 7);  // 5.2 orders their fields otherwise.
 inline constexpr int kFirstWithVirtualMemory = Version(6, 1);  // Before it, the calls are stubs.
 
+// By its name a context was destroyed, but HIP says so of a stream that it does not know.
+inline constexpr Result kUnknownStream = 709;
+
 inline constexpr int kAttributeIntegrated = 16;
 inline constexpr int kAttributeVirtualMemory = 89;
 constexpr unsigned MemoryTypeHost(int version) { return version < Version(6, 0) ? 0 : 1; }
 
 // X(name, result, parameters), for calls that have no twin in CUDA's driver.
-#define PAGER_HIP_ONLY(X)                   \
-  X(hipGetErrorName, const char*, (Result)) \
-  X(hipGetLastError, Result, ())            \
-  X(hipPeekAtLastError, Result, ())         \
-  X(hipGetDevice, Result, (int*))           \
+#define PAGER_HIP_ONLY(X)                            \
+  X(hipGetErrorName, const char*, (Result))          \
+  X(hipGetLastError, Result, ())                     \
+  X(hipPeekAtLastError, Result, ())                  \
+  X(hipDeviceGetPCIBusId, Result, (char*, int, int)) \
+  X(hipGetDevice, Result, (int*))                    \
   X(hipSetDevice, Result, (int))
 
 }  // namespace libpager::hip

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
-#include <cstdlib>
+#include <cctype>
+#include <functional>
 
 #include "libpager/base/error.h"
 #include "libpager/base/options.h"
@@ -53,6 +54,27 @@ class HipDriver final : public Driver {
   std::string Version() const override {
     return Format("{}.{}", version_ / hip::Version(1, 0),
                   version_ % hip::Version(1, 0) / hip::Version(0, 1));
+  }
+
+  // As rocminfo prints it. Every card that has none says "XX", so those go by their PCI address.
+  std::string UuidOf(int ordinal) const override {
+    const int device = FindDevice(ordinal);
+    const auto is_digit = [](unsigned char c) { return std::isxdigit(c) != 0; };
+    Uuid uuid{};
+    Require(cuDeviceGetUuid(&uuid, device));
+    std::string text(std::begin(uuid.bytes), std::end(uuid.bytes));
+    if (!std::ranges::all_of(text, is_digit)) {
+      std::array<char, 32> address{};
+      Require({"hipDeviceGetPCIBusId",
+               hipDeviceGetPCIBusId(address.data(), address.size() - 1, device)});
+      text = address.data();
+      std::ranges::replace_if(text, std::not_fn(is_digit), '-');
+    }
+    return "GPU-" + text;
+  }
+
+  bool LosesDevice(Result result) const override {
+    return result != hip::kUnknownStream && IsSticky(result);
   }
 
   int Bind(std::optional<int> ordinal, Context own) override {

@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 
+#include <cstdio>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -99,11 +100,24 @@ Result hipSetDevice(int device) {
   return kSuccess;
 }
 
-// AMD's is 16 digits of text.
+// AMD's is 16 digits of text, or "XX" for a card that has none.
 Result hipDeviceGetUuid(Uuid* uuid, int device) {
   const Result result = Driver().cuDeviceGetUuid(uuid, device);
+  if (result == kNotSupported) return *uuid = {"XX"}, kSuccess;
   for (unsigned char& byte : uuid->bytes) byte = "0123456789abcdef"[byte % 16];
   return Note(result);
+}
+
+Result hipDeviceGetPCIBusId(char* text, int capacity, int device) {
+  std::snprintf(text, capacity, "0000:%02x:00.0", device + 3);
+  return kSuccess;
+}
+
+// It knows only streams of the current device.
+Result hipStreamGetDevice(StreamHandle stream, int* device) {
+  // ROCm 6 takes the legacy stream's handle for an address.
+  if (reinterpret_cast<uintptr_t>(stream) == sim::kLegacyStream) __builtin_trap();
+  return hipGetDevice(device);
 }
 
 Result hipDeviceGetAttribute(int* value, int attribute, int device) {

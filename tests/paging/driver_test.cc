@@ -120,5 +120,23 @@ TEST_F(Driver, APinInsideAGraphCaptureIsRefused) {
   EXPECT_THAT(Logged(PAGER_LOG_INFO), Contains(HasSubstr("locked in RAM")));
 }
 
+TEST_F(Driver, PagingOnOneStreamLeavesAGlobalCaptureOfAnotherAlone) {
+  const TestModel model = Layers(4, 1);
+  pager::Pager pager(Options(2 * page()));
+  pager::Vbar vbar(pager, model.model);
+  void* paging = NewStream();
+  void* capturing = NewStream();
+  ASSERT_EQ(sim::cuStreamBeginCapture(capturing, 0), cuda::kSuccess);
+  const uint64_t queries = sim::Calls("cuEventQuery");
+  for (uint32_t turn = 0; turn < 8; ++turn) vbar.Pin(turn % 4, paging).Unpin();
+  vbar.Pin(0, PAGER_NO_STREAM).Unpin();
+  pager.Stats();
+  EXPECT_GT(sim::Calls("cuEventQuery"), queries);
+  EXPECT_EQ(sim::cuStreamEndCapture(capturing, nullptr), cuda::kSuccess);
+  int mode = 0;
+  ASSERT_EQ(sim::cuThreadExchangeStreamCaptureMode(&mode), cuda::kSuccess);
+  EXPECT_EQ(mode, 0) << "the thread's own mode was not restored";
+}
+
 }  // namespace
 }  // namespace libpager::test

@@ -1,4 +1,5 @@
 // What HIP has and CUDA has not.
+#include "libpager/device/open.h"
 #include "libpager/os/library.h"
 #include "tests/paging/machines.h"
 
@@ -62,6 +63,26 @@ TEST_F(Hip, Version5IsAskedNothingThatItWouldMisread) {
   pager::Pager pager(Options(page()));
   pager::Vbar vbar(pager, model.model);
   Steps(vbar, model, NewStream(), 2);
+}
+
+TEST_F(Hip, AStreamThatItDoesNotKnowFailsThePinAndNotTheDevice) {
+  Restart(sim::Profile("rocm"), "hip");
+  const TestModel model = Layers(4, 1);
+  pager::Pager pager(Options(2 * page()));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  sim::InjectFault({.name = "cuStreamIsCapturing", .error = sim::kContextIsDestroyed});
+  EXPECT_FAILS(vbar.Pin(0, stream), PAGER_ERROR_DEVICE, "hipStreamIsCapturing");
+  Steps(vbar, model, stream);
+}
+
+TEST_F(Hip, CardsWithNoUuidAreToldApartByTheirPciAddress) {
+  sim::Config config = sim::Profile("rocm");
+  config.devices = 2;
+  Restart(config, "hip");
+  sim::InjectFault({.name = "cuDeviceGetUuid", .for_good = true, .error = cuda::kNotSupported});
+  EXPECT_EQ(IdentifyDevice("hip:0"), "GPU-0000-03-00-0");
+  EXPECT_EQ(IdentifyDevice("hip:1"), "GPU-0000-04-00-0");
 }
 
 }  // namespace

@@ -72,7 +72,9 @@ Result CallLog::Enter(Call call) {
   ++counts_[static_cast<size_t>(call)];
   if (fault_.fired) return fault_.for_good && call == *fault_.fired ? fault_.error : kSuccess;
 
-  const bool matches = fault_.only ? call == *fault_.only : call != Call::cuGetErrorName;
+  const bool matches =
+      fault_.only ? call == *fault_.only
+                  : !IsOneOf<Call::cuGetErrorName, Call::cuThreadExchangeStreamCaptureMode>(call);
   if (fault_.countdown == 0 || !matches) return kSuccess;
   if (--fault_.countdown > 0) return kSuccess;
   fault_.fired = call;

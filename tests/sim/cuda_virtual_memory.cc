@@ -64,7 +64,8 @@ Result cuMemGetAllocationGranularity(size_t* granularity, const AllocationProper
       return kInvalidValue;
     }
     if (const Result error = Check(driver, properties)) return error;
-    *granularity = driver.config.granularity;
+    *granularity = driver.config.granularity *
+                   (option == kGranularityRecommended ? driver.config.recommended_granules : 1);
     return kSuccess;
   });
 }

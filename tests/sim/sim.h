@@ -49,6 +49,7 @@ struct Config {
   uint64_t address_space = 1ULL << 47;   // Shared by all devices.
   uint64_t pinnable_bytes = 1ULL << 47;  // Registered, allocated and host-located together.
   uint64_t granularity = 2ULL << 20;     // A power of two.
+  uint64_t recommended_granules = 1;     // How many of those the driver recommends.
   bool virtual_memory = true;
   bool host_virtual_memory = true;  // Whether cuMemCreate takes a location on the host.
   bool read_only_registration = true;
@@ -153,7 +154,7 @@ uint64_t VirtualNanoseconds();
 // Faults.
 
 struct Fault {
-  std::string name;       // Empty: any call but cuGetErrorName.
+  std::string name;       // Empty: any call but cuGetErrorName and a change of capture mode.
   uint64_t nth = 1;       // 1 is the next such call.
   bool for_good = false;  // The function that failed keeps failing.
   // By default, out of memory from calls that allocate, and kUnknown from the rest.
