@@ -48,7 +48,7 @@ bool GroupLedger::HasOtherMembers(const SharedFile& file) const {
 void GroupLedger::Update(const std::function<void(Use&, const Use&)>& change) {
   std::optional<SharedFile> file;
   try {
-    file.emplace(path_, sizeof(Page));
+    if (!is_removed_) file.emplace(path_, sizeof(Page));
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   }
   const bool sees_members = file && file->inode() == inode_;
@@ -63,9 +63,10 @@ void GroupLedger::Update(const std::function<void(Use&, const Use&)>& change) {
   change(page_->entries[own_], others);
 }
 
-void GroupLedger::Leave() const {
+void GroupLedger::Leave() {
   const SharedFile file(path_, sizeof(Page));
-  if (!HasOtherMembers(file)) file.Remove();
+  is_removed_ = !HasOtherMembers(file);
+  if (is_removed_) file.Remove();
 }
 
 }  // namespace libpager

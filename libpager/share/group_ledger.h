@@ -26,8 +26,9 @@ class GroupLedger {
   // `change` gets this process's entry and the sum of the others', while no other member changes.
   void Update(const std::function<void(Use& own, const Use& others)>& change);
 
-  // The last member to leave removes the file.
-  void Leave() const;
+  // The last member to leave removes the file. Later destructors may still free memory, and so
+  // update, which does not bring it back.
+  void Leave();
 
  private:
   struct Page;
@@ -39,6 +40,7 @@ class GroupLedger {
   uint64_t inode_ = 0;
   size_t own_ = 0;
   Bytes budget_ = 0;
+  bool is_removed_ = false;
 };
 
 }  // namespace libpager

@@ -3,6 +3,7 @@ test(
   executable(
     'share_test',
     'arbiter_test.cc',
+    'group_ledger_test.cc',
     implicit_include_directories: false,
     dependencies: test_deps + [share_dep],
     override_options: test_options,
