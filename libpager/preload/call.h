@@ -9,6 +9,11 @@ namespace libpager::preload {
 
 enum class Vendor { kCuda, kHip, kNvml };
 
+// Null, the legacy stream or the thread's own. Each means a stream of whichever context is current.
+inline bool IsDefaultStream(StreamHandle stream) {
+  return reinterpret_cast<uintptr_t>(stream) <= kPerThreadStream;
+}
+
 // A call that the shim has caught. No hooked function takes a floating-point argument, so on x86-64
 // and aarch64 each can be entered and called as if it took sixteen words, the last ones unused.
 struct Call {

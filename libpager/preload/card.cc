@@ -172,10 +172,12 @@ void Card::TrimGraphMemory() {
 
 // A handle that may be exported later is one slice, so that there is one frame to export.
 Block& Card::CreateHandle(Bytes bytes, const AllocationProperties& properties) {
-  Require(bytes > 0 && bytes % placement_.granularity() == 0 ? kSuccess : kInvalidValue);
+  Require(bytes > 0 ? kSuccess : kInvalidValue);
   std::unique_ptr<Block> block = NewBlock(Kind::kSliced, bytes);
   block->properties = properties;
-  block->is_fixed = !placement_.can_move() || (properties.flags & ~kRdmaCapable) != 0;
+  // On HIP our granularity is the recommended one, and the driver may allow less.
+  block->is_fixed = !placement_.can_move() || (properties.flags & ~kRdmaCapable) != 0 ||
+                    bytes % placement_.granularity() != 0;
   const bool is_whole =
       block->is_fixed || properties.handle_types != 0 || placement_.needs_equal_slices();
   placement_.Fill(*block, is_whole ? bytes : placement_.slice_bytes());

@@ -53,6 +53,7 @@ class Card {
   std::atomic<Pool*> pool = nullptr;
   std::atomic<Membership*> membership = nullptr;
   std::atomic<Bytes> pager_bytes = 0;  // What the process's pagers hold here.
+  std::atomic<bool> keeps_primary = false;
 
  private:
   std::unique_ptr<Block> NewBlock(Block::Kind kind, Bytes bytes);

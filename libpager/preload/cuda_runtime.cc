@@ -14,7 +14,7 @@ class CudaRuntime final : public Runtime {
     return get_device_(&device) == kSuccess ? std::optional(device) : std::nullopt;
   }
 
-  std::optional<int> DeviceOf(StreamHandle stream) const override {
+  std::optional<int> DeviceOfCreated(StreamHandle stream) const override {
     Context context = nullptr;
     if (devices_ == 1 || stream_context_ == nullptr) return CurrentDevice();
     if (stream_context_(stream, &context) != kSuccess) return {};
@@ -39,6 +39,11 @@ class CudaRuntime final : public Runtime {
   bool IsPrimaryActive(int device) const override {
     int active = 0;
     return ReadPrimaryState(device, active) == kSuccess && active != 0;
+  }
+
+  bool KeepPrimary(int device) const override {
+    Context primary = nullptr;
+    return IsPrimaryActive(device) && retain_(&primary, device) == kSuccess;
   }
 
   Result Synchronize(std::optional<int> only) const override {

@@ -14,7 +14,7 @@ class HipRuntime final : public Runtime {
     return get_device_(&device) == kSuccess ? std::optional(device) : std::nullopt;
   }
 
-  std::optional<int> DeviceOf(StreamHandle stream) const override {
+  std::optional<int> DeviceOfCreated(StreamHandle stream) const override {
     int device = 0;
     if (stream_device_ == nullptr) return CurrentDevice();
     return stream_device_(stream, &device) == kSuccess ? std::optional(device) : std::nullopt;

@@ -42,6 +42,7 @@ preload_library = shared_library(
   'settling.cc',
   'shim.cc',
   'spill_test.cc',
+  'stopwatch.cc',
   'workbench.cc',
   dependencies: alloc_dep,
   implicit_include_directories: false,

@@ -87,9 +87,7 @@ Result OnSharePool(Shim& shim, Runtime& runtime, Call& call) {
 Result OnTrimPool(Shim& shim, Runtime& runtime, Call& call) {
   Require(call.Forward());
   const std::optional<int> device = UseOf(shim, runtime, call.At<void*>(0)).device;
-  const Card* card = device ? shim.FindCard(runtime, *device) : nullptr;
-  const Discreet discreet(runtime);
-  if (Pool* pool = card != nullptr ? card->pool.load() : nullptr) pool->Trim(/*wait=*/false);
+  if (device) Pool::TrimIdle(shim.FindCard(runtime, *device));
   return kSuccess;
 }
 

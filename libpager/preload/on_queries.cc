@@ -75,11 +75,7 @@ Result OnMemoryInfo(Shim& shim, Runtime& runtime, Call& call) {
   const std::optional<int> device = runtime.CurrentDevice();
   if (!device) return call.Forward();
   // The driver's pools give back what is unused when the program waits for its work.
-  if (const Card* card = shim.FindCard(runtime, *device);
-      card != nullptr && card->pool != nullptr) {
-    const Discreet discreet(runtime);
-    card->pool.load()->Trim(/*wait=*/false);
-  }
+  Pool::TrimIdle(shim.FindCard(runtime, *device));
   Require(call.Forward());
   if (shim.settings.budget.empty()) return kSuccess;
   size_t total = 0;

@@ -2,6 +2,7 @@
 // of how memory is used.
 #include "libpager/preload/handlers.h"
 #include "libpager/preload/shim.h"
+#include "libpager/preload/stopwatch.h"
 
 namespace libpager::preload {
 namespace {

@@ -14,13 +14,24 @@ Pool& Pool::Of(Shim& shim, Card& card) {
   return *card.pool;
 }
 
+// The allocator's calls run in the workbench's context, where a default stream is another stream.
+bool Pool::CanName(StreamHandle stream) const {
+  return !IsDefaultStream(stream) || bench_.IsCurrent();
+}
+
 Address Pool::Allocate(Bytes bytes, StreamHandle stream) {
-  return allocator_.Allocate(bytes, AsStream(stream));
+  if (CanName(stream)) return allocator_.Allocate(bytes, AsStream(stream));
+  const Address address = allocator_.Allocate(bytes, bench_.stream());
+  const Result result =
+      card_.runtime().synchronize_stream(reinterpret_cast<StreamHandle>(bench_.stream()));
+  if (result != kSuccess) allocator_.Free(address, bench_.stream());
+  Require(result);
+  return address;
 }
 
 void Pool::Free(Address address, StreamHandle stream) {
   try {
-    return allocator_.Free(address, AsStream(stream));
+    if (CanName(stream)) return allocator_.Free(address, AsStream(stream));
   } catch (const Error& error) {
     if (error.status() != PAGER_ERROR_DEVICE) throw;
   }
@@ -46,7 +57,13 @@ void Pool::TakeBack(std::span<const std::pair<Frame*, FenceSet>> frames) {
   for (const auto& [frame, work] : frames) returned_.emplace_back(frame->address, work);
 }
 
-// Freeing a block waits for the whole device, and so for its own work.
+void Pool::TrimIdle(const Card* card) {
+  Pool* pool = card != nullptr ? card->pool.load() : nullptr;
+  if (pool == nullptr) return;
+  const Discreet discreet(card->runtime());
+  pool->Trim(/*wait=*/false);
+}
+
 void Pool::Trim(bool wait) {
   if (shim_.gate.has_captures()) return;
   allocator_.Trim();
@@ -66,8 +83,12 @@ void Pool::Trim(bool wait) {
     {
       const Lock lock(shim_.mutex);
       shim_.addresses.Remove(block->mappings[0].address);
+      if (!wait && block->kind == Block::Kind::kSliced) {
+        card_.Destroy(*block);
+        continue;
+      }
     }
-    shim_.Free(*block);
+    shim_.Free(*block);  // It waits for the whole device, and so for the block's own work.
   }
 }
 

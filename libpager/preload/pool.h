@@ -16,6 +16,8 @@ class Pool final : private Lender {
   void Free(Address address, StreamHandle stream);
   // Frees the blocks that are wholly unused and whose work has finished, or is waited for.
   void Trim(bool wait);
+  // The same without waiting, if there is a card and it has a pool.
+  static void TrimIdle(const Card* card);
 
  private:
   struct Loan : Frame {
@@ -24,6 +26,8 @@ class Pool final : private Lender {
 
   Pool(Shim& shim, Card& card)
       : shim_(shim), card_(card), bench_(card.placement().bench()), allocator_(*this) {}
+
+  bool CanName(StreamHandle stream) const;
 
   Device& device() const override { return bench_.device(); }
   EventPool& events() override { return bench_.events(); }

@@ -21,7 +21,6 @@ Runtime::Runtime(Vendor vendor, std::unique_ptr<gpu::Driver> driver)
   };
   find(synchronize_stream, "cuStreamSynchronize", "hipStreamSynchronize");
   find(copy, "cuMemcpyDtoDAsync_v2", "hipMemcpyDtoDAsync");
-  find(elapsed_milliseconds, "cuEventElapsedTime", "hipEventElapsedTime");
   find(total_memory, "cuDeviceTotalMem_v2", "hipDeviceTotalMem");
 }
 

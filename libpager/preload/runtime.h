@@ -23,13 +23,18 @@ class Runtime {
   virtual std::unique_ptr<gpu::Driver> LoadAnotherDriver() const = 0;
 
   virtual std::optional<int> CurrentDevice() const = 0;
-  virtual std::optional<int> DeviceOf(StreamHandle stream) const = 0;
+  // ROCm 6 crashes if it is asked about the legacy stream.
+  std::optional<int> DeviceOf(StreamHandle stream) const {
+    return IsDefaultStream(stream) ? CurrentDevice() : DeviceOfCreated(stream);
+  }
   virtual Context CurrentContext() const { return nullptr; }
   // The current context if the program created it, and null if it is the primary one.
   Context CreatedContext() const;
   // A context of the device that exists already, if there is one.
   virtual Context FindContext(int /*device*/) const { return nullptr; }
   virtual bool IsPrimaryActive(int /*device*/) const { return false; }
+  // Retains the primary context for good, if it is active. Returns whether it has.
+  virtual bool KeepPrimary(int /*device*/) const { return false; }
   void AddContext(Context context, int device);
   // Returns its device, if it was known.
   std::optional<int> RemoveContext(Context context);
@@ -49,11 +54,12 @@ class Runtime {
 
   Result (*synchronize_stream)(StreamHandle) = nullptr;
   Result (*copy)(Pointer to, Pointer from, size_t bytes, StreamHandle) = nullptr;
-  Result (*elapsed_milliseconds)(float*, EventHandle, EventHandle) = nullptr;
   Result (*total_memory)(size_t*, int device) = nullptr;
 
  protected:
   Runtime(Vendor vendor, std::unique_ptr<gpu::Driver> driver);
+
+  virtual std::optional<int> DeviceOfCreated(StreamHandle stream) const = 0;
 
   template <typename Signature>
   Signature* Find(const char* symbol) const {

@@ -16,7 +16,10 @@ bool OnCard(const char* vendor, int device, const Use& use) noexcept {
         shim->RuntimeOf(std::string_view(vendor) == "hip" ? Vendor::kHip : Vendor::kCuda);
     if (runtime == nullptr) return false;
     const Discreet discreet(*runtime);
-    return use(*shim, shim->CardOf(*runtime, device));
+    Card& card = shim->CardOf(*runtime, device);
+    // A pager's calls pass no hook, so its release could end the workbench's context unseen.
+    if (!card.keeps_primary && runtime->KeepPrimary(device)) card.keeps_primary = true;
+    return use(*shim, card);
   } catch (...) {
     return false;
   }

@@ -90,8 +90,10 @@ Card& Shim::CardOf(Runtime& runtime, int ordinal) {
   Card* card = nullptr;
   {
     const Lock lock(mutex);
-    const auto made =
-        std::ranges::find(cards_, &grant, [](const Card& one) { return &one.grant(); });
+    // An earlier call may have made it, and then failed to join.
+    const auto made = std::ranges::find_if(cards_, [&](const Card& one) {
+      return &one.runtime() == &runtime && one.ordinal() == ordinal;
+    });
     card = made != cards_.end() ? &*made : &cards_.emplace_back(*this, runtime, ordinal, grant);
   }
   card->membership = Membership::Join(*this, *card);  // It throws if the daemon is required.

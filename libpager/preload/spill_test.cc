@@ -2,6 +2,8 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "libpager/preload/stopwatch.h"
+
 namespace libpager::preload {
 namespace {
 
@@ -48,10 +50,10 @@ SpillTest Carry(const Runtime& runtime, Workbench& bench, MemoryCalls& calls, By
 SpillTest TestSpilling(const Runtime& runtime, Workbench& bench, MemoryCalls& calls, Bytes bytes) {
   const DeviceInfo& info = bench.device().info();
   if (info.path == MemoryPath::kPlain) return {"it takes the plain memory path"};
-  if (runtime.copy == nullptr || runtime.elapsed_milliseconds == nullptr)
-    return {"its driver is too old"};
   try {
-    return Carry(runtime, bench, calls, bytes);
+    SpillTest test;
+    bench.Within([&] { test = Carry(runtime, bench, calls, bytes); });
+    return test;
   } catch (const Refusal& refusal) {
     return {runtime.driver().Describe({"mapping host memory", refusal.result})};
   } catch (const Error& error) {

@@ -1,7 +1,6 @@
 #include "libpager/preload/workbench.h"
 
 #include <numeric>
-#include <thread>
 
 #include "libpager/device/gpu_device.h"
 
@@ -25,7 +24,9 @@ Workbench::Workbench(const Runtime& runtime, int device, Log& log)
       device_(Open(device)),
       events_(*device_),
       stream_(device_->CreateStream(NullStream::kIndependent)),
-      may_have_kernel_(options_.kernels) {}
+      may_have_kernel_(options_.kernels) {
+  Within([&] { context_ = runtime.CurrentContext(); });
+}
 
 std::unique_ptr<Device> Workbench::Open(int device) {
   std::unique_ptr<gpu::Driver> driver = runtime_.LoadAnotherDriver();
@@ -45,6 +46,11 @@ void Workbench::Within(const std::function<void()>& work) const {
   });
   if (error) std::rethrow_exception(error);
   Require(entering.result);
+}
+
+bool Workbench::IsCurrent() const {
+  return runtime_.vendor() == Vendor::kHip ? runtime_.CurrentDevice() == device_->info().ordinal
+                                           : runtime_.CurrentContext() == context_;
 }
 
 void Workbench::Copy(Address to, Address from, Bytes bytes) {
@@ -86,35 +92,6 @@ std::vector<ChecksumWord> Workbench::Finish() {
     checksums[next] = std::accumulate(sums, sums + kSumsPerChecksum, ChecksumWord{0});
   }
   return checksums;
-}
-
-Stopwatch::Stopwatch(const Runtime& runtime, StreamHandle stream)
-    : runtime_(runtime), stream_(stream) {
-  for (EventHandle& event : events_) {
-    works_ = works_ && runtime.driver().cuEventCreate(&event, 0).result == kSuccess;
-  }
-}
-
-Stopwatch::~Stopwatch() {
-  for (const EventHandle event : events_) {
-    if (event != nullptr) gpu::Insist([&] { return runtime_.driver().cuEventDestroy(event); });
-  }
-}
-
-void Stopwatch::Record(EventHandle event) {
-  works_ = works_ && runtime_.driver().cuEventRecord(event, stream_).result == kSuccess;
-}
-
-std::optional<Seconds> Stopwatch::Read(Seconds patience) const {
-  if (!works_) return {};
-  const auto start = Clock::now();
-  while (runtime_.driver().cuEventQuery(events_[1]).result == kNotReady) {
-    if (Clock::now() - start > patience) return {};
-    std::this_thread::yield();
-  }
-  float milliseconds = 0;
-  if (runtime_.elapsed_milliseconds(&milliseconds, events_[0], events_[1]) != kSuccess) return {};
-  return Seconds(milliseconds / 1e3);
 }
 
 }  // namespace libpager::preload

@@ -23,6 +23,7 @@ class Workbench {
 
   // Calls `work` with its context, or on HIP its device, current.
   void Within(const std::function<void()>& work) const;
+  bool IsCurrent() const;
 
   // These queue on its stream, and are not thread-safe.
   void Copy(Address to, Address from, Bytes bytes);
@@ -39,6 +40,7 @@ class Workbench {
   Log& log_;
   const Options options_;
   const Context created_context_;
+  Context context_ = nullptr;
   const gpu::Driver* bound_driver_ = nullptr;
   const std::unique_ptr<Device> device_;
   EventPool events_;
@@ -46,29 +48,6 @@ class Workbench {
   bool may_have_kernel_;
   ChecksumWord* sums_ = nullptr;
   size_t queued_sums_ = 0;
-};
-
-// The device time of the work that is queued on a stream between Start and Stop. The stream's
-// context must be current.
-class Stopwatch {
- public:
-  Stopwatch(const Runtime& runtime, StreamHandle stream);
-  ~Stopwatch();
-  Stopwatch(const Stopwatch&) = delete;
-  Stopwatch& operator=(const Stopwatch&) = delete;
-
-  void Start() { Record(events_[0]); }
-  void Stop() { Record(events_[1]); }
-  // Waits for that work. Nothing if that takes too long, or anything has failed.
-  std::optional<Seconds> Read(Seconds patience) const;
-
- private:
-  void Record(EventHandle event);
-
-  const Runtime& runtime_;
-  const StreamHandle stream_;
-  std::array<EventHandle, 2> events_{};
-  bool works_ = true;
 };
 
 }  // namespace libpager::preload

@@ -114,6 +114,18 @@ TEST(ShimBudget, EachDeviceHasTheBudgetAndAPercentageIsOfThatDevice) {
   });
 }
 
+// ROCm gives some partitions of one card the same UUID.
+TEST(ShimBudget, DevicesWithOneUuidStillGetTheirOwnMemory) {
+  Program::Run({.machine = {.devices = 2, .cards = {0, 0}}}, [](Program& program) {
+    program.Allocate(kBudget / 4);
+    Context second = nullptr;
+    ASSERT_OK(program.cuCtxCreate(&second, 0, 1));
+    program.Allocate(kBudget / 2);
+    EXPECT_EQ(sim::DeviceBytes(0), kBudget / 4);
+    EXPECT_EQ(sim::DeviceBytes(1), kBudget / 2);
+  });
+}
+
 TEST(ShimBudget, TheEndOfAContextGivesItsMemoryBack) {
   Program::Run([](Program& program) {
     for (int round = 0; round < 2; ++round) {

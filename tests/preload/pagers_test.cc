@@ -74,5 +74,15 @@ TEST(PagersUnderTheShim, AllocationsSpillForTheLeastThatAModelNeeds) {
   });
 }
 
+TEST(PagersUnderTheShim, MemoryStillMovesAfterAPagerThatWasFirstToUseTheDevice) {
+  Program::Run({.starts = false}, [](Program& program) {
+    Engine().device_bytes();
+    program.Start();
+    const std::vector<Buffer> weights = program.UploadMany(12, kBudget / 8);
+    EXPECT_GT(Program::Holds(), 0U);
+    program.ExpectIntact(weights);
+  });
+}
+
 }  // namespace
 }  // namespace libpager::test

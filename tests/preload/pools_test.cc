@@ -27,6 +27,36 @@ TEST(Pools, FreedMemoryIsReusedOnlyBehindTheStreamOfItsFree) {
   }
 }
 
+TEST(Pools, ADefaultStreamIsThatOfTheCallersContext) {
+  for (const uint64_t flags : {uint64_t{0}, sim::kLookUpPerThread}) {
+    Program::Run([&](Program& program) {
+      const Calls calls(flags);
+      Context created = nullptr;
+      const auto use = [&] {
+        const Pointer address = AllocateOn(calls, nullptr, kBudget / 2);
+        EXPECT_OK(calls.cuMemsetD8Async(address, 1, kBudget / 2, nullptr));
+        EXPECT_OK(calls.cuMemFreeAsync(address, nullptr));
+        return address;
+      };
+      const Pointer address = use();
+      ASSERT_OK(program.cuCtxCreate(&created, 0, 0));
+      EXPECT_EQ(use(), address);
+      ASSERT_OK(program.cuCtxSetCurrent(program.context));
+      EXPECT_EQ(use(), address);
+    });
+  }
+}
+
+TEST(Pools, AskingForFreeMemoryDoesNotWaitForTheDevice) {
+  Program::Run([](Program& program) {
+    const StreamHandle stream = program.NewStream();
+    EXPECT_OK(program.cuMemFreeAsync(AllocateOn(program, stream, kBudget / 2), stream));
+    EXPECT_OK(program.cuStreamSynchronize(stream));
+    EXPECT_EQ(program.FreeMemory(), kBudget);
+    EXPECT_EQ(Program::Holds(), 0U);
+  });
+}
+
 TEST(Pools, WhatIsKeptForReuseGivesWayToOtherAllocations) {
   Program::Run({.variables = {{"PAGER_SPILL", "0"}}}, [](Program& program) {
     const StreamHandle stream = program.NewStream();

@@ -88,5 +88,17 @@ TEST(OwnMappings, AMapThatFailsHalfwayLeavesNothingMapped) {
   });
 }
 
+TEST(OwnMappings, TheLinkIsMeasuredEvenIfTheFirstCallHasNoContext) {
+  Program::Run({.variables = {{"PAGER_LOG", "info"}}}, [](Program& program) {
+    ASSERT_OK(program.cuCtxSetCurrent(nullptr));
+    const AllocationProperties properties = OnFirstDevice();
+    MemoryHandle handle = 0;
+    const std::string said =
+        Program::Said([&] { EXPECT_OK(program.cuMemCreate(&handle, kPage, &properties, 0)); });
+    EXPECT_THAT(said, HasSubstr("over a link of"));
+    EXPECT_THAT(said, Not(HasSubstr("25.0 GB/s"))) << "that is the guess";
+  });
+}
+
 }  // namespace
 }  // namespace libpager::test
