@@ -23,12 +23,12 @@ using Word = Call::Word;
 #define PAGER_OF_HIP_STREAM(symbol, handler) \
   PAGER_OF_HIP(symbol, handler) PAGER_HOOK(symbol##_spt, kHip, symbol, 0, true, handler)
 #define PAGER_OF_NVML(symbol, handler) PAGER_HOOK(symbol, kNvml, symbol, 0, false, handler)
-#define PAGER_EVERY_HOOK                                 \
-  PAGER_CUDA_HOOKS(PAGER_OF_CUDA)                        \
-  PAGER_CUDA_STREAM_HOOKS(PAGER_OF_CUDA_STREAM)          \
-  PAGER_HIP_HOOKS(PAGER_OF_HIP)                          \
-  PAGER_HIP_STREAM_HOOKS(PAGER_OF_HIP_STREAM)            \
-  PAGER_OF_HIP(PAGER_HIP_MANGLED_LAUNCH, OnLaunchUnseen) \
+#define PAGER_EVERY_HOOK                        \
+  PAGER_CUDA_HOOKS(PAGER_OF_CUDA)               \
+  PAGER_CUDA_STREAM_HOOKS(PAGER_OF_CUDA_STREAM) \
+  PAGER_HIP_HOOKS(PAGER_OF_HIP)                 \
+  PAGER_HIP_STREAM_HOOKS(PAGER_OF_HIP_STREAM)   \
+  PAGER_HIP_MANGLED_HOOKS(PAGER_OF_HIP)         \
   PAGER_NVML_HOOKS(PAGER_OF_NVML)
 
 // NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses): the vendors chose the

@@ -71,6 +71,16 @@ Result Gate::EndCapture(const Call& call) {
   return result;
 }
 
+// It looks first, since afterwards the handle may be another thread's, with a capture of its own.
+Result Gate::DestroyStream(const Call& call) {
+  bool is_capturing = false;
+  if (has_captures() && !IsDefaultStream(call.StreamAt(0))) {
+    const std::shared_lock lock(capturing_);
+    is_capturing = captures_.contains(CaptureOf(call));
+  }
+  return is_capturing ? EndCapture(call) : call.Forward();
+}
+
 bool Gate::UnlessCapturing(const std::function<void()>& wait) {
   const std::shared_lock lock(capturing_);
   if (!captures_.empty()) return false;

@@ -30,6 +30,8 @@ class Gate {
   // Waiting for a device would break any capture that is under way.
   Result BeginCapture(const Call& call);
   Result EndCapture(const Call& call);
+  // A capture that is abandoned ends with its stream.
+  Result DestroyStream(const Call& call);
   bool has_captures() const { return capture_count_.load(std::memory_order_relaxed) > 0; }
   // Returns false, and does not call `wait`, if there is one.
   bool UnlessCapturing(const std::function<void()>& wait);

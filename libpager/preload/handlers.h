@@ -21,8 +21,8 @@ Handler OnAllocate, OnAllocateWithFlags, OnAllocatePitched, OnAllocatePitchedEle
 Handler OnFree, OnFreeAsync;
 
 // on_pools.cc
-Handler OnAllocateAsync, OnAllocateFromPool, OnCreatePool, OnGetPool, OnSetPool, OnSharePool,
-    OnTrimPool, OnTrimGraphMemory;
+Handler OnAllocateAsync, OnAllocateFromPool, OnCreatePool, OnGetPool, OnSetPool, OnGetPoolAt,
+    OnSetPoolAt, OnSharePool, OnTrimPool, OnTrimGraphMemory;
 
 // on_virtual_memory.cc
 Handler OnCreateHandle, OnReleaseHandle, OnRetainHandle, OnDescribeHandle, OnMap, OnUnmap,
@@ -39,12 +39,12 @@ EarlyHandler OnNvmlMemory, OnNvmlMemory2;
 
 // on_work.cc
 Handler OnWork, OnCopy, OnFill, OnLaunch, OnLaunchCooperative, OnLaunchWithConfig, OnLaunchUnseen,
-    OnLaunchGraph, OnLoadCode, OnFindKernel, OnBeginCapture, OnEndCapture;
+    OnLaunchGraph, OnLoadCode, OnFindKernel, OnBeginCapture, OnEndCapture, OnDestroyStream;
 
 // on_contexts.cc
 EarlyHandler OnInitialize;
-Handler OnCreateContext, OnDestroyContext, OnReleasePrimary, OnResetPrimary, OnResetDevice,
-    OnSetDevice, OnUnloadCode;
+Handler OnCreateContext, OnDestroyContext, OnAttachContext, OnDetachContext, OnReleasePrimary,
+    OnResetPrimary, OnResetDevice, OnSetDevice, OnUnloadCode;
 
 // lookup.cc
 EarlyHandler OnGetProcAddress;

@@ -10,12 +10,16 @@
   X(cuCtxCreate_v2, cuCtxCreate, 3020, OnCreateContext)                                    \
   X(cuCtxCreate_v3, cuCtxCreate, 11040, OnCreateContext)                                   \
   X(cuCtxCreate_v4, cuCtxCreate, 12050, OnCreateContext)                                   \
+  X(cuCtxAttach, cuCtxAttach, 2000, OnAttachContext)                                       \
+  X(cuCtxDetach, cuCtxDetach, 2000, OnDetachContext)                                       \
   X(cuCtxDestroy, cuCtxDestroy, 2000, OnDestroyContext)                                    \
   X(cuCtxDestroy_v2, cuCtxDestroy, 4000, OnDestroyContext)                                 \
   X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease, 7000, OnReleasePrimary)          \
   X(cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRelease, 11000, OnReleasePrimary)      \
   X(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset, 7000, OnResetPrimary)                \
   X(cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxReset, 11000, OnResetPrimary)            \
+  X(cuStreamDestroy, cuStreamDestroy, 2000, OnDestroyStream)                               \
+  X(cuStreamDestroy_v2, cuStreamDestroy, 4000, OnDestroyStream)                            \
   X(cuModuleLoad, cuModuleLoad, 2000, OnLoadCode)                                          \
   X(cuModuleLoadData, cuModuleLoadData, 2000, OnLoadCode)                                  \
   X(cuModuleLoadDataEx, cuModuleLoadDataEx, 2010, OnLoadCode)                              \
@@ -32,6 +36,9 @@
   X(cuDeviceGetDefaultMemPool, cuDeviceGetDefaultMemPool, 11020, OnGetPool)                \
   X(cuDeviceGetMemPool, cuDeviceGetMemPool, 11020, OnGetPool)                              \
   X(cuDeviceSetMemPool, cuDeviceSetMemPool, 11020, OnSetPool)                              \
+  X(cuMemGetDefaultMemPool, cuMemGetDefaultMemPool, 13000, OnGetPoolAt)                    \
+  X(cuMemGetMemPool, cuMemGetMemPool, 13000, OnGetPoolAt)                                  \
+  X(cuMemSetMemPool, cuMemSetMemPool, 13000, OnSetPoolAt)                                  \
   X(cuMemPoolSetAccess, cuMemPoolSetAccess, 11020, OnSharePool)                            \
   X(cuMemPoolTrimTo, cuMemPoolTrimTo, 11020, OnTrimPool)                                   \
   X(cuDeviceGraphMemTrim, cuDeviceGraphMemTrim, 11040, OnTrimGraphMemory)                  \
@@ -81,6 +88,8 @@
   X(cuGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, 11040, OnWork)               \
   X(cuGraphExecUpdate, cuGraphExecUpdate, 10020, OnWork)                                   \
   X(cuGraphExecUpdate_v2, cuGraphExecUpdate, 12000, OnWork)                                \
+  X(cuGraphNodeSetParams, cuGraphNodeSetParams, 12020, OnWork)                             \
+  X(cuGraphExecNodeSetParams, cuGraphExecNodeSetParams, 12020, OnWork)                     \
   X(cuGraphMemcpyNodeSetParams, cuGraphMemcpyNodeSetParams, 10000, OnWork)                 \
   X(cuGraphMemsetNodeSetParams, cuGraphMemsetNodeSetParams, 10000, OnWork)                 \
   X(cuGraphExecMemcpyNodeSetParams, cuGraphExecMemcpyNodeSetParams, 10020, OnWork)         \
@@ -158,6 +167,7 @@
   X(hipGetProcAddress, OnGetProcAddress)                         \
   X(hipSetDevice, OnSetDevice)                                   \
   X(hipDeviceReset, OnResetDevice)                               \
+  X(hipStreamDestroy, OnDestroyStream)                           \
   X(hipMalloc, OnAllocate)                                       \
   X(hipExtMallocWithFlags, OnAllocateWithFlags)                  \
   X(hipMallocPitch, OnAllocatePitched)                           \
@@ -259,11 +269,15 @@
   X(hipStreamWaitValue64, OnWork)                                \
   X(hipStreamWriteValue32, OnWork)                               \
   X(hipStreamWriteValue64, OnWork)                               \
+  X(hipGraphUpload, OnWork)                                      \
+  X(hipGraphExecUpdate, OnWork)                                  \
+  X(hipGraphInstantiateWithParams, OnWork)                       \
   X(hipGraphInstantiate, OnWork)                                 \
   X(hipGraphInstantiateWithFlags, OnWork)
 
 // The same, for those with such a variant, whose suffix is _spt.
 #define PAGER_HIP_STREAM_HOOKS(X)               \
+  X(hipGetDriverEntryPoint, OnGetProcAddress)   \
   X(hipLaunchKernel, OnLaunchUnseen)            \
   X(hipLaunchCooperativeKernel, OnLaunchUnseen) \
   X(hipGraphLaunch, OnLaunchUnseen)             \
@@ -291,9 +305,12 @@
   X(hipMemset3DAsync, OnWork)                   \
   X(hipMemcpyFromArray, OnWork)
 
-// ROCm's libraries call this one by its C++ name.
-#define PAGER_HIP_MANGLED_LAUNCH \
-  _Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j
+// ROCm's libraries call these by their C++ names.
+// clang-format off
+#define PAGER_HIP_MANGLED_HOOKS(X) \
+  X(_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j, OnLaunchUnseen) \
+  X(_Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_, OnLaunchUnseen)
+// clang-format on
 
 #define PAGER_NVML_HOOKS(X)                \
   X(nvmlDeviceGetMemoryInfo, OnNvmlMemory) \

@@ -12,6 +12,12 @@ Result Forget(Shim& shim, const Runtime& runtime, std::optional<int> device, Con
   return kSuccess;
 }
 
+Result ForgetCreated(Shim& shim, Runtime& runtime, Context context)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(shim.mutex) {
+  shim.attachments.erase(context);
+  return Forget(shim, runtime, runtime.RemoveContext(context), context);
+}
+
 }  // namespace
 
 Result OnInitialize(Call& call) {
@@ -29,7 +35,22 @@ Result OnCreateContext(Shim& shim, Runtime& runtime, Call& call) {
 Result OnDestroyContext(Shim& shim, Runtime& runtime, Call& call) {
   const Lock lock(shim.mutex);
   Require(call.Forward());
-  return Forget(shim, runtime, runtime.RemoveContext(call.At<Context>(0)), call.At<Context>(0));
+  return ForgetCreated(shim, runtime, call.At<Context>(0));
+}
+
+Result OnAttachContext(Shim& shim, Runtime& /*runtime*/, Call& call) {
+  const Lock lock(shim.mutex);
+  Require(call.Forward());
+  shim.attachments.insert(*call.At<Context*>(0));
+  return kSuccess;
+}
+
+// One that no attachment matches destroys the context.
+Result OnDetachContext(Shim& shim, Runtime& runtime, Call& call) {
+  const Lock lock(shim.mutex);
+  Require(call.Forward());
+  const auto context = call.At<Context>(0);
+  return shim.attachments.extract(context) ? kSuccess : ForgetCreated(shim, runtime, context);
 }
 
 Result OnReleasePrimary(Shim& shim, Runtime& runtime, Call& call) {

@@ -35,6 +35,11 @@ PoolUse UseOf(Shim& shim, const Runtime& runtime, void* pool) {
   return found != shim.pools.end() ? found->second : PoolUse{runtime.CurrentDevice(), true};
 }
 
+PoolUse UseAt(const Location& location, int type) {
+  return {.device = location.type == kLocationDevice ? std::optional(location.id) : std::nullopt,
+          .is_shared = type != kAllocationPinned};
+}
+
 }  // namespace
 
 Result OnAllocateAsync(Shim& shim, Runtime& runtime, Call& call) {
@@ -50,8 +55,8 @@ Result OnAllocateFromPool(Shim& shim, Runtime& runtime, Call& call) {
 Result OnCreatePool(Shim& shim, Runtime& /*runtime*/, Call& call) {
   Require(call.Forward());
   const auto& properties = *call.At<const PoolProperties*>(1);
-  PoolUse use{.is_shared = properties.handle_types != 0 || properties.type != kAllocationPinned};
-  if (properties.location.type == kLocationDevice) use.device = properties.location.id;
+  PoolUse use = UseAt(properties.location, properties.type);
+  use.is_shared |= properties.handle_types != 0;
   const Lock lock(shim.mutex);
   shim.pools[*call.At<void**>(0)] = use;
   return kSuccess;
@@ -67,6 +72,23 @@ Result OnGetPool(Shim& shim, Runtime& /*runtime*/, Call& call) {
 Result OnSetPool(Shim& shim, Runtime& runtime, Call& call) {
   Require(call.Forward());
   if (UseOf(shim, runtime, call.At<void*>(1)).is_shared) shim.shares_pools = true;
+  return kSuccess;
+}
+
+Result OnGetPoolAt(Shim& shim, Runtime& /*runtime*/, Call& call) {
+  Require(call.Forward());
+  const Lock lock(shim.mutex);
+  shim.pools.try_emplace(*call.At<void**>(0), UseAt(*call.At<const Location*>(1), call.At<int>(2)));
+  return kSuccess;
+}
+
+// Only a device's pool of pinned memory serves allocations that name no pool.
+Result OnSetPoolAt(Shim& shim, Runtime& runtime, Call& call) {
+  Require(call.Forward());
+  if (call.At<const Location*>(0)->type == kLocationDevice &&
+      call.At<int>(1) == kAllocationPinned && UseOf(shim, runtime, call.At<void*>(2)).is_shared) {
+    shim.shares_pools = true;
+  }
   return kSuccess;
 }
 

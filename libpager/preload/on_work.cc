@@ -145,4 +145,8 @@ Result OnEndCapture(Shim& shim, Runtime& /*runtime*/, Call& call) {
   return shim.gate.EndCapture(call);
 }
 
+Result OnDestroyStream(Shim& shim, Runtime& /*runtime*/, Call& call) {
+  return shim.gate.DestroyStream(call);
+}
+
 }  // namespace libpager::preload

@@ -57,7 +57,8 @@ class Shim : public Shared {
   void Finish();
 
   std::atomic<bool> shares_pools = false;  // Then every pool's memory must be the driver's.
-  std::set<Function> kernels ABSL_GUARDED_BY(mutex);  // That the program has looked up.
+  std::set<Function> kernels ABSL_GUARDED_BY(mutex);          // That the program has looked up.
+  std::multiset<Context> attachments ABSL_GUARDED_BY(mutex);  // By cuCtxAttach.
   std::map<void*, PoolUse> pools ABSL_GUARDED_BY(mutex);
 
  private:

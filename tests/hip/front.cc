@@ -196,6 +196,10 @@ Result hipGetProcAddress(const char* name, void** function, int version, uint64_
   return Note(*function == nullptr ? kInvalidValue : kSuccess);
 }
 
+Result hipGetDriverEntryPoint(const char* name, void** function, uint64_t flags, int* status) {
+  return hipGetProcAddress(name, function, 700, flags, status);
+}
+
 Result hipStreamCreate(StreamHandle* stream) {
   return OnCurrentDevice([&](Cuda& cuda) { return cuda.cuStreamCreate(stream, 0); });
 }

@@ -147,6 +147,20 @@ TEST(ShimBudget, TheEndOfAContextGivesItsMemoryBack) {
   });
 }
 
+TEST(ShimBudget, TheLastDetachEndsAContext) {
+  Program::Run([](Program& program) {
+    Context created = nullptr;
+    ASSERT_OK(program.cuCtxCreate(&created, 0, 0));
+    const Buffer buffer = program.Upload(kBudget / 2);
+    ASSERT_OK(program.cuCtxAttach(&created, 0));
+    ASSERT_OK(program.cuCtxDetach(created));
+    program.ExpectIntact(buffer);
+    ASSERT_OK(program.cuCtxDetach(created));
+    EXPECT_EQ(program.FreeMemory(), kBudget);
+    program.ExpectIntact(program.UploadMany(3, kBudget / 2));
+  });
+}
+
 TEST(ShimBudget, MemoryThatItCannotCountGetsOneWarning) {
   Program::Run([](Program& program) {
     EXPECT_EQ(Program::Said([&] {

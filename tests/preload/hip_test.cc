@@ -6,6 +6,7 @@ namespace libpager::test {
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 Result hipInit(unsigned);
+Result hipGetDriverEntryPoint(const char*, void**, uint64_t, int*);
 Result hipMallocAsync(Pointer*, size_t, StreamHandle);
 Result hipMemCreate(MemoryHandle*, size_t, const AllocationProperties*, unsigned long long);
 Result hipMemRelease(MemoryHandle);
@@ -19,6 +20,14 @@ TEST(HipUnderTheShim, TheLegacyStreamIsNotAskedForItsDevice) {
     ASSERT_OK(hipInit(0));
     Pointer address = 0;
     EXPECT_OK(hipMallocAsync(&address, kPage, reinterpret_cast<StreamHandle>(sim::kLegacyStream)));
+  });
+}
+
+TEST(HipUnderTheShim, AnEntryPointThatIsLookedUpIsHooked) {
+  Program::Run({.machine = sim::Profile("rocm"), .starts = false}, [](Program&) {
+    void* found = nullptr;
+    ASSERT_OK(hipGetDriverEntryPoint("hipMallocAsync", &found, 0, nullptr));
+    EXPECT_EQ(found, reinterpret_cast<void*>(&hipMallocAsync));
   });
 }
 

@@ -113,6 +113,17 @@ TEST(Holding, NothingMovesDuringACaptureAndItsGraphOutlastsLaterMoves) {
   });
 }
 
+TEST(Holding, ACaptureEndsWithItsStream) {
+  Program::Run([](Program& program) {
+    const Pointer address = program.Allocate(kBudget / 2);
+    const StreamHandle stream = program.NewStream();
+    ASSERT_OK(program.cuStreamBeginCapture(stream, 0));
+    ASSERT_OK(program.cuStreamDestroy(stream));
+    EXPECT_OK(program.cuMemFree(address));
+    EXPECT_EQ(sim::DeviceBytes(), 0U);
+  });
+}
+
 TEST(Holding, ThreadsThatAllocateLaunchAndFreeKeepTheirBytes) {
   Program::Run([](Program& program) {
     std::vector<std::future<void>> threads;

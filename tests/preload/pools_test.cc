@@ -137,5 +137,18 @@ TEST(Pools, OneThatOtherProcessesMayImportIsTheDriversOwnAndStillCounted) {
   });
 }
 
+TEST(Pools, OneThatIsFoundByItsLocationSpillsToo) {
+  Program::Run([](Program& program) {
+    Result (*find)(sim::Pool*, Location*, int) = nullptr;
+    ASSERT_OK(sim::cuGetProcAddress_v2("cuMemGetDefaultMemPool", reinterpret_cast<void**>(&find),
+                                       13000, 0, nullptr));
+    sim::Pool pool = nullptr;
+    Location location{kLocationDevice, 0};
+    ASSERT_OK(find(&pool, &location, kAllocationPinned));
+    Pointer address = 0;
+    EXPECT_OK(program.cuMemAllocFromPoolAsync(&address, 2 * kBudget, pool, nullptr));
+  });
+}
+
 }  // namespace
 }  // namespace libpager::test

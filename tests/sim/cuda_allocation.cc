@@ -145,6 +145,12 @@ Result cuDeviceGetDefaultMemPool(Pool* pool, int device) {
   });
 }
 
+Result cuMemGetDefaultMemPool(Pool* pool, Location* location, int type) {
+  if (location == nullptr) return kInvalidValue;
+  if (location->type != kLocationDevice || type != kAllocationPinned) return kNotSupported;
+  return cuDeviceGetDefaultMemPool(pool, location->id);
+}
+
 Result cuMemPoolCreate(Pool* pool, const PoolProperties* properties) {
   return Serve(Call::cuMemPoolCreate, [&](Driver& driver) {
     if (pool == nullptr || properties == nullptr || properties->type != kAllocationPinned) {

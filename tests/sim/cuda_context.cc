@@ -234,6 +234,23 @@ Result cuCtxDestroy(Context context) {
   });
 }
 
+Result cuCtxAttach(Context* context, unsigned /*flags*/) {
+  return ServeContext(Call::cuCtxAttach, nullptr, [&](Driver& driver, ContextState& state) {
+    ++state.attachments;
+    *context = ToOpaque(driver.thread().current());
+    return kSuccess;
+  });
+}
+
+Result cuCtxDetach(Context context) {
+  bool is_last = false;
+  const Result result = ServeContext(Call::cuCtxDetach, context, [&](Driver&, ContextState& state) {
+    is_last = state.attachments-- == 0;
+    return kSuccess;
+  });
+  return is_last ? cuCtxDestroy(context) : result;
+}
+
 Result cuCtxGetCurrent(Context* context) {
   return Serve(Call::cuCtxGetCurrent, [&](Driver& driver) {
     if (context == nullptr) return kInvalidValue;

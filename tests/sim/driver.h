@@ -8,6 +8,8 @@
 #define PAGER_SIM_APPLICATION_CALLS(X)                                                      \
   X(cuCtxCreate, 3020, (Context*, unsigned, int), )                                         \
   X(cuCtxDestroy, 4000, (Context), )                                                        \
+  X(cuCtxAttach, 2000, (Context*, unsigned), )                                              \
+  X(cuCtxDetach, 2000, (Context), )                                                         \
   X(cuCtxSetCurrent, 4000, (Context), )                                                     \
   X(cuCtxSynchronize, 2000, (), )                                                           \
   X(cuStreamQuery, 2000, (StreamHandle), )                                                  \
@@ -56,10 +58,11 @@
   PAGER_GPU_OPTIONAL(X) PAGER_GPU_SHARING(X) PAGER_CUDA_ONLY(X) PAGER_SIM_APPLICATION_CALLS(X)
 
 // X(name, version, parameters, suffix of its symbol), for later signatures of those calls, newest
-// first. They are counted, and made to fail, under the plain name.
+// first. They are counted, and made to fail, under the name of the call that they replace.
 #define PAGER_SIM_LATER_CALLS(X)                                    \
   X(cuCtxCreate, 12050, (Context*, void*, unsigned, int), _v4)      \
   X(cuCtxCreate, 11040, (Context*, void*, int, unsigned, int), _v3) \
+  X(cuMemGetDefaultMemPool, 13000, (Pool*, Location*, int), )       \
   X(cuCtxGetDevice, 13000, (int*, Context), _v2)                    \
   X(cuCtxSynchronize, 13000, (Context), _v2)
 

@@ -33,7 +33,8 @@ struct EventState {
 
 struct ContextState {
   int device = 0;
-  int retains = 0;     // 0 for one that the program created.
+  int retains = 0;  // 0 for one that the program created.
+  int attachments = 0;
   uint64_t peers = 0;  // A bit for each other device that may reach its allocations.
   Clock all_work;
   Clock blocking_work;  // What the legacy stream waits for.
