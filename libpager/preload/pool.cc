@@ -15,8 +15,9 @@ Pool& Pool::Of(Shim& shim, Card& card) {
 }
 
 // The allocator's calls run in the workbench's context, where a default stream is another stream.
+// A thread with no context has none of its own, and may still free.
 bool Pool::CanName(StreamHandle stream) const {
-  return !IsDefaultStream(stream) || bench_.IsCurrent();
+  return !IsDefaultStream(stream) || bench_.IsCurrent() || !card_.runtime().CurrentDevice();
 }
 
 Address Pool::Allocate(Bytes bytes, StreamHandle stream) {

@@ -47,6 +47,17 @@ TEST(Pools, ADefaultStreamIsThatOfTheCallersContext) {
   }
 }
 
+TEST(Pools, AThreadWithNoContextCanFree) {
+  Program::Run([](Program& program) {
+    const Pointer address = AllocateOn(program, nullptr, kBudget / 2);
+    ASSERT_OK(program.cuStreamSynchronize(nullptr));
+    ASSERT_OK(program.cuCtxSetCurrent(nullptr));
+    EXPECT_OK(program.cuMemFree(address));
+    ASSERT_OK(program.cuCtxSetCurrent(program.context));
+    EXPECT_EQ(AllocateOn(program, nullptr, kBudget / 2), address);
+  });
+}
+
 TEST(Pools, AskingForFreeMemoryDoesNotWaitForTheDevice) {
   Program::Run([](Program& program) {
     const StreamHandle stream = program.NewStream();
