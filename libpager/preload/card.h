@@ -52,8 +52,8 @@ class Card {
   // Of stream-ordered allocations. It goes with the workbench, and is never destroyed either.
   std::atomic<Pool*> pool = nullptr;
   std::atomic<Membership*> membership = nullptr;
-  std::atomic<Bytes> pager_bytes = 0;  // What the process's pagers hold here.
-  std::atomic<bool> keeps_primary = false;
+  std::atomic<Bytes> pager_bytes = 0;       // What the process's pagers hold here.
+  std::atomic<bool> keeps_primary = false;  // Whether we have retained that context.
 
  private:
   std::unique_ptr<Block> NewBlock(Block::Kind kind, Bytes bytes);

@@ -48,8 +48,9 @@ std::optional<Learner::Trial> Learner::BeforeLaunch(const Launch& launch) {
     if (const auto range = shared_.addresses.Name(word, limits)) ranges_.push_back(*range);
   }
 
-  const Signature signature{launch.kernel, static_cast<int>(std::bit_width(launch.thread_blocks))};
-  Habit& habit = habits_[signature];
+  const KernelOnGrid launched{launch.kernel,
+                              static_cast<int>(std::bit_width(launch.thread_blocks))};
+  Habit& habit = habits_[launched];
   const bool has_captures = shared_.gate.has_captures();
   if (has_captures && runtime_.IsCapturing(launch.stream)) {
     has_seen_capture_ = true;
@@ -67,20 +68,20 @@ std::optional<Learner::Trial> Learner::BeforeLaunch(const Launch& launch) {
   const bool is_telling =
       named.spilled_uploads + named.spilled_guesses >= placement_.slice_bytes() / 4 ||
       named.resident_uploads >= window();
-  if (is_telling && !has_captures && habit.IsDue(named)) return Trial{signature, ranges_, named};
+  if (is_telling && !has_captures && habit.IsDue(named)) return Trial{launched, ranges_, named};
   Warm(ranges_, habit, &Slice::heat);
   if (habit.reading() == Reading::kRepeated) BringIn(ranges_);
   return {};
 }
 
 void Learner::AfterTrial(const Trial& trial, std::optional<Seconds> time) {
-  Habit& habit = habits_[trial.signature];
+  Habit& habit = habits_[trial.launched];
   habit.Judge(trial.named, time, placement_.link_rate());
   Warm(trial.ranges, habit, &Slice::heat);
   constexpr std::array kReadings{"once", "sparsely", "repeatedly"};
   shared_.log.Debug(
       Format("kernel {} took {} on {} of spilled uploads and at most {} more: it reads them {}",
-             trial.signature.first, time ? FormatDuration(*time) : "too long",
+             trial.launched.kernel, time ? FormatDuration(*time) : "too long",
              FormatSize(trial.named.spilled_uploads), FormatSize(trial.named.spilled_guesses),
              kReadings[static_cast<size_t>(habit.reading())]));
 }

@@ -13,11 +13,16 @@ namespace libpager::preload {
 class Learner {
  public:
   // A kernel on a much larger grid may read otherwise.
-  using Signature = std::pair<Function, int>;
+  struct KernelOnGrid {
+    Function kernel;
+    int grid_bits;  // Of its number of thread blocks.
+
+    auto operator<=>(const KernelOnGrid&) const = default;
+  };
 
   // A launch that is to be timed.
   struct Trial {
-    Signature signature;
+    KernelOnGrid launched;
     std::vector<AddressMap::Range> ranges;
     Habit::Named named;
   };
@@ -47,7 +52,7 @@ class Learner {
   const Runtime& runtime_;
   Placement& placement_;
   KernelArguments arguments_;
-  std::map<Signature, Habit> habits_;
+  std::map<KernelOnGrid, Habit> habits_;
   std::vector<AddressMap::Range> ranges_;
 
   // The slices that kernels read repeatedly, in the order of their launches.

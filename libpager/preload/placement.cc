@@ -19,8 +19,8 @@ constexpr Bytes kNarrowMarginsInBudget = 256;
 // Other programs move the driver's count too, so only this much is put down to ours.
 constexpr Bytes kOverheadsInBudget = 16;
 
-constexpr uint32_t kGoldenRatio =
-    0x9e3779b9;  // Its multiples are spread evenly, wherever they stop.
+// Its multiples are spread evenly, wherever they stop.
+constexpr uint32_t kGoldenRatio = 0x9e3779b9;
 
 }  // namespace
 

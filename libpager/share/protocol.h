@@ -14,8 +14,8 @@ namespace libpager::share {
 inline constexpr uint32_t kMagic = 0x72676170;  // "pagr"
 inline constexpr uint32_t kVersion = 2;
 inline constexpr size_t kLongestMessage = 4096;
-inline constexpr Bytes kUnlimited = Bytes{1}
-                                    << 53;  // No size is more, so sums of them cannot wrap.
+// No size is more, so sums of them cannot wrap.
+inline constexpr Bytes kUnlimited = Bytes{1} << 53;
 
 enum class Kind : uint64_t { kRefusal, kHello, kNeed, kGrant, kCommand, kAnswer, kNote };
 
