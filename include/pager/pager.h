@@ -7,8 +7,9 @@
  * line in pager_error_message(). No call aborts, exits or throws.
  *
  * Threads. Any call may come from any thread at any time, except that a handle must not be in use
- * while it is closed, and a model must not be in use while it is changed. Handles do not survive
- * fork(): in the child, closing does nothing and every other call on them fails.
+ * while it is closed, and a model must not be in use while it is changed. Only models and plans
+ * survive fork(). In the child, to close, unpin or free anything else does nothing, and to use it
+ * fails.
  *
  * Structs. Zero the struct, set `struct_size` to its sizeof, and fill in what you need: zero is
  * always the default. Later versions only append fields.
@@ -367,7 +368,7 @@ PAGER_API pager_status pager_vbar_get_stats(pager_vbar* vbar, pager_stats* stats
 
 /* The work reads only a few rows, as an embedding lookup does. The address may then be of host
  * memory that the device reads over the link, and only 8-byte aligned unless the tensor declares
- * an alignment. */
+ * an alignment. It has no effect beside PAGER_PIN_WRITE. */
 #define PAGER_PIN_ROWS 1u
 
 /* The work writes. No other lease may hold the same weights. What is written survives eviction, in

@@ -50,16 +50,23 @@ std::optional<Stream> StreamFrom(void* stream) {
   return Stream{reinterpret_cast<uintptr_t>(stream)};
 }
 
-template <typename Item>
-pager_status Pin(pager_vbar* vbar, const Item* items, size_t count, void* stream, uint32_t flags,
-                 pager_lease** lease) {
+template <typename Fill>
+pager_status MakeLease(pager_lease** lease, const Fill& fill) {
   return Guarded([&] {
     pager_lease*& result = Required(lease, "lease");
     auto pinned = std::make_unique_for_overwrite<pager_lease>();
+    fill(pinned->lease);
+    result = pinned.release();
+  });
+}
+
+template <typename Item>
+pager_status Pin(pager_vbar* vbar, const Item* items, size_t count, void* stream, uint32_t flags,
+                 pager_lease** lease) {
+  return MakeLease(lease, [&](Lease& made) {
     Usable(vbar, "vbar")
         .vbar->Pin(RequiredArray(items, count, "what to pin"), StreamFrom(stream),
-                   AccessFrom(flags), pinned->lease);
-    result = pinned.release();
+                   AccessFrom(flags), made);
   });
 }
 
@@ -190,12 +197,8 @@ pager_status pager_capture_end(pager_graph* graph) {
 }
 
 pager_status pager_pin_graph(pager_graph* graph, void* stream, pager_lease** lease) {
-  return Guarded([&] {
-    pager_lease*& result = Required(lease, "lease");
-    auto pinned = std::make_unique_for_overwrite<pager_lease>();
-    Usable(graph, "graph").graph.Pin(StreamFrom(stream), pinned->lease);
-    result = pinned.release();
-  });
+  return MakeLease(
+      lease, [&](Lease& made) { Usable(graph, "graph").graph.Pin(StreamFrom(stream), made); });
 }
 
 pager_status pager_graph_destroy(pager_graph* graph) {

@@ -55,7 +55,7 @@ Bytes PaperPager::FramesWanted(Bytes budget) const {
       wanted += layout.bytes();  // A claim includes the tables that are read in place.
     } else {
       const Bytes used =
-          RingPlanner(layout, tenant.cycle, tenant.shares).units_used() * layout.unit_bytes();
+          RingPlanner(layout, tenant.cycle, /*starts=*/{}).units_used() * layout.unit_bytes();
       wanted = std::max({wanted, used, layout.minimum_budget()});
     }
   }
