@@ -12,10 +12,11 @@ constexpr size_t kPagesOnTheirWay = 64;
 void Vbar::Load() try {
   pager_.device().ThrowIfLost();
   if (pager_.options_.sync || pager_.options_.check) return;
+  const std::shared_ptr<void> way = pager_.host_.registrar().GiveWay();
   pager_.FollowFreeMemory(/*now=*/true);
   const Lock lock(pager_.mutex_);
   if (tenant_.held_by_graph) return;
-  loader_.Post([this] { KeepLoading(); });
+  loader_.Post([this, way] { KeepLoading(); });
   BeginUse(0);
   tenant_.next_to_load = 0;
 } catch (...) {

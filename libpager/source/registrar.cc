@@ -85,7 +85,20 @@ bool Registrar::Await(const std::shared_ptr<Window>& window) {
   return window->state == Window::State::kRegistered;
 }
 
+std::shared_ptr<void> Registrar::CountWhileHeld(size_t Registrar::* count) {
+  const auto add = [this, count](int change) {
+    const Lock lock(mutex_);
+    this->*count += change;
+    changed_.notify_all();
+  };
+  add(1);
+  return {nullptr, [add](void*) { add(-1); }};
+}
+
+std::shared_ptr<void> Registrar::GiveWay() { return CountWhileHeld(&Registrar::ways_given_); }
+
 void Registrar::AwaitIdle() {
+  const std::shared_ptr<void> awaiting = CountWhileHeld(&Registrar::awaiting_idle_);
   WaitFor([this] { return tasks_ == 0; });
 }
 
@@ -104,8 +117,14 @@ std::shared_ptr<Window> Registrar::TakeTurn() {
   for (;;) {
     if (std::shared_ptr<Window> window = FirstPending(awaited_)) return window;
     const auto quiet_at = last_mapping_.load(std::memory_order_relaxed) + kQuiet;
-    if (Clock::now() >= quiet_at || FirstPending(queued_) == nullptr) return FirstPending(queued_);
-    changed_.wait_until(mutex_, quiet_at);
+    if (FirstPending(queued_) == nullptr) return nullptr;
+    if (ways_given_ > 0 && awaiting_idle_ == 0) {
+      changed_.wait(mutex_);
+    } else if (Clock::now() < quiet_at) {
+      changed_.wait_until(mutex_, quiet_at);
+    } else {
+      return FirstPending(queued_);
+    }
   }
 }
 

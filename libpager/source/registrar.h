@@ -53,12 +53,16 @@ class Registrar {
   // A registration holds up the driver's other calls for milliseconds. So while pages are being
   // mapped, only windows that are awaited are registered, and the link is fed from the rest.
   void NoteMapping() { last_mapping_.store(Clock::now(), std::memory_order_relaxed); }
+  // The same for as long as the result is held. A thread that starts to map among registrations
+  // cannot say so by NoteMapping(), since the driver lets it in only after the last of them.
+  std::shared_ptr<void> GiveWay();
 
  private:
   void RegisterNext();
   std::shared_ptr<Window> TakeTurn();
   void Populate(Window& window);
   void Register(Window& window);
+  std::shared_ptr<void> CountWhileHeld(size_t Registrar::* count);
   void FinishTask();
   void Close(Window* unused);
   void WaitFor(const std::function<bool()>& condition);
@@ -75,6 +79,8 @@ class Registrar {
   std::vector<std::weak_ptr<Window>> windows_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::weak_ptr<Window>> awaited_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::weak_ptr<Window>> queued_ ABSL_GUARDED_BY(mutex_);
+  size_t ways_given_ = 0;
+  size_t awaiting_idle_ = 0;  // They may be what a mapper waits for.
   size_t next_populator_ ABSL_GUARDED_BY(mutex_) = 0;
   std::array<Background, 3> populators_;
   Background thread_;
