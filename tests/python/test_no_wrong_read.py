@@ -99,7 +99,10 @@ def test_what_is_kept_across_a_forward_pass_stays_right(plain, paged, mode):
         assert same_bits(ours, theirs), name
 
 
-def test_views_and_state_dict_read_nothing(paged):
+def test_views_and_state_dict_read_nothing(saved, device):
+    # With a pager of its own, a model would be uploaded while it is being built.
+    pager = libpager.Pager("16MiB", "host" if device == "cpu" else device)
+    paged = load_paged(saved("llama"), device, pager)
     views = [tensor.T[1:] for tensor in paged.state_dict().values() if tensor.dim() == 2]
     assert len(views) > 50
     assert libpager.torch.stats(paged)["uploaded_bytes"] == 0
