@@ -48,6 +48,15 @@ def test_a_budget_alone_plans_for_the_device_that_run_picks(tmp_path):
         assert planned[key] == measured[key], key
 
 
+@pytest.mark.parametrize("name", ["[v2]", "[a,b]", "[]"])
+def test_a_name_in_brackets_is_one_model(llama, large, name, monkeypatch):
+    expected = answer("plan", llama, "--budget=50%", *HOST)["model_bytes"]
+    monkeypatch.chdir(llama.parent)
+    llama.rename(name)
+    large.rename("v2")
+    assert answer("plan", name, "--budget=50%", *HOST)["model_bytes"] == expected
+
+
 def test_the_minimum_is_the_one_that_run_names(llama):
     planned = answer("plan", llama, "--budget=1KiB", *HOST, status=1)
     minimum = planned["minimum_budget_bytes"]

@@ -59,6 +59,11 @@ std::string WithoutLeadingZeros(std::string number) {
   return number;
 }
 
+// The parser would read the folder `[v2]` as a list, of the model `v2`.
+std::string AsPath(const std::string& argument) {
+  return argument.starts_with('[') && argument.ends_with(']') ? "./" + argument : argument;
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -75,14 +80,19 @@ class CommandLine {
   }
 
   int Execute(int argc, char** argv) {
+    const std::string_view command = argc > 1 ? argv[1] : "";
     // The parser would read brackets in a command's arguments as lists.
-    if (argc > 1 && std::string_view(argv[1]) == "exec") {
+    if (command == "exec") {
       char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
       exec_.command.assign(std::min(dashes + 1, argv + argc), argv + argc);
       argc = static_cast<int>(dashes - argv);
     }
+    std::vector<std::string> last_first;
+    for (int i = argc - 1; i > 0; --i) {
+      last_first.push_back(command == "plan" ? AsPath(argv[i]) : argv[i]);
+    }
     try {
-      app_.parse(argc, argv);
+      app_.parse(last_first);
     } catch (const CLI::ParseError& error) {
       if (error.get_exit_code() == 0) return app_.exit(error);
       return Complain(Format("{} (see --help)", error.what()).c_str(), kBadInput);
