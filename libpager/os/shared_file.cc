@@ -7,10 +7,30 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <filesystem>
 
 #include "libpager/base/error.h"
 
 namespace libpager {
+namespace {
+
+bool IsOwnFile(const struct stat& status) {
+  return S_ISREG(status.st_mode) && status.st_uid == geteuid();
+}
+
+// A lock on all of the file includes the turn, so whoever is opening it will find it removed.
+void RemoveIfUnclaimed(const char* path) {
+  struct stat status{};
+  if (lstat(path, &status) != 0 || !IsOwnFile(status)) return;
+  const Descriptor file(open(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  struct flock all{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  if (!file || fcntl(file.get(), F_OFD_SETLK, &all) != 0) return;
+  if (fstat(file.get(), &status) == 0 && IsOwnFile(status) && status.st_nlink > 0) unlink(path);
+  all.l_type = F_UNLCK;  // A child that was forked meanwhile would keep it.
+  fcntl(file.get(), F_OFD_SETLK, &all);
+}
+
+}  // namespace
 
 SharedFile::SharedFile(std::string path, Bytes bytes) : path_(std::move(path)), bytes_(bytes) {
   while (!Open()) {
@@ -24,9 +44,7 @@ bool SharedFile::Open() {
   if (!descriptor_) FailTo("open", path_);
   struct stat status{};
   if (fstat(descriptor_.get(), &status) != 0) FailTo("examine", path_);
-  if (!S_ISREG(status.st_mode) || status.st_uid != geteuid()) {
-    Fail(PAGER_ERROR_IO, "{} is not a file of this user", path_);
-  }
+  if (!IsOwnFile(status)) Fail(PAGER_ERROR_IO, "{} is not a file of this user", path_);
   if (!SetLock(F_OFD_SETLKW, F_WRLCK, bytes_) || fstat(descriptor_.get(), &status) != 0)
     FailTo("lock", path_);
   if (status.st_nlink == 0) return false;
@@ -46,6 +64,15 @@ std::string SharedFile::Folder() {
   if (access("/dev/shm", W_OK) == 0) return "/dev/shm";
   const char* temporary = std::getenv("TMPDIR");
   return temporary != nullptr && *temporary != '\0' ? temporary : "/tmp";
+}
+
+void SharedFile::RemoveUnclaimed(std::string_view prefix) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(Folder(), error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::filesystem::path& path = entry->path();
+    if (path.filename().native().starts_with(prefix)) RemoveIfUnclaimed(path.c_str());
+  }
 }
 
 std::byte* SharedFile::MapForGood() const {

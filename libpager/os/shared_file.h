@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <string>
+#include <string_view>
 
 #include "libpager/os/descriptor.h"
 
@@ -21,6 +22,10 @@ class SharedFile {
 
   // Where such files go.
   static std::string Folder();
+
+  // Removes this user's files in that folder whose names start so, and in which nobody has a turn
+  // or a claim. It waits for nobody, and passes over what it cannot remove.
+  static void RemoveUnclaimed(std::string_view prefix);
 
   // The mapping lasts as long as the process, and a forked child does not get it.
   std::byte* MapForGood() const;

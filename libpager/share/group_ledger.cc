@@ -10,6 +10,7 @@ namespace libpager {
 namespace {
 
 constexpr size_t kMostMembers = 1023;
+constexpr const char* kPrefix = "libpager-1-";
 
 }  // namespace
 
@@ -23,7 +24,8 @@ struct GroupLedger::Page {
 };
 
 GroupLedger::GroupLedger(const std::string& name, Bytes budget)
-    : path_(Format("{}/libpager-1-{}", SharedFile::Folder(), name)) {
+    : path_(Format("{}/{}{}", SharedFile::Folder(), kPrefix, name)) {
+  SharedFile::RemoveUnclaimed(kPrefix);  // Those of groups whose last member was killed.
   const SharedFile file(path_, sizeof(Page));
   while (!file.Claim(own_)) {
     if (++own_ == kMostMembers) Fail(PAGER_ERROR_IO, "{} has too many members", path_);

@@ -124,12 +124,32 @@ print(free_mib(), allocate(5))
 
 
 def test_a_tree_shares_one_budget_and_a_killed_child_gives_its_part_back(script, run, shim):
-    before = set(Path("/dev/shm").glob("libpager-*"))
     expected = "5 2 0 1 2\n5 0\n"
     assert script(SHARING, *BUDGET, "--no-spill").stdout == expected
     by_hand = {"LD_PRELOAD": shim, "PAGER_BUDGET": "7MiB", "PAGER_SPILL": "0", "PRELUDE": PRELUDE}
     assert run("-c", PRELUDE + SHARING, program=sys.executable, **by_hand).stdout == expected
-    assert set(Path("/dev/shm").glob("libpager-*")) <= before
+
+
+# Only the tree's own file is looked for, since other programs' come and go.
+NAME_THE_LEDGER = """
+start(); assert allocate(2) == 0
+print(*{line.split()[5] for line in open("/proc/self/maps") if "/libpager-1-" in line}, flush=True)
+"""
+
+
+def test_the_last_of_a_tree_removes_its_file_even_after_a_child_was_killed(script):
+    killed_child = "subprocess.run(python('start(); allocate(1); os.kill(os.getpid(), 9)'))"
+    (ledger,) = script(NAME_THE_LEDGER + killed_child, *BUDGET).stdout.split()
+    assert not Path(ledger).exists()
+
+
+def test_the_next_program_removes_the_file_of_a_tree_that_was_killed(script, run):
+    code = PRELUDE + NAME_THE_LEDGER + "os.kill(os.getpid(), signal.SIGKILL)"
+    killed = run("exec", *BUDGET, "--", sys.executable, "-S", "-c", code)
+    assert killed.returncode == -signal.SIGKILL
+    (ledger,) = killed.stdout.split()
+    script(NAME_THE_LEDGER, *BUDGET)
+    assert not Path(ledger).exists()
 
 
 def test_an_exec_gives_the_memory_back_and_stays_under_the_shim(script):
