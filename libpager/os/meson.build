@@ -6,6 +6,7 @@ layer_sources = files(
   'library.cc',
   'mapping.cc',
   'new_file.cc',
+  'page_cache.cc',
   'process.cc',
   'scratch_name.cc',
   'shared_file.cc',

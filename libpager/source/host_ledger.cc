@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "libpager/os/mapping.h"
+#include "libpager/os/page_cache.h"
 
 namespace libpager {
 
@@ -53,10 +54,10 @@ void FileRanges::DropFromCache(const FileRanges& except) const {
     Bytes begin = 0;
     for (const Range& spared : except.ranges_) {
       if (!spared.file->HasContentsOf(file)) continue;
-      file.DropBlocksFromCache(begin, spared.begin - begin);
+      DropWithReadAhead(file, begin, spared.begin - begin);
       begin = spared.end;
     }
-    file.DropBlocksFromCache(begin, Less(file.size(), begin));
+    DropWithReadAhead(file, begin, Less(file.size(), begin));
   }
 }
 

@@ -2,6 +2,7 @@
 #include <future>
 #include <random>
 
+#include "libpager/os/page_cache.h"
 #include "tests/support/short_of_ram.h"
 
 namespace libpager::test {
@@ -168,6 +169,10 @@ TEST_P(ShortOfRam, WhatIsWrittenSpillsAndComesBack) {
 
 TEST_P(ShortOfRam, WhatIsWrittenTakesThePlaceOfTheFileInRam) {
   TestModel& model = ModelOf(40);
+  // Where the pager cannot see the kernel read ahead, none must be under way.
+  if (const File file(model.path); !CachedOrArriving(file, 0, file.size())) {
+    FileMapping(file, 0, file.size()).Populate(0, file.size());
+  }
   pager::Pager pager(Budgets(8, 48));
   pager::Vbar vbar(pager, model.model);
   void* stream = NewStream();

@@ -1,6 +1,11 @@
 // A short host budget with a disk or a driver that refuses, and with work that holds on to RAM.
+#include <fcntl.h>
+
 #include <future>
 
+#include "libpager/api/boundary.h"
+#include "libpager/os/page_cache.h"
+#include "libpager/source/host_ledger.h"
 #include "tests/paging/file_reads.h"
 #include "tests/sim/sim.h"
 #include "tests/support/captured_step.h"
@@ -45,6 +50,28 @@ TEST_F(HostFaults, WithoutDirectIoItReadsThroughTheCacheAndSaysSoOnce) {
     EXPECT_THAT(Logged(PAGER_LOG_WARNING), ElementsAre(HasSubstr("takes no direct I/O")));
     EXPECT_LE(CachedBytesOfAll(), 4 * layer());
   }
+}
+
+TEST_F(HostFaults, WhatTheKernelIsStillReadingLeavesTheCacheToo) {
+  const TestModel& model = ModelOf(128);
+  const File file(model.path);
+  if (!sees_the_cache() || !CachedOrArriving(file, 0, file.size())) {
+    GTEST_SKIP() << "the kernel does not say what is on its way into the page cache";
+  }
+  const FileRanges ranges(*model.model.get()->manifest);
+  const auto ledger = std::make_shared<HostLedger>(2 * file.size());
+  std::shared_ptr<CacheClaim> claim = ledger->Claim(ranges);
+  claim->Forfeit();
+  // This queues the reads, and waits for none.
+  for (Bytes offset = 0; offset < file.size(); offset += layer()) {
+    posix_fadvise(file.descriptor(), static_cast<off_t>(offset), static_cast<off_t>(layer()),
+                  POSIX_FADV_WILLNEED);
+  }
+  ASSERT_GT(CachedOrArriving(file, 0, file.size()), 0U);
+  const auto give_up = Clock::now() + kLongestWaitForReadAhead;
+  claim.reset();
+  if (Clock::now() >= give_up) GTEST_SKIP() << "the disk took longer than the pager waits";
+  EXPECT_EQ(CachedOrArriving(file, 0, file.size()), 0U);
 }
 
 TEST_F(HostFaults, APageThatCannotBeKeptIsStillRead) {
