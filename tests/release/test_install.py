@@ -1,5 +1,6 @@
 """`meson install`, and C and C++ programs that use libpager from outside the checkout."""
 
+import json
 import os
 import re
 import shlex
@@ -43,6 +44,19 @@ def test_what_is_installed(build, prefix):
     dynamic = call("readelf", "--dynamic", library, LC_ALL="C")
     assert f"soname: [{soname}]" in dynamic
     assert "PATH)" not in dynamic
+
+
+def test_what_is_installed_is_optimized_like_the_library(build):
+    """The linker takes a program's own copies of templates, such as strings, for all its code."""
+    targets = json.loads((build / "meson-info/intro-targets.json").read_text())
+
+    def levels(target):
+        flags = [flag for part in target["target_sources"] for flag in part.get("parameters", [])]
+        return {flag for flag in flags if flag.startswith("-O")}
+
+    (expected,) = (levels(target) for target in targets if target["name"] == "pager-base")
+    others = {t["name"] for t in targets if t["installed"] and levels(t) - expected}
+    assert others <= {"pagerd"}  # It only waits for messages.
 
 
 def test_the_library_exports_what_the_headers_declare_and_no_more(prefix):

@@ -41,7 +41,5 @@ pagerctl = executable(
   preload_settings,
   cpp_args: '-DPAGER_LIBRARIES_FROM_PROGRAMS="@0@"'.format(libraries_from_programs),
   dependencies: [commands_dep, dependency('CLI11')],
-  # Only the command line is here, and its parser takes long to optimize.
-  override_options: ['optimization=0'],
   install: true,
 )
