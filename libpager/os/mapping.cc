@@ -4,8 +4,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
+#include <vector>
 
 #include "libpager/base/error.h"
 
@@ -35,6 +37,12 @@ FileMapping::~FileMapping() { munmap(data_, bytes_); }
 
 void FileMapping::Populate(Bytes offset, Bytes bytes) const {
   madvise(data_ + offset, bytes, kPopulateRead);  // If this fails, the driver faults pages in.
+}
+
+Bytes FileMapping::CachedBytes() const {
+  std::vector<unsigned char> pages(DivideUp(bytes_, SystemPageBytes()));
+  if (mincore(data_, bytes_, pages.data()) != 0) FailTo("examine", "the page cache");
+  return SystemPageBytes() * std::ranges::count_if(pages, [](int page) { return (page & 1) != 0; });
 }
 
 std::byte* ReserveAddresses(Bytes bytes) {

@@ -24,6 +24,9 @@ class FileMapping {
   // Brings a part into the page cache and the page table, where the kernel can.
   void Populate(Bytes offset, Bytes bytes) const;
 
+  // How much of it is in the page cache, less what is still being read.
+  Bytes CachedBytes() const;
+
  private:
   std::byte* data_;
   Bytes bytes_;

@@ -1,13 +1,10 @@
 #include "libpager/os/page_cache.h"
 
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <thread>
-#include <vector>
 
 #include "libpager/os/mapping.h"
 
@@ -31,18 +28,17 @@ struct CachestatPages {
 };
 
 // Only cachestat counts a page that is still being read.
-bool IsArriving(const File& file, Bytes offset, Bytes bytes) noexcept {
-  const Bytes page = SystemPageBytes();
-  const Bytes begin = RoundDown(offset, page);
-  const Bytes length = RoundUp(offset + bytes, page) - begin;
+void AwaitArrivals(const File& file, Bytes offset, Bytes bytes) noexcept {
+  const Bytes begin = RoundDown(offset, SystemPageBytes());
+  const auto end = Clock::now() + kLongestWaitForReadAhead;
   try {
-    const FileMapping mapping(file, begin, length);
-    std::vector<unsigned char> pages(length / page);
-    if (mincore(mapping.data(), length, pages.data()) != 0) return false;
-    const Bytes arrived = page * std::ranges::count_if(pages, [](int in) { return (in & 1) != 0; });
-    return CachedOrArriving(file, offset, bytes) > arrived;
-  } catch (const std::exception&) {
-    return false;
+    const FileMapping mapping(file, begin, offset + bytes - begin);
+    while (Clock::now() < end) {
+      const Bytes arrived = mapping.CachedBytes();
+      if (CachedOrArriving(file, offset, bytes) <= arrived) return;
+      std::this_thread::sleep_for(kPause);
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }
 }
 
@@ -61,10 +57,7 @@ std::optional<Bytes> CachedOrArriving(const File& file, Bytes offset, Bytes byte
 void DropWithReadAhead(const File& file, Bytes offset, Bytes bytes) noexcept {
   file.DropBlocksFromCache(offset, bytes);
   if (CachedOrArriving(file, offset, bytes).value_or(0) == 0) return;
-  const auto end = Clock::now() + kLongestWaitForReadAhead;
-  while (IsArriving(file, offset, bytes) && Clock::now() < end) {
-    std::this_thread::sleep_for(kPause);
-  }
+  AwaitArrivals(file, offset, bytes);
   file.DropBlocksFromCache(offset, bytes);
 }
 

@@ -1,11 +1,9 @@
 // GPUs whose memory is the host's RAM.
-#include <sys/mman.h>
-
 #include <nlohmann/json.hpp>
 
 #include "libpager/device/unified.h"
-#include "libpager/os/mapping.h"
 #include "tests/paging/machines.h"
+#include "tests/support/page_cache.h"
 
 namespace libpager::test {
 namespace {
@@ -34,14 +32,6 @@ TEST_F(Unified, AnAutomaticBudgetGoesByAvailableRam) {
   EXPECT_LT(pager::Pager(Options(PAGER_BUDGET_AUTO)).Stats().budget_bytes, kMiB);
 }
 
-Bytes CachedBytes(const File& file) {
-  const FileMapping mapping(file, 0, file.size());
-  std::vector<unsigned char> cached(DivideUp(file.size(), SystemPageBytes()));
-  EXPECT_EQ(mincore(mapping.data(), file.size(), cached.data()), 0);
-  return SystemPageBytes() *
-         std::ranges::count_if(cached, [](unsigned char flags) { return (flags & 1) != 0; });
-}
-
 TEST_F(Unified, WhatStaysOnTheDeviceHasNoSecondCopy) {
   for (const bool integrated : {true, false}) {
     Restart({.integrated = integrated}, "cuda", 2 * kMiB);
@@ -49,7 +39,7 @@ TEST_F(Unified, WhatStaysOnTheDeviceHasNoSecondCopy) {
     const File file(model.path);
     file.Flush();
     file.DropFromCache(0, file.size());
-    if (CachedBytes(file) > model.bytes / 2) GTEST_SKIP() << "the temporary folder is in RAM";
+    if (CachedBytes(model.path) > model.bytes / 2) GTEST_SKIP() << "the temporary folder is in RAM";
     std::vector<std::byte> all(file.size());
     file.Read(0, all);
 
@@ -57,7 +47,7 @@ TEST_F(Unified, WhatStaysOnTheDeviceHasNoSecondCopy) {
     pager::Vbar vbar(pager, model.model);
     for (uint32_t id = 0; id < model.size(); ++id) vbar.Pin(id, PAGER_NO_STREAM).Unpin();
     EXPECT_EQ(pager.Stats().pinned_host_bytes == 0, integrated);
-    EXPECT_EQ(CachedBytes(file) <= model.bytes / 2, integrated) << CachedBytes(file);
+    EXPECT_EQ(CachedBytes(model.path) <= model.bytes / 2, integrated) << CachedBytes(model.path);
   }
 }
 

@@ -1,11 +1,7 @@
 // What the kernel says of a file's cache and of this process's reads, to check our books against.
 #pragma once
 
-#include <sys/mman.h>
-
-#include <algorithm>
 #include <fstream>
-#include <vector>
 
 #include "libpager/os/mapping.h"
 
@@ -24,10 +20,7 @@ inline Bytes BytesReadFromDisk() { return ReadCount("/proc/self/io", "read_bytes
 
 inline Bytes CachedBytes(const std::string& path) {
   const File file(path);
-  const FileMapping mapping(file, 0, file.size());
-  std::vector<unsigned char> pages(DivideUp(file.size(), SystemPageBytes()));
-  mincore(mapping.data(), file.size(), pages.data());
-  return SystemPageBytes() * std::ranges::count_if(pages, [](int page) { return (page & 1) != 0; });
+  return FileMapping(file, 0, file.size()).CachedBytes();
 }
 
 // Returns false on a file system that is RAM.
