@@ -106,6 +106,7 @@ def test_views_and_state_dict_read_nothing(saved, device):
     views = [tensor.T[1:] for tensor in paged.state_dict().values() if tensor.dim() == 2]
     assert len(views) > 50
     assert libpager.torch.stats(paged)["uploaded_bytes"] == 0
+    assert libpager.torch.stats(paged)["leases"] == 0
 
 
 def test_reshaping_and_addresses_are_refused(plain, paged):

@@ -137,9 +137,13 @@ print(*{line.split()[5] for line in open("/proc/self/maps") if "/libpager-1-" in
 """
 
 
-def test_the_last_of_a_tree_removes_its_file_even_after_a_child_was_killed(script):
+def test_the_last_of_a_tree_removes_its_file_even_after_a_child_was_killed(script, run, shim):
     killed_child = "subprocess.run(python('start(); allocate(1); os.kill(os.getpid(), 9)'))"
-    (ledger,) = script(NAME_THE_LEDGER + killed_child, *BUDGET).stdout.split()
+    code = NAME_THE_LEDGER + killed_child
+    (ledger,) = script(code, *BUDGET).stdout.split()
+    assert not Path(ledger).exists()
+    by_hand = {"LD_PRELOAD": shim, "PAGER_BUDGET": "7MiB", "PRELUDE": PRELUDE}
+    (ledger,) = run("-c", PRELUDE + code, program=sys.executable, **by_hand).stdout.split()
     assert not Path(ledger).exists()
 
 
