@@ -52,8 +52,7 @@ def prefixed(prefix: str, weights: Tensors) -> Tensors:
     return {prefix + name: tensor for name, tensor in weights.items()}
 
 
-def save(path: Path, weights: Tensors, formats: dict[str, str] | None = None) -> None:
-    """`formats` names the quantization of each layer that has one."""
-    layers = {layer: {"format": name} for layer, name in (formats or {}).items()}
+def save(path: Path, weights: Tensors, layers: dict[str, dict[str, object]] | None = None) -> None:
+    """`layers` describes the quantization of each layer that has one."""
     metadata = {"_quantization_metadata": json.dumps({"layers": layers})} if layers else None
     safetensors.torch.save_file(weights, path, metadata)

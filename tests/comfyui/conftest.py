@@ -32,4 +32,7 @@ def host(started, monkeypatch):
 
     monkeypatch.setenv("PAGER_COMFYUI_BUDGET", str(BUDGET))
     yield started
+    # A failure's traceback would keep its models, and so the shared budget, for the next test.
+    for name in ("last_exc", "last_value", "last_traceback"):
+        vars(sys).pop(name, None)
     started.forget()

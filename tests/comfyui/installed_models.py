@@ -109,4 +109,8 @@ def mixed_precision(unet, layers):
         weight = layers[layer].bfloat16()
         packed = quantization.QuantizedTensor.from_float(weight, layout, scale="recalculate")
         tensors |= packed.state_dict(f"{layer}.weight")
-    return tensors, formats
+    # A GPU cannot multiply two e5m2 matrices, and ComfyUI would try.
+    return tensors, {
+        layer: {"format": name, "full_precision_matrix_mult": name == "float8_e5m2"}
+        for layer, name in formats.items()
+    }
