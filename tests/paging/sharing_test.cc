@@ -49,8 +49,9 @@ class SharedFrames : public Rig, public ::testing::WithParamInterface<const char
     ASSERT_EQ(posix_spawn(&daemon_, program.c_str(), &actions, nullptr, arguments.data(), environ),
               0);
     posix_spawn_file_actions_destroy(&actions);
-    char listening = 0;
-    ASSERT_EQ(read(errors[0], &listening, 1), 1);
+    std::array<char, 256> first_words{};
+    ASSERT_GT(read(errors[0], first_words.data(), first_words.size() - 1), 0);
+    ASSERT_THAT(first_words.data(), ::testing::StartsWith("pagerd: listening at"));
   }
 
   void KillDaemon() {

@@ -32,6 +32,11 @@ def read_line(stream):
     return stream.readline().decode()
 
 
+def await_listening(daemon):
+    line = read_line(daemon.stderr)
+    assert line.startswith("pagerd: listening at"), line
+
+
 class Stats(NamedTuple):
     device_bytes: int
     budget_bytes: int
@@ -88,7 +93,11 @@ class Site:
         config = self.folder / "rules.json"
         config.write_text(json.dumps({"idle_after": idle_after, "clients": list(rules)}))
         self.daemon = self.launch_daemon("--budget", budget, "--config", config, *flags)
-        assert "listening at" in read_line(self.daemon.stderr)
+        await_listening(self.daemon)
+
+    def kill_daemon(self):
+        self.daemon.kill()
+        self.daemon.wait()  # Its clients may see it go before its lock does.
 
     def start(self, name, command, **variables):
         client = Client(command, self.environment | {"PAGER_NAME": name} | variables)
@@ -106,7 +115,9 @@ class Site:
         return subprocess.run(command, env=self.environment, capture_output=True, text=True)
 
     def status(self):
-        return json.loads(self.control("status", "--json").stdout)
+        result = self.control("status", "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
 
     def clients(self):
         return {client["name"]: client for client in self.status()["clients"]}

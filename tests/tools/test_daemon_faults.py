@@ -81,7 +81,7 @@ def test_clients_outlive_the_daemon_within_their_budgets_and_join_the_next(site)
     clients = [start_running(site, name) for name in ("first", "second")]
     for client in clients:
         until(lambda client=client: client.do("look").budget_bytes == POOL // 2)
-    site.daemon.kill()
+    site.kill_daemon()
     for client in clients:
         assert "the daemon has gone" in read_line(client.process.stderr)
         assert client.do("step").budget_bytes == POOL // 2
@@ -153,8 +153,7 @@ def test_sixteen_clients_among_kills_and_stops(site, prefix):
             site.daemon.send_signal(signal.SIGSTOP)
         elif action == "restart":
             resume_all()
-            site.daemon.kill()
-            site.daemon.wait()
+            site.kill_daemon()
         if name in clients and name not in stopped:
             clients[name].do("step")
         site.daemon.send_signal(signal.SIGCONT)

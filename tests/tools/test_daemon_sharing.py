@@ -131,7 +131,7 @@ def test_what_a_stopped_program_maps_stays_counted(site):
 
 def test_they_keep_their_copy_without_the_daemon_and_share_again_under_the_next(site):
     first, second, whole = pair(site, 10 * MIB)
-    site.daemon.kill()
+    site.kill_daemon()
     assert "the daemon has gone" in read_line(second.process.stderr)
     assert second.do("step").uploaded_bytes == 0
     site.start_daemon(10 * MIB)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from daemon import read_line
+from daemon import await_listening, read_line
 from manual import ROOT, blocks
 from model_files import blocks as layers
 from model_files import write_llama, write_pipeline, write_safetensors
@@ -82,7 +82,7 @@ def test_the_daemons_page_from_top_to_bottom(start, site):
     (site.folder / "libpager").mkdir()
     (site.folder / "libpager/pagerd.json").write_text(operators_file)
     daemon, *commands = our_commands(on_the_daemons_page=True)
-    assert "listening at" in read_line(start(daemon.removesuffix("&")).stderr)
+    await_listening(start(daemon.removesuffix("&")))
     site.client("chat").do("open")
     site.await_client("chat", priority=5)
     for command in commands:
