@@ -69,15 +69,16 @@ def test_same_bits_from_a_byte_a_value(device, name):
         return MODULES[name]()
 
     plain, module = build().to(device), page(build(), "40%", device)
-    expected = plain.run(device)
+    rows = 2 if device == "cpu" else 32  # Most CPUs multiply these types very slowly.
+    expected = plain.run(device, rows)
     assert expected.isfinite().all()
     for _ in range(3):
-        assert same_bits(module.run(device), expected)
+        assert same_bits(module.run(device, rows), expected)
     assert isinstance(module.blocks[0].up.weight, type(plain.blocks[0].up.weight))
     figures, values = stats(module), 12 * 2 * 1024 * 2048
     assert 0.5 * values < figures["model_bytes"] < 1.05 * values
     assert figures["peak_device_bytes"] <= 0.4 * figures["model_bytes"]
-    assert same_bits(release(module).to(device).run(device), expected)
+    assert same_bits(release(module).to(device).run(device, rows), expected)
 
 
 @pytest.mark.filterwarnings("ignore:.*private RAM")

@@ -67,8 +67,8 @@ class Stack(nn.Module):
         values = torch.linspace(-1, 1, rows * len(gain)).sin()
         return values.view(rows, -1).to(device, gain.dtype)
 
-    def run(self, device):
-        return self(self.inputs(device))
+    def run(self, device, rows=32):
+        return self(self.inputs(device, rows))
 
 
 def build(name):
