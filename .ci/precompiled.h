@@ -1,4 +1,5 @@
 // Headers that most of the code includes, which CI's sanitizer builds parse only once.
+#include <absl/container/btree_map.h>
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -1,5 +1,8 @@
 #include "libpager/base/background.h"
 
+#include <optional>
+#include <utility>
+
 namespace libpager {
 
 Background::~Background() {
@@ -7,15 +10,33 @@ Background::~Background() {
     const Lock lock(mutex_);
     stopping_ = true;
   }
-  changed_.notify_one();
-  if (thread_.joinable()) thread_.join();
+  posted_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
 }
 
-void Background::Post(std::function<void()> task) {
+void Background::Post(std::function<void()> task, bool is_urgent) {
   const Lock lock(mutex_);
-  if (!thread_.joinable()) thread_ = std::thread([this] { Run(); });
-  tasks_.push_back(std::move(task));
-  changed_.notify_one();
+  if (!stopping_ && threads_.size() < std::min(most_threads_, posts_ - finishes_ + 1))
+    threads_.emplace_back([this] { Run(); });
+  (is_urgent ? urgent_ : others_).push_back(std::move(task));
+  ++posts_;
+  posted_.notify_one();
+}
+
+std::shared_future<void> Background::Submit(std::function<void()> task) {
+  const auto packaged = std::make_shared<std::packaged_task<void()>>(std::move(task));
+  std::shared_future<void> result = packaged->get_future();
+  Post([packaged] { (*packaged)(); });
+  return result;
+}
+
+void Background::Drain(const std::function<void()>& meanwhile) {
+  for (std::optional<uint64_t> goal;; meanwhile()) {
+    const Lock lock(mutex_);
+    if (!goal) goal = posts_;
+    if (finishes_ >= *goal) return;
+    finished_.wait_for(mutex_, std::chrono::milliseconds(5));
+  }
 }
 
 void Background::Run() {
@@ -24,12 +45,16 @@ void Background::Run() {
     std::function<void()> task;
     {
       const Lock lock(mutex_);
-      while (tasks_.empty() && !stopping_) changed_.wait(mutex_);
-      if (tasks_.empty()) return;
-      task = std::move(tasks_.front());
-      tasks_.pop_front();
+      while (!stopping_ && urgent_.empty() && others_.empty()) posted_.wait(mutex_);
+      auto& queue = urgent_.empty() ? others_ : urgent_;
+      if (queue.empty()) return;
+      task = std::move(queue.front());
+      queue.pop_front();
     }
-    task();
+    std::exchange(task, nullptr)();
+    const Lock lock(mutex_);
+    ++finishes_;
+    finished_.notify_all();
   }
 }
 

@@ -1,1 +1,1 @@
-layer_sources = files('background.cc', 'format.cc', 'log.cc', 'options.cc', 'units.cc')
+layer_sources = files('background.cc', 'format.cc', 'log.cc', 'options.cc', 'range_set.cc', 'units.cc')

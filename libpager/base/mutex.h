@@ -23,15 +23,18 @@ class ABSL_LOCKABLE Mutex {
   std::mutex mutex_;
 };
 
+template <typename Lockable>
 class ABSL_SCOPED_LOCKABLE Lock {
  public:
-  explicit Lock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : mutex_(mutex) { mutex.lock(); }
+  explicit Lock(Lockable& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : mutex_(mutex) {
+    mutex.lock();
+  }
   ~Lock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
 
  private:
-  Mutex& mutex_;
+  Lockable& mutex_;
 };
 
 }  // namespace libpager

@@ -60,7 +60,7 @@ class Link {
   Stall LongestStall();
 
   // For driver calls that wait until the device is idle.
-  void InBackground(std::function<void()> task) { slow_calls_.Post(std::move(task)); }
+  Background& slow_calls() { return slow_calls_; }
 
  private:
   void WatchForTrace();
@@ -92,7 +92,7 @@ class PinnedBuffer {
  public:
   PinnedBuffer(Link& link, Bytes bytes) : link_(link), data_(link.device().AllocatePinned(bytes)) {}
   ~PinnedBuffer() {
-    link_.InBackground([&device = link_.device(), data = data_] { device.FreePinned(data); });
+    link_.slow_calls().Post([&device = link_.device(), data = data_] { device.FreePinned(data); });
   }
   PinnedBuffer(const PinnedBuffer&) = delete;
   PinnedBuffer& operator=(const PinnedBuffer&) = delete;

@@ -30,10 +30,7 @@ bool HostArena::Promise(Bytes bytes, bool may_overdraw) {
     const Bytes ample = std::max(least, RoundDown(std::min(charged_ / 8, kUsualSlab), granule()));
     if (ledger_->Take(ample)) {
       charged_ += ample;
-    } else if (ledger_->Take(least)) {
-      charged_ += least;
-    } else if (may_overdraw) {
-      ledger_->Overdraw(least);
+    } else if (ledger_->Take(least, may_overdraw)) {
       charged_ += least;
     } else {
       return false;
@@ -75,38 +72,23 @@ void HostArena::Grow(Bytes bytes) {
     throw;
   }
   const Lock lock(mutex_);
-  slabs_.emplace(data, Slab{bytes, {{data, bytes}}});
+  (slabs_[data] = {bytes}).free.Add(0, bytes);
 }
 
 // The smallest piece that is enough, or else the largest: each piece costs a copy of its own.
 HostSpan HostArena::TakeSpan(Bytes most) {
-  Slab* home = nullptr;
   HostSpan best;
-  for (auto& [data, slab] : slabs_) {
-    for (const auto& [start, bytes] : slab.free) {
-      if (best.size() < most ? bytes <= best.size() : bytes < most || bytes >= best.size())
-        continue;
-      home = &slab;
-      best = {start, bytes};
+  for (const auto& [data, slab] : slabs_) {
+    for (const auto& [offset, bytes] : slab.free) {
+      if (best.size() < most ? bytes > best.size() : bytes >= most && bytes < best.size())
+        best = {data + offset, bytes};
     }
   }
-  if (home == nullptr) return {};
-  if (best.size() > most) home->free.emplace(best.data() + most, best.size() - most);
-  home->free.erase(best.data());
-  return best.first(std::min<Bytes>(best.size(), most));
-}
-
-void HostArena::Free(HostSpan span) {
-  auto& free = std::prev(slabs_.upper_bound(span.data()))->second.free;
-  const auto added = free.emplace(span.data(), span.size()).first;
-  const auto join_next = [&](auto piece) {
-    const auto next = std::next(piece);
-    if (next == free.end() || piece->first + piece->second != next->first) return;
-    piece->second += next->second;
-    free.erase(next);
-  };
-  join_next(added);
-  if (added != free.begin()) join_next(std::prev(added));
+  if (best.empty()) return {};
+  best = best.first(std::min<Bytes>(best.size(), most));
+  auto& [data, slab] = *std::prev(slabs_.upper_bound(best.data()));
+  slab.free.Take(best.data() - data, best.size());
+  return best;
 }
 
 void HostArena::Release(Bytes bytes, Cooling cooling) {
@@ -124,7 +106,10 @@ FencePtr HostArena::Reap() {
       ++cooling;
       continue;
     }
-    for (const HostSpan span : cooling->spans) Free(span);
+    for (const HostSpan span : cooling->spans) {
+      auto& [data, slab] = *std::prev(slabs_.upper_bound(span.data()));
+      slab.free.Add(span.data() - data, span.size());
+    }
     cooling = cooling_.erase(cooling);
   }
   return oldest;
@@ -139,8 +124,7 @@ void HostArena::Trim() {
   }
   for (auto entry = slabs_.begin(); entry != slabs_.end();) {
     const auto& [data, slab] = *entry;
-    const bool unused = !slab.free.empty() && slab.free.begin()->second == slab.bytes;
-    if (!unused || charged_ - slab.bytes < promised_) {
+    if (slab.free.bytes() < slab.bytes || charged_ - slab.bytes < promised_) {
       ++entry;
       continue;
     }
@@ -154,7 +138,7 @@ void HostArena::Trim() {
 }
 
 void HostArena::FreeSlab(std::byte* data, Bytes bytes) {
-  link_.InBackground([&device = link_.device(), ledger = ledger_, data, bytes] {
+  link_.slow_calls().Post([&device = link_.device(), ledger = ledger_, data, bytes] {
     device.FreePinned(data);
     ledger->GiveBack(bytes);
   });

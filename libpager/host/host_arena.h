@@ -28,7 +28,7 @@ class HostArena {
 
   struct Slab {
     Bytes bytes;
-    std::map<std::byte*, Bytes> free;
+    RangeSet free;  // By offset.
   };
 
   struct Cooling {
@@ -43,7 +43,6 @@ class HostArena {
   void Grow(Bytes bytes);
   FencePtr Reap() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   HostSpan TakeSpan(Bytes most) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Free(HostSpan span) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FreeSlab(std::byte* data, Bytes bytes);
 
   Link& link_;

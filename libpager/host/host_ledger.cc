@@ -12,93 +12,50 @@ FileRanges::FileRanges(const Manifest& manifest) {
   for (const Tensor& tensor : manifest.tensors()) {
     const auto* extent = std::get_if<FileExtent>(&tensor.origin);
     if (extent == nullptr || tensor.bytes == 0) continue;
-    ranges_.push_back({extent->file, RoundDown(extent->offset, page),
-                       RoundUp(extent->offset + tensor.bytes, page)});
+    const Bytes begin = RoundDown(extent->offset, page);
+    Add(extent->file, begin, RoundUp(extent->offset + tensor.bytes, page) - begin);
   }
-  Merge();
 }
 
-void FileRanges::Merge() {
-  std::ranges::sort(ranges_, {}, [](const Range& range) {
-    return std::pair(range.file->contents(), range.begin);
-  });
-  std::vector<Range> merged;
-  for (Range& range : ranges_) {
-    if (!merged.empty() && merged.back().file->HasContentsOf(*range.file) &&
-        range.begin <= merged.back().end) {
-      merged.back().end = std::max(merged.back().end, range.end);
-    } else {
-      merged.push_back(std::move(range));
-    }
+void FileRanges::Add(const std::shared_ptr<const File>& file, Bytes offset, Bytes bytes) {
+  files_.try_emplace(file->contents(), InFile{file}).first->second.ranges.Add(offset, bytes);
+}
+
+void FileRanges::Add(const FileRanges& others) {
+  for (const auto& [contents, part] : others.files_) {
+    for (const auto& [offset, bytes] : part.ranges) Add(part.file, offset, bytes);
   }
-  ranges_ = std::move(merged);
 }
 
 Bytes FileRanges::bytes() const {
   Bytes bytes = 0;
-  for (const Range& range : ranges_) bytes += range.end - range.begin;
+  for (const auto& [contents, part] : files_) bytes += part.ranges.bytes();
   return bytes;
-}
-
-void FileRanges::Add(const FileRanges& others) {
-  ranges_.insert(ranges_.end(), others.ranges_.begin(), others.ranges_.end());
-  Merge();
 }
 
 // A file that nobody else claims goes whole, with what the kernel read ahead in it.
 void FileRanges::DropFromCache(const FileRanges& except) const {
-  const File* dropped = nullptr;
-  for (const Range& range : ranges_) {
-    const File& file = *range.file;
-    if (dropped != nullptr && dropped->HasContentsOf(file)) continue;
-    dropped = &file;
+  for (const auto& [contents, part] : files_) {
     Bytes begin = 0;
-    for (const Range& spared : except.ranges_) {
-      if (!spared.file->HasContentsOf(file)) continue;
-      DropWithReadAhead(file, begin, spared.begin - begin);
-      begin = spared.end;
+    if (const auto spared = except.files_.find(contents); spared != except.files_.end()) {
+      for (const auto& [offset, bytes] : spared->second.ranges) {
+        DropWithReadAhead(*part.file, begin, offset - begin);
+        begin = offset + bytes;
+      }
     }
-    DropWithReadAhead(file, begin, Less(file.size(), begin));
+    DropWithReadAhead(*part.file, begin, Less(part.file->size(), begin));
   }
 }
 
-Bytes HostLedger::limit() const {
-  const Lock lock(mutex_);
-  return limit_;
-}
-
-Bytes HostLedger::taken() const {
-  const Lock lock(mutex_);
-  return taken_;
-}
-
-Bytes HostLedger::peak() const {
-  const Lock lock(mutex_);
-  return peak_;
-}
-
-void HostLedger::SetLimit(Bytes limit) {
-  const Lock lock(mutex_);
-  limit_ = limit;
-}
-
-bool HostLedger::Take(Bytes bytes) {
-  const Lock lock(mutex_);
-  if (bytes > Less(limit_, taken_)) return false;
-  taken_ += bytes;
-  peak_ = std::max(peak_, taken_);
+bool HostLedger::Charge(Bytes bytes, bool may_overdraw) {
+  if (!may_overdraw && bytes > Less(limit_, taken_)) return false;
+  peak_ = std::max<Bytes>(peak_, taken_ += bytes);
   return true;
 }
 
-void HostLedger::Overdraw(Bytes bytes) {
+bool HostLedger::Take(Bytes bytes, bool may_overdraw) {
   const Lock lock(mutex_);
-  taken_ += bytes;
-  peak_ = std::max(peak_, taken_);
-}
-
-void HostLedger::GiveBack(Bytes bytes) {
-  const Lock lock(mutex_);
-  taken_ -= bytes;
+  return Charge(bytes, may_overdraw);
 }
 
 FileRanges HostLedger::Claimed() const {
@@ -113,11 +70,9 @@ std::shared_ptr<CacheClaim> HostLedger::Claim(const FileRanges& ranges) {
   FileRanges all = Claimed();
   all.Add(ranges);
   const Bytes more = all.bytes() - claimed_;
-  if (more > Less(limit_, taken_)) return nullptr;
-  claims_.push_back(claim.get());
+  if (!Charge(more, /*may_overdraw=*/false)) return nullptr;
   claimed_ += more;
-  taken_ += more;
-  peak_ = std::max(peak_, taken_);
+  claims_.push_back(claim.get());
   return claim;
 }
 

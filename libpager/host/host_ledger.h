@@ -1,9 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <list>
+#include <map>
 #include <memory>
 
 #include "libpager/base/mutex.h"
+#include "libpager/base/range_set.h"
 #include "libpager/model/manifest.h"
 
 namespace libpager {
@@ -19,15 +22,14 @@ class FileRanges {
   void DropFromCache(const FileRanges& except) const;
 
  private:
-  struct Range {
+  struct InFile {
     std::shared_ptr<const File> file;
-    Bytes begin;
-    Bytes end;
+    RangeSet ranges;
   };
 
-  void Merge();
+  void Add(const std::shared_ptr<const File>& file, Bytes offset, Bytes bytes);
 
-  std::vector<Range> ranges_;  // By file, then by offset. No two touch.
+  std::map<const void*, InFile> files_;  // By their contents.
 };
 
 class CacheClaim;
@@ -38,14 +40,13 @@ class HostLedger : public std::enable_shared_from_this<HostLedger> {
  public:
   explicit HostLedger(Bytes limit) : limit_(limit) {}
 
-  Bytes limit() const;
-  Bytes taken() const;
-  Bytes peak() const;
-  void SetLimit(Bytes limit);
+  Bytes limit() const { return limit_; }
+  Bytes taken() const { return taken_; }
+  Bytes peak() const { return peak_; }
+  void SetLimit(Bytes limit) { limit_ = limit; }
 
-  bool Take(Bytes bytes);
-  void Overdraw(Bytes bytes);
-  void GiveBack(Bytes bytes);
+  bool Take(Bytes bytes, bool may_overdraw = false);
+  void GiveBack(Bytes bytes) { taken_ -= bytes; }
 
   // Null if there is no room for the part that no other claim has.
   std::shared_ptr<CacheClaim> Claim(const FileRanges& ranges);
@@ -53,13 +54,14 @@ class HostLedger : public std::enable_shared_from_this<HostLedger> {
  private:
   friend class CacheClaim;
 
+  bool Charge(Bytes bytes, bool may_overdraw) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   FileRanges Claimed() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void End(const CacheClaim& claim);
 
-  mutable Mutex mutex_;
-  Bytes limit_ ABSL_GUARDED_BY(mutex_);
-  Bytes taken_ ABSL_GUARDED_BY(mutex_) = 0;
-  Bytes peak_ ABSL_GUARDED_BY(mutex_) = 0;
+  Mutex mutex_;
+  std::atomic<Bytes> limit_;
+  std::atomic<Bytes> taken_ = 0;
+  std::atomic<Bytes> peak_ = 0;
   Bytes claimed_ ABSL_GUARDED_BY(mutex_) = 0;  // Part of what is taken.
   std::list<const CacheClaim*> claims_ ABSL_GUARDED_BY(mutex_);
 };

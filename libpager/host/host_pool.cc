@@ -1,7 +1,5 @@
 #include "libpager/host/host_pool.h"
 
-#include <future>
-
 namespace libpager {
 
 HostPool::HostPool(Link& link, const Options& options)
@@ -18,7 +16,7 @@ HostPool::HostPool(Link& link, const Options& options, const HostMemory& host)
       ledger_(std::make_shared<HostLedger>(HostRoom(budget_))),
       registrar_(link, options.pinning_budget ? options.pinning_budget : options.host_budget, host),
       arena_(link, ledger_),
-      disk_(link) {}
+      disk_([&link] { link.device().AdoptThread(); }, kDiskThreads) {}
 
 // Where RAM is the device's memory too, the kernel must be free to take it back.
 Bytes HostPool::lockable() const {
@@ -47,12 +45,9 @@ void HostPool::WarnOfFailedCopy(const std::string& cause) {
 }
 
 void HostPool::AwaitReleases() {
-  disk_.Drain();
+  disk_.Drain([this] { link_.ThrowIfStalled(); });
   registrar_.AwaitIdle();
-  const auto reached = std::make_shared<std::promise<void>>();
-  const std::future<void> done = reached->get_future();
-  link_.InBackground([reached] { reached->set_value(); });
-  done.wait();
+  link_.slow_calls().Drain([] {});
 }
 
 void HostPool::AddTo(pager_stats& stats) const {

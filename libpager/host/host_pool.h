@@ -1,6 +1,5 @@
 #pragma once
 
-#include "libpager/host/disk_queue.h"
 #include "libpager/host/host_arena.h"
 #include "libpager/host/registrar.h"
 #include "libpager/os/direct_file.h"
@@ -20,12 +19,15 @@ class HostPool {
     std::atomic<Bytes> staging = 0;
   };
 
+  // These threads do nothing but wait, so there are many whatever the number of cores.
+  static constexpr size_t kDiskThreads = 16;
+
   HostPool(Link& link, const Options& options);
 
   Link& link() const { return link_; }
   Registrar& registrar() { return registrar_; }
   const Staging& staging() const { return staging_; }
-  DiskQueue& disk() { return disk_; }
+  Background& disk() { return disk_; }
   HostArena& arena() { return arena_; }
   Tallies& tallies() { return tallies_; }
   const std::shared_ptr<HostLedger>& ledger() const { return ledger_; }
@@ -65,7 +67,7 @@ class HostPool {
   Tallies tallies_;
   Registrar registrar_;
   HostArena arena_;
-  DiskQueue disk_;
+  Background disk_;
 };
 
 }  // namespace libpager

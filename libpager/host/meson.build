@@ -1,5 +1,4 @@
 layer_sources = files(
-  'disk_queue.cc',
   'host_arena.cc',
   'host_ledger.cc',
   'host_pool.cc',

@@ -8,22 +8,15 @@
 
 namespace libpager {
 
-std::vector<Blocks> WholeBlocks(std::vector<Blocks> parts) {
-  for (Blocks& part : parts) {
-    const Bytes end = RoundUp(part.offset + part.bytes, DirectFile::kBlock);
-    part.offset = RoundDown(part.offset, DirectFile::kBlock);
-    part.bytes = end - part.offset;
+std::vector<Blocks> WholeBlocks(std::span<const Blocks> parts) {
+  std::map<std::shared_ptr<const DirectFile>, RangeSet> files;
+  for (const auto& [file, offset, bytes] : parts) {
+    const Bytes begin = RoundDown(offset, DirectFile::kBlock);
+    files[file].Add(begin, RoundUp(offset + bytes, DirectFile::kBlock) - begin);
   }
-  std::ranges::sort(parts, {},
-                    [](const Blocks& run) { return std::pair(run.file.get(), run.offset); });
   std::vector<Blocks> runs;
-  for (Blocks& run : parts) {
-    Blocks* last = runs.empty() ? nullptr : &runs.back();
-    if (last != nullptr && last->file == run.file && run.offset <= last->offset + last->bytes) {
-      last->bytes = std::max(last->bytes, run.offset + run.bytes - last->offset);
-    } else {
-      runs.push_back(std::move(run));
-    }
+  for (const auto& [file, ranges] : files) {
+    for (const auto& [offset, bytes] : ranges) runs.push_back({file, offset, bytes});
   }
   return runs;
 }
@@ -64,9 +57,10 @@ void LockedCopy::PostReads(Urgency urgency) {
         const Lock lock(mutex_);
         ++unfinished_;
       }
-      pool_.disk().Post(urgency, [wanted = weak_from_this(), chunk, at = at + done] {
+      const auto read = [wanted = weak_from_this(), chunk, at = at + done] {
         if (const std::shared_ptr<LockedCopy> copy = wanted.lock()) copy->Read(chunk, at);
-      });
+      };
+      pool_.disk().Post(read, urgency == Urgency::kDemand);
     }
     at += run.bytes;
   }

@@ -13,7 +13,7 @@ struct Blocks {
 };
 
 // The runs of whole blocks that hold those parts of files.
-std::vector<Blocks> WholeBlocks(std::vector<Blocks> parts);
+std::vector<Blocks> WholeBlocks(std::span<const Blocks> parts);
 Bytes SizeOf(std::span<const Blocks> runs);
 
 // In pinned memory, which the disk writes and the device reads. Thread-safe.

@@ -50,7 +50,7 @@ void Registrar::Close(Window* unused) {
   std::shared_ptr<Window> window(unused);
   if (window->state == Window::State::kPending) budget_.GiveBack(window->bytes);
   if (window->state != Window::State::kRegistered) return;
-  link_.InBackground(
+  link_.slow_calls().Post(
       [&device = link_.device(), budget = shared_budget_, window = std::move(window)] {
         device.Unregister(window->mapping->data());
         budget->GiveBack(window->bytes);
@@ -62,7 +62,7 @@ void Registrar::Queue(const std::shared_ptr<Window>& window) {
   queued_.push_back(window);
   thread_.Post([this] { RegisterNext(); });
   ++tasks_;
-  populators_[next_populator_++ % populators_.size()].Post([this, wanted = std::weak_ptr(window)] {
+  populators_.Post([this, wanted = std::weak_ptr(window)] {
     try {
       if (const std::shared_ptr<Window> held = wanted.lock()) Populate(*held);
     } catch (const std::exception& error) {
@@ -175,7 +175,7 @@ void Registrar::Register(Window& window) {
     window.address = device.AddressOfPinned(mapping->data());
   } catch (...) {
     if (is_registered)
-      link_.InBackground([&device, mapping] { device.Unregister(mapping->data()); });
+      link_.slow_calls().Post([&device, mapping] { device.Unregister(mapping->data()); });
     throw;
   }
   window.state = Window::State::kRegistered;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <condition_variable>
 #include <deque>
 
@@ -82,8 +81,7 @@ class Registrar {
   std::deque<std::weak_ptr<Window>> queued_ ABSL_GUARDED_BY(mutex_);
   size_t ways_given_ = 0;
   size_t awaiting_idle_ = 0;  // They may be what a mapper waits for.
-  size_t next_populator_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::array<Background, 3> populators_;
+  Background populators_{{}, 3};
   Background thread_;
 };
 

@@ -1,197 +1,217 @@
 #include "libpager/memory/arena.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 
 namespace libpager {
 namespace {
 
-auto FindHole(auto& holes, Bytes bytes) {
-  return std::ranges::find_if(holes, [&](const auto& hole) { return hole.second >= bytes; });
-}
+constexpr Bytes kSmallestChunksInArena = 16;
+// A smaller arena would lose too much to rounding, and is one chunk.
+constexpr Bytes kFewestGranulesToDivide = 128;
 
 }  // namespace
 
-void Arena::AddSlab(Bytes bytes) {
-  std::list<Slab> added(1);  // Allocated first, so that a throw cannot lose the memory.
-  Slab& slab = added.front();
-  slab.serial = ++slabs_made_;
-  slab.holes[0] = slab.bytes = bytes;
-  auto hole = slab.holes.extract(0);
-  hole.key() = slab.address = link_.device().Allocate(bytes);
-  slab.holes.insert(std::move(hole));
-  slabs_.splice(slabs_.end(), added);
-  bytes_ += bytes;
+// Half of the arena is one chunk, for wide leases and loans. Those before it end where a frame
+// does, since a plan leaves nothing to spare.
+Bytes Arena::NextChunkFor(std::span<const Bytes> sizes) const {
+  const Bytes rest = Less(size_, open_bytes());
+  const Bytes before_last = Less(rest, std::max({size_ / 2, asked_.widest, widened_}));
+  const Bytes smallest = std::max(size_ / kSmallestChunksInArena, 2 * sizes.front());
+  if (size_ < kFewestGranulesToDivide * granularity_ || before_last < smallest)
+    return std::max(rest, RoundUp(sizes.front(), granularity_));
+  const Bytes most = std::clamp(open_bytes(), smallest, before_last);
+  Bytes bytes = 0;
+  for (const Bytes size : sizes) {
+    if (bytes + size > most) return RoundUp(bytes, granularity_);
+    bytes += size;
+  }
+  return RoundUp(most, granularity_);
 }
 
-bool Arena::Prepare(Bytes bytes) {
-  const auto has_hole = [&](const Slab& slab) {
-    return !slab.closed && FindHole(slab.holes, bytes) != slab.holes.end();
+std::optional<Obstacle> Arena::Prepare(std::span<const Bytes> sizes) {
+  const auto has_hole = [&](const Chunk& chunk) {
+    return chunk.holes.FirstFit(sizes.front()).has_value();
   };
-  if (std::ranges::any_of(slabs_, has_hole)) return true;
-  const Bytes slab = std::max(Less(size_, open_bytes()), RoundUp(bytes, granularity_));
-  if (bytes_ + slab > budget_) return false;
-  AddSlab(slab);
-  limit_ = std::max(limit_, open_bytes());
-  return true;
+  if (std::ranges::any_of(open_, has_hole)) return Obstacle{};
+  const Bytes bytes = NextChunkFor(sizes);
+  if (!is_growing_ && committed_bytes() + bytes > asked_.budget) return {};
+  return Growth(bytes);
+}
+
+// If it is growing already, this only waits for that.
+Obstacle Arena::Growth(Bytes bytes) {
+  return {
+      .work = [this, bytes = is_growing_ ? 0 : bytes, made = chunks_made_] { Grow(bytes, made); }};
+}
+
+void Arena::Grow(Bytes bytes, uint64_t chunks_made) {
+  Chunks added(1);  // Allocated first, so that a throw cannot lose the memory.
+  Chunk& chunk = added.front();
+  const Lock turn(growing_);
+  {
+    const Lock lock(lock_);
+    if (bytes == 0 || chunks_made != chunks_made_ || committed_bytes() + bytes > asked_.budget)
+      return;
+    is_growing_ = true;
+  }
+  const absl::Cleanup finish = [&] {
+    const Lock lock(lock_);
+    is_growing_ = false;
+    if (chunk.address == 0) return;
+    chunk.serial = ++chunks_made_;
+    committed_bytes_ += chunk.bytes = bytes;
+    open_.merge(added, [](const Chunk& a, const Chunk& b) { return a.bytes < b.bytes; });
+    limit_ = std::min(std::max(limit_, open_bytes()), asked_.budget);
+  };
+  chunk.address = link_.device().Allocate(bytes);
+  chunk.holes.Add(chunk.address, bytes);
 }
 
 void Arena::Create(Frame& frame) {
-  for (Slab& slab : slabs_) {
-    const auto found = FindHole(slab.holes, frame.bytes);
-    if (slab.closed || found == slab.holes.end()) continue;
-    slab.frames[frame.address = found->first] = &frame;
-    frame.slab = slab.serial;
-    auto rest = slab.holes.extract(found);
-    rest.key() += frame.bytes;
-    rest.mapped() -= frame.bytes;
-    if (rest.mapped() > 0) slab.holes.insert(std::move(rest));
+  for (Chunk& chunk : open_) {
+    const std::optional<Address> start = chunk.holes.FirstFit(frame.bytes);
+    if (!start) continue;
+    chunk.frames[frame.address = *start] = &frame;
+    chunk.holes.Take(*start, frame.bytes);
+    frame.chunk = chunk.serial;
     return;
   }
 }
 
 void Arena::Release(Frame& frame, Bytes bytes) {
-  Slab& slab = *std::ranges::find_if(
-      slabs_, [&](const Slab& each) { return each.frames.contains(frame.address); });
-  const auto hole = slab.holes.emplace(frame.address + bytes, frame.bytes - bytes).first;
-  if (bytes == 0) slab.frames.erase(frame.address);
-  const auto join_next = [&](auto left) {
-    const auto right = std::next(left);
-    if (right == slab.holes.end() || left->first + left->second != right->first) return;
-    left->second += right->second;
-    slab.holes.erase(right);
-  };
-  join_next(hole);
-  if (hole != slab.holes.begin()) join_next(std::prev(hole));
+  auto chunk = std::ranges::find(open_, frame.chunk, &Chunk::serial);
+  if (chunk == open_.end()) chunk = std::ranges::find(closing_, frame.chunk, &Chunk::serial);
+  chunk->holes.Add(frame.address + bytes, frame.bytes - bytes);
+  if (bytes == 0) chunk->frames.erase(frame.address);
 }
 
-bool Arena::Map(Page& page, const Frame& frame) {
-  page.address = frame.address;
-  return false;
+void Arena::Map(Page& page) {
+  page.address = page.frame->address;
+  page.is_committed = true;
 }
 
-bool Arena::Unmap(Page& page, const Frame& /*frame*/) {
-  page.address = 0;
-  return false;
+void Arena::SetSize(Size size) {
+  asked_ = size;
+  const Bytes bytes = std::min(size.budget, RoundUp(size.wanted, granularity_));
+  limit_ = std::exchange(size_, bytes) != bytes ? bytes : std::min(limit_, size.budget);
 }
 
-void Arena::SetSize(Bytes budget, Bytes wanted) {
-  const Bytes size = std::min(budget_ = budget, RoundUp(wanted, granularity_));
-  is_resized_ = std::exchange(size_, size) != size;
-  limit_ = is_resized_ ? size : std::min(limit_, budget);
-}
-
-// The end of each slab may fit no frame, and a plan leaves nothing to spare for that.
-void Arena::Rebuild() {
-  if (is_resized_ && size_ == budget_) CloseUntil(0);
-}
-
-// Nothing if the range leaves the slab, or meets a pinned frame.
-std::optional<std::vector<Frame*>> Arena::FramesIn(const Slab& slab, Address start, Bytes bytes) {
-  if (slab.closed || start + bytes > slab.address + slab.bytes) return {};
+// Nothing if the range leaves the chunk, or meets a frame that must stay.
+std::optional<std::vector<Frame*>> Arena::FramesIn(const Chunk& chunk, Address start, Bytes bytes,
+                                                   MayGo may_go) {
+  if (start + bytes > chunk.address + chunk.bytes) return {};
   std::vector<Frame*> frames;
-  for (auto next = slab.frames.lower_bound(start);
-       next != slab.frames.end() && next->first < start + bytes; ++next) {
-    if (next->second->pinned()) return {};
+  for (auto next = chunk.frames.lower_bound(start);
+       next != chunk.frames.end() && next->first < start + bytes; ++next) {
+    if (!may_go(*next->second)) return {};
     frames.push_back(next->second);
   }
   return frames;
 }
 
-// They follow the first hole that allows it, so that holes drift to the end and merge.
-std::vector<Frame*> Arena::InTheWayOf(Bytes bytes) const {
-  for (const Slab& slab : slabs_) {
-    for (const auto& [start, size] : slab.holes) {
-      if (auto frames = FramesIn(slab, start, bytes)) return std::move(*frames);
+// In the emptiest chunk they follow the first hole that allows it, so that holes drift to its end
+// and merge.
+std::vector<Frame*> Arena::InTheWayOf(Bytes bytes, MayGo may_go) const {
+  std::vector<const Chunk*> chunks;
+  for (const Chunk& chunk : open_) chunks.push_back(&chunk);
+  std::ranges::stable_sort(chunks, std::greater(),
+                           [](const Chunk* chunk) { return chunk->holes.bytes(); });
+  for (const Chunk* chunk : chunks) {
+    for (const auto& [start, size] : chunk->holes) {
+      if (auto frames = FramesIn(*chunk, start, bytes, may_go)) return std::move(*frames);
     }
-  }
-  for (const Slab& slab : slabs_) {
-    for (auto last = slab.frames.rbegin(); last != slab.frames.rend(); ++last) {
-      if (auto frames = FramesIn(slab, last->first, bytes)) return std::move(*frames);
+    for (auto last = chunk->frames.rbegin(); last != chunk->frames.rend(); ++last) {
+      if (auto frames = FramesIn(*chunk, last->first, bytes, may_go)) return std::move(*frames);
     }
   }
   return {};
 }
 
-bool Arena::Evacuate(Bytes bytes) {
-  const std::vector<Frame*> frames = InTheWayOf(bytes);
-  for (Frame* frame : frames) retire_(*frame);
-  return !frames.empty();
+Bytes Arena::StrandedBytes() const {
+  Bytes all = Less(size_, open_bytes());
+  Bytes widest = 0;
+  for (const Chunk& chunk : open_) {
+    all += chunk.holes.bytes();
+    for (const auto& [start, bytes] : chunk.holes) widest = std::max(widest, bytes);
+  }
+  return all - widest;
 }
 
-bool Arena::Widen(Bytes bytes) {
-  if (bytes <= budget_) CloseUntil(budget_ - bytes);
-  return is_releasing();
+void Arena::Close(Chunks::iterator chunk) {
+  closing_bytes_ += chunk->bytes;
+  closing_.splice(closing_.end(), open_, chunk);
+  for (const auto& [address, frame] : chunk->frames) retire_(*frame);
 }
 
-void Arena::Defragment(Bytes bytes) {
-  if (slabs_.size() > 1 || bytes_ < bytes) TrimUnused();
-}
-
-void Arena::Close(Slab& slab) {
-  slab.closed = true;
-  closing_bytes_ += slab.bytes;
-}
-
-// The emptiest first, of those that have no pinned frame.
+// Of those that have no pinned frame, the largest that is not too much, or else the smallest.
 void Arena::CloseUntil(Bytes most) {
   while (open_bytes() > most) {
-    Slab* emptiest = nullptr;
-    std::vector<Frame*> fewest;
-    for (Slab& slab : slabs_) {
-      auto frames = FramesIn(slab, slab.address, slab.bytes);
-      if (!frames || (emptiest != nullptr && frames->size() >= fewest.size())) continue;
-      emptiest = &slab;
-      fewest = std::move(*frames);
+    const auto distance = [excess = open_bytes() - most](const Chunk& chunk) {
+      return std::pair(Less(chunk.bytes, excess), Less(excess, chunk.bytes));
+    };
+    auto best = open_.end();
+    for (auto chunk = open_.begin(); chunk != open_.end(); ++chunk) {
+      if ((best == open_.end() || distance(*chunk) < distance(*best)) &&
+          FramesIn(*chunk, chunk->address, chunk->bytes, std::not_fn(&Frame::pinned))) {
+        best = chunk;
+      }
     }
-    if (emptiest == nullptr) return;
-    Close(*emptiest);
-    for (Frame* frame : fewest) retire_(*frame);
+    if (best == open_.end()) return;
+    Close(best);
   }
 }
 
+void Arena::KeepPlaceFor(Bytes bytes, Bytes most) {
+  if (std::ranges::none_of(open_, [&](const Chunk& chunk) { return chunk.bytes >= bytes; }))
+    CloseUntil(Less(most, RoundUp(bytes, granularity_)));
+}
+
+void Arena::Trim() {
+  CloseUntil(limit_);
+  KeepPlaceFor(std::min(asked_.widest, size_), asked_.budget);
+}
+
+void Arena::Widen(Bytes bytes) { KeepPlaceFor(widened_ = bytes, asked_.budget); }
+
 void Arena::TrimUnused() {
   const auto is_retiring = [](const auto& entry) { return entry.second->retiring(); };
-  for (Slab& slab : slabs_) {
-    if (!slab.closed && std::ranges::all_of(slab.frames, is_retiring)) Close(slab);
+  for (auto next = open_.begin(); next != open_.end();) {
+    if (const auto chunk = next++; std::ranges::all_of(chunk->frames, is_retiring)) Close(chunk);
   }
 }
 
 Obstacle Arena::Reap() {
-  Obstacle first;
-  for (auto next = slabs_.begin(); next != slabs_.end();) {
-    const auto slab = next++;
-    if (!slab->closed || !slab->frames.empty()) continue;
-    if (!slab->freeing.valid()) {
-      const auto freed = std::make_shared<std::promise<void>>();
-      link_.InBackground(
-          [freed, &device = link_.device(), address = slab->address, bytes = slab->bytes] {
-            device.Free(address, bytes);
-            freed->set_value();
-          });
-      slab->freeing = freed->get_future();
+  Obstacle obstacle = is_growing_ ? Growth(0) : Obstacle{};
+  for (auto next = closing_.begin(); next != closing_.end();) {
+    const auto chunk = next++;
+    if (!chunk->frames.empty()) continue;
+    if (!chunk->freeing.valid()) {
+      chunk->freeing =
+          link_.slow_calls().Submit([&device = link_.device(), address = chunk->address,
+                                     bytes = chunk->bytes] { device.Free(address, bytes); });
     }
-    if (slab->freeing.wait_for(Seconds(0)) != std::future_status::ready) {
-      if (!first) first.task = slab->freeing;
+    if (chunk->freeing.wait_for(Seconds(0)) != std::future_status::ready) {
+      obstacle = {.work = [freeing = chunk->freeing] { freeing.wait(); }, .awaits_idle = true};
       continue;
     }
-    bytes_ -= slab->bytes;
-    closing_bytes_ -= slab->bytes;
-    slabs_.erase(slab);
+    committed_bytes_ -= chunk->bytes;
+    closing_bytes_ -= chunk->bytes;
+    closing_.erase(chunk);
   }
-  return first;
+  return obstacle;
 }
 
 bool Arena::IsSound() const {
-  return std::ranges::all_of(slabs_, [](const Slab& slab) {
-    std::map<Address, Bytes> pieces = slab.holes;
-    for (const auto& [address, frame] : slab.frames) {
-      if (!pieces.emplace(frame->address, frame->bytes).second) return false;
+  return std::ranges::all_of(open_, [](const Chunk& chunk) {
+    RangeSet covered = chunk.holes;
+    Bytes bytes = covered.bytes();
+    for (const auto& [address, frame] : chunk.frames) {
+      covered.Add(frame->address, frame->bytes);
+      bytes += frame->bytes;
     }
-    Address reached = slab.address;
-    for (const auto& [address, bytes] : pieces) {
-      if (address != std::exchange(reached, address + bytes)) return false;
-    }
-    return reached == slab.address + slab.bytes;
+    return bytes == chunk.bytes && covered.FirstFit(chunk.bytes) == chunk.address;
   });
 }
 

@@ -13,6 +13,16 @@ Obstacle PackedSlot::Settle() {
   return {};
 }
 
+bool Page::IsFollowedBy(const Page& next) const {
+  return address + bytes == next.address && frame->chunk == next.frame->chunk;
+}
+
+FenceSet Page::Work() const {
+  FenceSet work = reads;
+  work.Add(writes);
+  return work;
+}
+
 Obstacle Page::Settle() {
   for (PackedSlot& packed : packed_slots) {
     if (Obstacle obstacle = packed.Settle()) return obstacle;

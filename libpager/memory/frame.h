@@ -1,6 +1,6 @@
 #pragma once
 
-#include <future>
+#include <functional>
 #include <vector>
 
 #include "libpager/plan/plan.h"
@@ -11,15 +11,15 @@ namespace libpager {
 struct Frame;
 class AddressSpace;
 
-// What a call must wait for, without the pager's lock, before it tries again.
+// What a call must wait for or do, without the pager's lock, before it tries again.
 struct Obstacle {
   FencePtr fence;
   TransferPtr transfer;
-  std::shared_future<void> task;  // One that is deferred is run by whoever waits for it.
-  bool is_planning = false;
+  std::function<void()> work;
+  bool awaits_idle = false;  // The work ends only once the whole device is idle.
 
-  explicit operator bool() const { return fence != nullptr || transfer != nullptr || task.valid(); }
-  bool waits_for_device() const { return transfer == nullptr && !is_planning; }
+  explicit operator bool() const { return fence != nullptr || transfer != nullptr || work; }
+  bool waits_for_device() const { return fence != nullptr || awaits_idle; }
 };
 
 // Room for one page's packed bytes.
@@ -41,6 +41,7 @@ struct Page {
   PageId id = 0;          // In the layout, unless it is a buffer.
   SlotId slot = kNoSlot;  // In the plan.
   uint32_t pins = 0;
+  std::atomic<bool> is_committed = false;  // The driver has mapped `frame` here.
   bool held = false;         // `frame` has this page's bytes, or they are on their way.
   bool scrubbed = false;     // It has nothing but zeros between its tensors.
   bool is_private = false;   // It is never shared, since a shared frame failed its comparison.
@@ -63,6 +64,10 @@ struct Page {
 
   bool is_buffer() const { return !packed_slots.empty(); }
   bool is_shared() const;
+  // Whether one copy can run on into the other. Both must have frames.
+  bool IsFollowedBy(const Page& next) const;
+  // All that a writer must wait for, once it is settled.
+  FenceSet Work() const;
 
   // Takes in the results of fills that are queued. One that is not is the obstacle.
   Obstacle Settle();
@@ -73,9 +78,9 @@ struct Page {
 
 // Device memory for one page at a time.
 struct Frame {
-  Memory memory{};      // With virtual memory.
-  Address address = 0;  // In an arena, or if it is lent.
-  uint64_t slab = 0;    // No copy spans two. Unlike an address, its number is never reused.
+  std::optional<Memory> memory;  // With virtual memory, once it is committed.
+  Address address = 0;           // In an arena, or if it is lent.
+  uint64_t chunk = 0;  // No copy spans two. Unlike an address, its number is never reused.
   Bytes bytes = 0;
   uint64_t serial = 0;  // How many frames were created before it.
   std::vector<Page*> mapped;

@@ -5,9 +5,9 @@
 
 namespace libpager {
 
-std::unique_ptr<FrameStore> FrameStore::Open(Link& link, Retire retire) {
+std::unique_ptr<FrameStore> FrameStore::Open(Link& link, PagerLock& lock, Retire retire) {
   const MemoryPath path = link.device().info().path;
-  if (path == MemoryPath::kPlain) return std::make_unique<Arena>(link, std::move(retire));
+  if (path == MemoryPath::kPlain) return std::make_unique<Arena>(link, lock, std::move(retire));
   if (path == MemoryPath::kUnaliased) return std::make_unique<UnaliasedStore>(link.device());
   return std::make_unique<AliasedStore>(link.device());
 }

@@ -2,72 +2,84 @@
 
 #include <functional>
 
-#include "libpager/memory/frame.h"
+#include "libpager/memory/pager_lock.h"
 
 namespace libpager {
 
-// A memory path: where frames come from, and how a page comes to show one. Nothing here waits, and
-// no work may be using what is unmapped or released. The pager's lock guards it.
+// A memory path: where frames come from, and how a page comes to show one. Under the pager's lock
+// it only keeps its books. It calls the driver without that lock: when something is committed, and
+// in the obstacles that it returns. No work may be using what is unmapped or released.
 class FrameStore {
  public:
   // Takes an unpinned frame out of use, to be released once its work has finished.
   using Retire = std::function<void(Frame&)>;
+  using MayGo = absl::FunctionRef<bool(const Frame&)>;
 
   // That of the link's device.
-  static std::unique_ptr<FrameStore> Open(Link& link, Retire retire);
+  static std::unique_ptr<FrameStore> Open(Link& link, PagerLock& lock, Retire retire);
   virtual ~FrameStore() = default;
 
-  // Whether a page has the same address whichever frame it has.
+  // Whether a page has the same address whichever frame it has. If not, a frame's place matters.
   virtual bool keeps_addresses() const = 0;
   // Whether pages that take turns in a frame are mapped anew at each turn.
   virtual bool remaps_ring() const { return false; }
-  // Whether a budget that falls a little costs only that little.
-  virtual bool resizes_freely() const { return true; }
 
-  virtual Bytes taken_bytes() const = 0;
+  // What the driver has given it by now.
+  Bytes committed_bytes() const { return committed_bytes_; }
 
   // Addresses for pages, or 0 if they get those of their frames. These two need no lock.
   virtual Address Reserve(Bytes /*bytes*/) { return 0; }
   virtual void Unreserve(Address /*address*/, Bytes /*bytes*/) noexcept {}
 
-  // Whether it has a place for a frame of this size, which it may take from the device to have.
-  virtual bool Prepare(Bytes /*bytes*/) { return true; }
+  // For a frame of the first of these sizes, which the others will follow: an empty obstacle if it
+  // has a place, or what would give it one. Nothing if frames would have to go.
+  virtual std::optional<Obstacle> Prepare(std::span<const Bytes> /*sizes*/) { return Obstacle{}; }
   // Only after Prepare.
-  virtual void Create(Frame& frame) = 0;
-  // Gives the frame an address of its own.
-  virtual void Expose(Frame& /*frame*/) {}
-  // Takes back all of the frame but its first `bytes`. If it throws, it can be called again. Only
-  // frames that are larger than their pages are released in part.
+  virtual void Create(Frame& /*frame*/) {}
+  // Takes back all of the frame but its first `bytes`. Only frames that are larger than their pages
+  // are released in part.
   virtual void Release(Frame& frame, Bytes bytes) = 0;
 
   // The page that must be unmapped before another is mapped to the frame, or null.
   virtual Page* Displaced(const Frame& /*frame*/) const { return nullptr; }
-  // These return whether they called the driver.
-  virtual bool Map(Page& page, const Frame& frame) = 0;
-  virtual bool Unmap(Page& page, const Frame& frame) = 0;
+  // Of a page that has been given its frame, and that is about to lose it.
+  virtual void Map(Page& /*page*/) {}
+  virtual void Unmap(Page& page) = 0;
+
+  // Without the lock, while the page cannot lose its frame: makes its address usable, by `exported`
+  // if the frame is shared. What has been given back goes first, so the budget holds.
+  virtual void Commit(Page& /*page*/, const Descriptor* /*exported*/ = nullptr) {}
+  // The same for a frame that is lent, which gets an address of its own.
+  virtual void Commit(Frame& /*frame*/) {}
+
+  // Whether memory is on its way back to the driver, and what that needs.
+  virtual bool is_releasing() const = 0;
+  virtual Obstacle Reap() = 0;
 
   // The rest matters only to a store that holds more memory than its frames do.
 
-  // It takes no more than `budget`, and has no use for more than `wanted`.
-  virtual void SetSize(Bytes /*budget*/, Bytes /*wanted*/) {}
-  // Starts over, if it has a new size and must be filled to the last byte.
-  virtual void Rebuild() {}
+  struct Size {
+    Bytes budget = 0;
+    Bytes wanted = 0;  // It has no use for more.
+    Bytes widest = 0;  // A frame of this size must always have a place.
+  };
+  virtual void SetSize(Size /*size*/) {}
   // Starts to give back what is above its size, or what no frame uses.
   virtual void Trim() {}
   virtual void TrimUnused() {}
-  // Retires unpinned frames whose places would together hold `bytes`. Returns whether it did.
-  virtual bool Evacuate(Bytes /*bytes*/) { return false; }
-  // The same, at the cost of giving memory back to take it again in a wider piece.
-  virtual bool Widen(Bytes /*bytes*/) { return false; }
-  // Once all frames are retiring: sees to it that `bytes` will be in one piece.
-  virtual void Defragment(Bytes /*bytes*/) {}
-  // Returns what some of the memory that is on its way back is waiting for.
-  virtual Obstacle Reap() { return {}; }
-  virtual bool is_releasing() const { return false; }
+  // Frames that may go, and whose places would together hold `bytes`. None if there are no such.
+  virtual std::vector<Frame*> InTheWayOf(Bytes /*bytes*/, MayGo /*may_go*/) const { return {}; }
+  // Gives back enough to take `bytes` again in one piece, unless it has such a piece.
+  virtual void Widen(Bytes /*bytes*/) {}
+  // What is free beside its widest hole.
+  virtual Bytes StrandedBytes() const { return 0; }
   virtual bool is_above_size() const { return false; }
   virtual bool is_above_need() const { return false; }
   // Whether its frames do not overlap.
   virtual bool IsSound() const { return true; }
+
+ protected:
+  std::atomic<Bytes> committed_bytes_ = 0;
 };
 
 // Addresses that go back with their owner.

@@ -2,5 +2,6 @@ layer_sources = files(
   'arena.cc',
   'frame.cc',
   'frame_store.cc',
+  'pager_lock.cc',
   'virtual_store.cc',
 )

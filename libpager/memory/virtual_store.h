@@ -10,20 +10,25 @@ class AliasedStore : public FrameStore {
   explicit AliasedStore(Device& device) : device_(device) {}
 
   bool keeps_addresses() const override { return true; }
-  Bytes taken_bytes() const override { return bytes_; }
   Address Reserve(Bytes bytes) override { return device_.Reserve(bytes); }
-  void Unreserve(Address address, Bytes bytes) noexcept override {
-    device_.Unreserve(address, bytes);
-  }
-  void Create(Frame& frame) override;
-  void Expose(Frame& frame) override;
+  void Unreserve(Address address, Bytes bytes) noexcept override;
   void Release(Frame& frame, Bytes bytes) override;
-  bool Map(Page& page, const Frame& frame) override;
-  bool Unmap(Page& page, const Frame& frame) override;
+  void Unmap(Page& page) override;
+  void Commit(Page& page, const Descriptor* exported) override;
+  void Commit(Frame& frame) override;
+  bool is_releasing() const override { return pending_calls_ > 0; }
+  Obstacle Reap() override;
 
  private:
+  void GiveBack(std::function<void()> call);
+  void FinishGivingBack() ABSL_EXCLUSIVE_LOCKS_REQUIRED(calling_);
+  Memory MemoryOf(Frame& frame) ABSL_EXCLUSIVE_LOCKS_REQUIRED(calling_);
+
   Device& device_;
-  Bytes bytes_ = 0;
+  Mutex calling_;  // Held over the driver's calls, and so never under the pager's lock.
+  Mutex mutex_;
+  std::deque<std::function<void()>> giving_back_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<size_t> pending_calls_ = 0;
 };
 
 // The same, with one page to a frame.
@@ -33,16 +38,10 @@ class UnaliasedStore final : public AliasedStore {
 
   bool remaps_ring() const override { return true; }
   // ROCm, which this path is for, is not known to take a copy that spans two mappings.
-  void Create(Frame& frame) override {
-    AliasedStore::Create(frame);
-    frame.slab = ++frames_made_;
-  }
+  void Create(Frame& frame) override { frame.chunk = frame.serial; }
   Page* Displaced(const Frame& frame) const override {
     return frame.mapped.empty() ? nullptr : frame.mapped.back();
   }
-
- private:
-  uint64_t frames_made_ = 0;
 };
 
 }  // namespace libpager

@@ -19,6 +19,7 @@ AddressSpace::AddressSpace(std::shared_ptr<const Planner::Model> model, SourceSt
       layout(model->layout),
       source(source),
       runner(runner),
+      pages(layout.page_count()),
       leases(manifest),
       follower(manifest,
                GuessCycle(manifest, [&](TensorId id) { return source.MayReadInPlace(id); }),
@@ -26,10 +27,11 @@ AddressSpace::AddressSpace(std::shared_ptr<const Planner::Model> model, SourceSt
       planner(std::move(model), follower, source, store.remaps_ring()),
       cache(manifest, layout),
       range_(store, std::max(layout.bytes(), layout.unit_bytes())) {
-  pages.reserve(layout.page_count());
   for (PageId id = 0; id < layout.page_count(); ++id) {
-    const Address address = range_.base() != 0 ? range_.base() + layout.Start(id) : 0;
-    pages.push_back({.space = this, .address = address, .bytes = layout.Size(id), .id = id});
+    pages[id].space = this;
+    pages[id].address = range_.base() != 0 ? range_.base() + layout.Start(id) : 0;
+    pages[id].bytes = layout.Size(id);
+    pages[id].id = id;
   }
 }
 
@@ -77,6 +79,7 @@ void AddressSpace::Adopt(Frame& frame, SlotId slot) {
 }
 
 void AddressSpace::Disown(Frame& frame) {
+  if (frame.slot != kNoSlot && placement == Placement::kDone) placement = Placement::kDue;
   if (frame.slot != kNoSlot) slots_[frame.slot] = nullptr;
   std::erase(frames_, &frame);
   device_bytes_ -= frame.bytes;
@@ -84,14 +87,12 @@ void AddressSpace::Disown(Frame& frame) {
   frame.owner = nullptr;
 }
 
-bool AddressSpace::FollowNewPlan() {
-  std::optional<Plan> plan = planner.TakePlan();
-  if (plan) Follow(std::move(*plan));
-  return plan.has_value();
-}
-
 Obstacle AddressSpace::UpdatePlan() {
-  return !planner.is_stale() || FollowNewPlan() ? Obstacle{} : planner.Start(pages);
+  if (!planner.is_stale()) return {};
+  std::optional<Plan> plan = planner.TakePlan();
+  if (!plan) return planner.Start(pages, plan_);
+  Follow(std::move(*plan));
+  return {};
 }
 
 // An earlier plan's buffer lives on while a frame or a graph has it.
@@ -99,7 +100,9 @@ void AddressSpace::ReplaceBuffers(const Plan& plan) {
   std::vector<PackedBufferPtr> buffers;
   for (const auto [bytes, slots] : plan.buffers) {
     Page& buffer = *buffers.emplace_back(std::make_shared<PackedBufferPage>());
-    buffer = {.space = this, .bytes = bytes, .packed_slots = std::vector<PackedSlot>(slots)};
+    buffer.space = this;
+    buffer.bytes = bytes;
+    buffer.packed_slots.resize(slots);
   }
   for (const PackedBufferPtr& earlier : buffers_) {
     if (earlier->frame != nullptr || earlier.use_count() > 1) buffers.push_back(earlier);
@@ -113,6 +116,7 @@ void AddressSpace::Follow(Plan plan) {
   slots_ = std::move(slots);
   plan_ = std::move(plan);
   ++plans_made_;
+  placement = Placement::kDue;
 
   for (Frame* frame : frames_) frame->slot = kNoSlot;
   for (Page& page : pages) page.slot = plan_.slots[page.id];

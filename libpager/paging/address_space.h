@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "libpager/memory/frame_store.h"
 #include "libpager/paging/demand_cache.h"
 #include "libpager/paging/lease_table.h"
 #include "libpager/paging/planner.h"
@@ -37,6 +38,9 @@ struct Counters {
 // pager's lock guards all of it.
 class AddressSpace {
  public:
+  // Of the plan's empty slots: yet to be tried, being tried in emptied memory, or not needed.
+  enum class Placement { kDue, kAnew, kDone };
+
   // The host tier's notes on what a step reads from disk.
   struct DiskPlan {
     using Basis = std::tuple<uint64_t, uint64_t, bool>;
@@ -55,6 +59,11 @@ class AddressSpace {
   Address BaseOf(const Page& page) const { return page.address - layout.Start(page.id); }
   // 0 if the tensor has none, in a store that does not keep addresses.
   Address AddressOf(TensorId tensor) const;
+  // For a page that has an address, and is decoded from `packed`.
+  Request PackedRequest(PageId page, Address packed, bool is_there) const {
+    return {
+        .page = page, .base = BaseOf(pages[page]), .packed = packed, .is_packed_there = is_there};
+  }
   std::span<Page> In(PageRange range) { return {pages.data() + range.begin, range.size()}; }
   // With the packed buffers, also those of earlier plans.
   std::vector<Page*> AllPages();
@@ -68,9 +77,8 @@ class AddressSpace {
 
   const Plan& plan() const { return plan_; }
   uint64_t plans_made() const { return plans_made_; }
-  // Keeps in place what is on the device already. Returns false if the planner has none ready.
-  bool FollowNewPlan();
-  // The same if the plan is stale. Until a new one is made, making it is the obstacle.
+  // Follows a new plan if this one is stale, keeping in place what is on the device already. Until
+  // that is made, making it is the obstacle.
   Obstacle UpdatePlan();
   bool has_room_for_all() const { return planner.units() == layout.UnitsIn(layout.bytes()); }
   // Whether it remains on the device once it is there. Outside the plan, only if all pages do.
@@ -104,6 +112,7 @@ class AddressSpace {
   Planner planner;
   DemandCache cache;
   std::optional<size_t> next_to_load;  // Among the plan's fills, from a load until a pin.
+  Placement placement = Placement::kDue;
   DiskPlan disk;
   Counters counters;
 

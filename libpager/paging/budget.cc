@@ -98,14 +98,19 @@ void Budget::Apply() {
   const Bytes room = Less(std::min(Alone(), grant_.ceiling), own);
   table_.SetBudget(own + std::min(table_.pool().live_shared_bytes(), room), own);
   scheduler_.SetBudget(table_.frame_budget());
-  table_.SetModelBytes(scheduler_.LoadedBytes());
-  table_.store().Rebuild();
+  SizeStore();
+  table_.store().Trim();  // Before the new plans, which keep what that leaves.
+}
+
+void Budget::SizeStore() {
+  table_.store().SetSize(
+      {table_.memory_budget(), scheduler_.LoadedBytes(), scheduler_.MinimumBudget()});
 }
 
 void Budget::Unload(AddressSpace& space) {
   scheduler_.Deactivate(space);
   space.unloaded = true;
-  table_.SetModelBytes(scheduler_.LoadedBytes());
+  SizeStore();
   table_.pool().RetireUnpinned(&space);
   table_.store().TrimUnused();
   table_.Trim();
@@ -138,8 +143,8 @@ Bytes Budget::BookkeepingOf(std::span<AddressSpace* const> spaces) const {
 }
 
 void Budget::UpdateBookkeeping() {
-  // A store that cannot give a little back does not take what a closed model leaves either.
-  const bool keeps = !table_.store().resizes_freely() && !scheduler_.spaces().empty();
+  // An arena cannot give a little back under a lease, so it leaves what a closed model frees.
+  const bool keeps = !table_.store().keeps_addresses() && !scheduler_.spaces().empty();
   table_.SetBookkeeping(
       std::max(BookkeepingOf(scheduler_.spaces()), keeps ? table_.bookkeeping_bytes() : 0));
   Apply();

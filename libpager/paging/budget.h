@@ -1,7 +1,7 @@
 #pragma once
 
+#include "libpager/memory/pager_lock.h"
 #include "libpager/paging/page_table.h"
-#include "libpager/paging/pager_lock.h"
 
 namespace libpager {
 
@@ -57,6 +57,11 @@ class Budget {
   bool IsHeldByGraph() const;
 
   void Apply();
+  void ApplyInBackground() {
+    Apply();
+    FitInBackground();
+  }
+  void SizeStore();
   void UpdateBookkeeping();
   void Unload(AddressSpace& space);
   Obstacle Fit();

@@ -126,7 +126,7 @@ Obstacle CacheClaims::Retiring::Unfinished() {
 void CacheClaims::Discard(Mappings mappings) {
   mappings.windows.clear();
   if (mappings.claim == nullptr || !mappings.claim->forfeited()) return;
-  pool_.link().InBackground([claim = std::move(mappings.claim)] {});
+  pool_.link().slow_calls().Post([claim = std::move(mappings.claim)] {});
 }
 
 }  // namespace libpager

@@ -16,7 +16,7 @@ size_t SpareFrames(const AddressSpace& space, const FrameStore& store) {
 
 }  // namespace
 
-Capture::Capture(const AddressSpace& space, const FrameStore& store, Mutex& pagers_lock)
+Capture::Capture(const AddressSpace& space, const FrameStore& store, PagerLock& pagers_lock)
     : space_(space),
       pagers_lock_(pagers_lock),
       slot_of_(space.plan().slots),
@@ -154,10 +154,7 @@ std::optional<Recipe> Capture::DescribePacked(PageId page) const {
   if (found == packed_.end()) return {};
   const auto& [buffer, place, is_kept] = found->second;
   Recipe recipe;
-  space_.source.Describe({.page = page,
-                          .base = space_.BaseOf(space_.pages[page]),
-                          .packed = buffer->address + place.offset,
-                          .is_packed_there = is_kept},
+  space_.source.Describe(space_.PackedRequest(page, buffer->address + place.offset, is_kept),
                          recipe);
   return GraphRunner::CanRun(recipe) ? std::optional(std::move(recipe)) : std::nullopt;
 }
@@ -168,7 +165,7 @@ bool Capture::CanFill(PageId page) const {
   return GraphRunner::CanRun(raw) || DescribePacked(page);
 }
 
-// Raw neighbours in one allocation share a recipe.
+// Raw neighbours share a recipe.
 void Capture::FillIn(std::span<const PageId> pages) {
   Recipe raw;
   std::vector<PageId> run;
@@ -185,8 +182,7 @@ void Capture::FillIn(std::span<const PageId> pages) {
       decoded = Run(std::move(*packed), {&page, 1}, decoded);
       continue;
     }
-    if (!run.empty() && space_.pages[run.back()].frame->slab != space_.pages[page].frame->slab)
-      end_run();
+    if (!run.empty() && !space_.pages[run.back()].IsFollowedBy(space_.pages[page])) end_run();
     Describe(page, raw);
     run.push_back(page);
     copied_bytes_ += payload;

@@ -13,7 +13,7 @@ namespace libpager {
 class Capture final : public Lessor {
  public:
   // Keeps to the vbar's plan as it is now.
-  Capture(const AddressSpace& space, const FrameStore& store, Mutex& pagers_lock);
+  Capture(const AddressSpace& space, const FrameStore& store, PagerLock& pagers_lock);
 
   // Every page and buffer of the plan. The driver checks addresses as copies are captured.
   GraphFootprint Planned() const;
@@ -53,7 +53,7 @@ class Capture final : public Lessor {
   GraphFootprint FootprintOf(const std::vector<bool>& used, const std::vector<Slot>& ring) const;
 
   const AddressSpace& space_;
-  Mutex& pagers_lock_;
+  PagerLock& pagers_lock_;
   const std::vector<SlotId> slot_of_;
   std::map<PageId, Packed> packed_;
   GraphRunner runner_;

@@ -11,7 +11,7 @@ void VouchForFiles(SourceStack& source) {
   if (PackedPages* caches = source.packed().caches()) caches->origins().files().Vouch();
 }
 
-void RequireBytesOf(const Lease& lease, AddressSpace& space, Mutex& pagers_lock,
+void RequireBytesOf(const Lease& lease, AddressSpace& space, PagerLock& pagers_lock,
                     bool may_wait) try {
   SourceStack& source = space.source;
   PackedPages* const caches = source.packed().uses_caches() ? source.packed().caches() : nullptr;
@@ -35,7 +35,7 @@ void RequireBytesOf(const Lease& lease, AddressSpace& space, Mutex& pagers_lock,
 }
 
 // A graph's copies would read the neighbours of a tensor too.
-bool NeedsOnlyEdits(const Lease& lease, const AddressSpace& space, Mutex& pagers_lock) {
+bool NeedsOnlyEdits(const Lease& lease, const AddressSpace& space, PagerLock& pagers_lock) {
   const Lock lock(pagers_lock);
   return lease.footprint == nullptr && space.capture == nullptr &&
          std::ranges::all_of(lease.spans, [&](const Lease::Span& span) {

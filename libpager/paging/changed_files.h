@@ -8,9 +8,9 @@ namespace libpager {
 
 // Throw PAGER_ERROR_FILE_CHANGED: for any file, or if the lease needs one that has changed.
 void VouchForFiles(SourceStack& source);
-void RequireBytesOf(const Lease& lease, AddressSpace& space, Mutex& pagers_lock, bool may_wait);
+void RequireBytesOf(const Lease& lease, AddressSpace& space, PagerLock& pagers_lock, bool may_wait);
 
-bool NeedsOnlyEdits(const Lease& lease, const AddressSpace& space, Mutex& pagers_lock);
+bool NeedsOnlyEdits(const Lease& lease, const AddressSpace& space, PagerLock& pagers_lock);
 
 // The files that the work of a graph, or of a lease in place, reads itself.
 absl::InlinedVector<HeldFiles*, 2> FilesReadBy(const Lease& lease, SourceStack& source);

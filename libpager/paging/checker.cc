@@ -12,7 +12,7 @@ constexpr int kPoison = 0xff;  // A NaN in every floating-point format.
 
 }  // namespace
 
-Checker::Checker(Link& link, Mutex& pagers_lock)
+Checker::Checker(Link& link, PagerLock& pagers_lock)
     : link_(link),
       pagers_lock_(pagers_lock),
       poison_(link, kPoison),
@@ -59,12 +59,10 @@ FenceSet Checker::PoisonUnpinned(AddressSpace& space, const Lease& lease, FrameP
     for (Page& page : space.In(range)) {
       if (!page.held || page.pins > 0 || page.Settle()) continue;
       pool.Evict(*page.frame);
-      FenceSet after = page.reads;
-      after.Add(page.writes);
       std::vector<Copy> copies;
       poison_.AddCopies(page.address, page.bytes, copies);
       const Lane::Queued queued =
-          link_.Upload(Urgency::kDemand, after, copies, space.source.Label(page.id));
+          link_.Upload(Urgency::kDemand, page.Work(), copies, space.source.Label(page.id));
       page.writes.Add(queued.fence);
       poisoned.Add(queued.fence);
       if (queued.error) std::rethrow_exception(queued.error);

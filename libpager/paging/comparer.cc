@@ -1,7 +1,5 @@
 #include "libpager/paging/comparer.h"
 
-#include <absl/cleanup/cleanup.h>
-
 #include <algorithm>
 #include <cstring>
 
@@ -18,7 +16,6 @@ constexpr std::chrono::milliseconds kTimeBetweenSorts{5};
 }  // namespace
 
 void Comparer::Start(Page& page) {
-  absl::Cleanup retire = [&] { pool_.Retire(*page.frame); };
   Device& device = link_.device();
   if (!lane_) {
     lane_.emplace(device.info().name + " comparisons", Lane::Direction::kDownload, device,
@@ -27,12 +24,8 @@ void Comparer::Start(Page& page) {
   if (workers_.size() < kMostComparers && workers_.size() < UsableCores())
     workers_.emplace_back(device);
   Worker& worker = workers_[started_++ % workers_.size()];
-  auto comparison = std::make_shared<Transfer>(link_, Urgency::kDemand, FenceSet(),
-                                               page.space->source.Label(page.id));
   worker.thread.Post([this, &worker] { JudgeNext(worker); });
   waiting_.push_back(&page);
-  page.filling = std::move(comparison);
-  std::move(retire).Cancel();
 }
 
 // A whole model takes seconds. Neither a pin nor memory that is to be given back waits for that.

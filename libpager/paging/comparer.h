@@ -8,12 +8,12 @@ namespace libpager {
 // Every program maps such a frame to read only, so what is equal once stays so.
 class Comparer {
  public:
-  Comparer(Link& link, FramePool& pool, Mutex& pagers_lock)
+  Comparer(Link& link, FramePool& pool, PagerLock& pagers_lock)
       : link_(link), pool_(pool), pagers_lock_(pagers_lock) {}
 
   // For a page that has just been given a shared frame, under the pager's lock. The comparison runs
-  // without that lock, as the page's `filling`, so pins and unmapping wait for it. Unless the frame
-  // proves equal it is retired, also if this throws, and the page is filled like any other.
+  // without that lock, and then finishes the page's `filling`, so pins and unmapping wait for it.
+  // Unless the frame proves equal it is retired, and the page is filled like any other.
   void Start(Page& page);
 
  private:
@@ -32,7 +32,7 @@ class Comparer {
 
   Link& link_;
   FramePool& pool_;
-  Mutex& pagers_lock_;
+  PagerLock& pagers_lock_;
   std::optional<Lane> lane_;  // Not the link's, whose write-backs wait for the caller's kernels.
   std::deque<Page*> waiting_;
   Clock::time_point sorted_{};

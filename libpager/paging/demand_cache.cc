@@ -27,29 +27,16 @@ double DemandCache::Worth(const Page& page) const {
   return -static_cast<double>(std::max(gap, pins_ - page.last_pinned));  // Its expected wait.
 }
 
-Frame* DemandCache::ColdFrame(std::span<Frame* const> frames) {
-  constexpr size_t kFramesPerVictim = 128;
-  if (!heat_) return nullptr;
-  const auto is_cached = [](const Page& page) {
-    return page.held && page.pins == 0 && page.frame->slot == kNoSlot;
-  };
-  while (!cold_.empty()) {
-    const auto [page, last_pinned] = cold_.back();
-    cold_.pop_back();
-    if (page->last_pinned == last_pinned && is_cached(*page)) return page->frame;
+Frame* DemandCache::TakeNextVictim() {
+  while (!next_victims_.empty()) {
+    const auto [page, last_pinned] = next_victims_.front();
+    next_victims_.pop_front();
+    if (page->last_pinned == last_pinned && page->held && page->pins == 0 &&
+        page->frame->slot == kNoSlot) {
+      return page->frame;
+    }
   }
-  std::vector<std::pair<double, const Page*>> cached;
-  for (Frame* frame : frames) {
-    const Page* holder = frame->holder;
-    if (frame->slot == kNoSlot && (holder == nullptr || !holder->held)) return frame;
-    if (holder != nullptr && is_cached(*holder)) cached.emplace_back(Worth(*holder), holder);
-  }
-  if (cached.empty()) return nullptr;
-  const size_t count = DivideUp(cached.size(), kFramesPerVictim);
-  std::ranges::partial_sort(cached, cached.begin() + static_cast<ptrdiff_t>(count));
-  for (size_t i = count; i-- > 1;)
-    cold_.emplace_back(cached[i].second, cached[i].second->last_pinned);
-  return cached.front().second->frame;
+  return nullptr;
 }
 
 }  // namespace libpager

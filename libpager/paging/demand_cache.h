@@ -18,16 +18,17 @@ class DemandCache {
   void Touch(Page& page, uint32_t units);
   double Worth(const Page& page) const;
 
-  // The unpinned frame of least worth in a mixture's cache, or null. A mixture has thousands and
-  // misses all the time, so this looks them over only once for many calls.
-  Frame* ColdFrame(std::span<Frame* const> frames);
+  bool is_of_mixture() const { return heat_.has_value(); }
+  // Pages that were ranked to go next. Those that have been used since are passed over.
+  void AddNextVictim(const Page& page) { next_victims_.emplace_back(&page, page.last_pinned); }
+  Frame* TakeNextVictim();
 
  private:
   const Layout& layout_;
   const uint64_t first_gap_;  // What is expected of a page that has been pinned once.
   uint64_t pins_ = 0;
-  std::optional<Heat> heat_;                            // If it has routed weights.
-  std::vector<std::pair<const Page*, uint64_t>> cold_;  // With `last_pinned`; the coldest last.
+  std::optional<Heat> heat_;  // If it has routed weights.
+  std::deque<std::pair<const Page*, uint64_t>> next_victims_;
 };
 
 }  // namespace libpager

@@ -8,17 +8,17 @@ namespace {
 // A longer copy is no faster, and would start later.
 constexpr Bytes kLongestRun = 16 * kMiB;
 
-FenceSet WorkOn(const Page& page) {
-  FenceSet work = page.reads;
-  work.Add(page.writes);
-  return work;
-}
-
 }  // namespace
 
-TransferPtr Filler::NewTransfer(PageId page, FenceSet after) const {
-  return std::make_shared<Transfer>(space_.runner.link(), urgency_, std::move(after),
-                                    space_.source.Label(page));
+// Before it is described, since a failure may leave a part of it in the recipe.
+void Filler::Join(Page& page, PageId named) {
+  run_.push_back(&page);
+  if (transfer_ == nullptr) {
+    transfer_ = std::make_shared<Transfer>(space_.runner.link(), urgency_, FenceSet(),
+                                           space_.source.Label(named));
+  }
+  transfer_->AddAfter(page.Work());
+  page.filling = transfer_;
 }
 
 bool Filler::Wants(const Segment& segment) const {
@@ -26,8 +26,8 @@ bool Filler::Wants(const Segment& segment) const {
 }
 
 bool Filler::WantsAllOf(const Page& page) const {
-  return std::ranges::all_of(space_.layout.Segments(page.id),
-                             [this](const Segment& segment) { return Wants(segment); });
+  const auto wants = [this](const Segment& segment) { return Wants(segment); };
+  return only_.empty() || std::ranges::all_of(space_.layout.Segments(page.id), wants);
 }
 
 bool Filler::HasAllItWants(const Page& page) const {
@@ -38,22 +38,16 @@ bool Filler::HasAllItWants(const Page& page) const {
 }
 
 bool Filler::Continues(const Page& page) const {
-  return transfer_ != nullptr && last_->address + last_->bytes == page.address &&
-         last_->frame->slab == page.frame->slab && bytes_ + page.bytes <= kLongestRun;
+  return transfer_ != nullptr && run_.back()->IsFollowedBy(page) &&
+         bytes_ + page.bytes <= kLongestRun;
 }
 
 void Filler::Copy(Page& page) {
   const std::span<const Segment> segments = space_.layout.Segments(page.id);
   std::vector<bool> missing = page.missing;
   if (!page.held && !WantsAllOf(page)) missing.assign(segments.size(), true);
-  if (Continues(page)) {
-    transfer_->AddAfter(WorkOn(page));
-  } else {
-    Flush();
-    transfer_ = NewTransfer(page.id, WorkOn(page));
-  }
-  page.filling = transfer_;  // First, since a failure may leave a part of it in the recipe.
-  last_ = &page;
+  if (!Continues(page)) Flush();
+  Join(page, page.id);
   bytes_ += page.bytes;
   const bool stays = page.frame->slot >= space_.plan().ring_slots;
   const auto describe = [&](std::span<const Segment> part) {
@@ -79,21 +73,19 @@ void Filler::Decode(Page& page, Page& buffer, const PackedPlace& place) {
   PackedSlot& slot = buffer.packed_slots[place.index];
   const uint64_t content = space_.source.packed().ContentOf(page.id);
   const bool is_there = slot.content == content;
-  Recipe recipe;
-  space_.source.Describe({.page = page.id,
-                          .base = space_.BaseOf(page),
-                          .packed = buffer.address + place.offset,
-                          .is_packed_there = is_there},
-                         recipe);
+  space_.source.Describe(space_.PackedRequest(page.id, buffer.address + place.offset, is_there),
+                         recipe_);
   buffer.reads.Prune();
   buffer.writes.Prune();
-  FenceSet input_work = WorkOn(buffer);
+  FenceSet input_work = buffer.Work();
   input_work.Add(slot.work);
-  page.filling = slot.latest = NewTransfer(page.id, WorkOn(page));
+  run_.push_back(&buffer);
+  Join(page, page.id);
+  slot.latest = transfer_;
   slot.content = content;
   space_.counters.decoded_bytes += space_.layout.Payload(page.id);
-  if (!is_there) space_.counters.uploaded_bytes += recipe.decode->packed_bytes;
-  space_.runner.Run(std::move(recipe), page.filling, std::move(input_work));
+  if (!is_there) space_.counters.uploaded_bytes += recipe_.decode->packed_bytes;
+  Run(std::move(input_work));
 }
 
 void Filler::Stock(const GraphFootprint::Buffer& wanted) {
@@ -103,7 +95,7 @@ void Filler::Stock(const GraphFootprint::Buffer& wanted) {
     PackedSlot& slot = buffer.packed_slots[place.index];
     const uint64_t content = space_.source.packed().ContentOf(page);
     if (slot.content == content) continue;
-    if (transfer_ == nullptr) buffer.filling = transfer_ = NewTransfer(page, WorkOn(buffer));
+    if (transfer_ == nullptr) Join(buffer, page);
     transfer_->AddAfter(slot.work);
     slot.latest = transfer_;
     slot.content = 0;
@@ -115,10 +107,35 @@ void Filler::Stock(const GraphFootprint::Buffer& wanted) {
 }
 
 void Filler::Flush() noexcept {
-  if (transfer_ == nullptr) return;
   recipe_.decode.reset();
-  space_.runner.Run(std::exchange(recipe_, {}), std::exchange(transfer_, nullptr));
+  if (transfer_ != nullptr) Run({});
+  recipe_ = {};
+  run_.clear();
+}
+
+// Pages that the driver has yet to map are filled once the lock is dropped, and so are all after
+// them, to keep their order.
+void Filler::Run(FenceSet input_work) noexcept {
+  const TransferPtr transfer = std::exchange(transfer_, nullptr);
+  Recipe recipe = std::exchange(recipe_, {});
   bytes_ = 0;
+  const auto is_committed = [](const Page* page) { return page->is_committed.load(); };
+  if (!lock_.has_deferred() && std::ranges::all_of(run_, is_committed))
+    return space_.runner.Run(std::move(recipe), transfer, std::move(input_work));
+  try {
+    lock_.Defer([&store = store_, &runner = space_.runner, pages = run_, transfer,
+                 recipe = std::move(recipe), input_work = std::move(input_work)]() mutable {
+      try {
+        for (Page* page : pages) store.Commit(*page);
+      } catch (...) {
+        recipe = {};  // The vbar may close once the part is finished.
+        return transfer->FinishPart(std::current_exception());
+      }
+      runner.Run(std::move(recipe), transfer, std::move(input_work));
+    });
+  } catch (...) {
+    transfer->FinishPart(std::current_exception());
+  }
 }
 
 }  // namespace libpager

@@ -4,13 +4,14 @@
 
 namespace libpager {
 
-// Starts the fills of one vbar's pages. Neighbours share a recipe, which runs at the latest when
-// this is destroyed: that must be before the pager's lock is dropped.
+// Starts the fills of one vbar's pages. Neighbours share a recipe, which is started at the latest
+// when this is destroyed: that must be before the pager's lock is dropped.
 class Filler {
  public:
   // With `only`, which is in order, it leaves all other segments unfilled.
-  Filler(AddressSpace& space, Urgency urgency, std::span<const Segment* const> only = {})
-      : space_(space), urgency_(urgency), only_(only) {}
+  Filler(AddressSpace& space, FrameStore& store, PagerLock& lock, Urgency urgency,
+         std::span<const Segment* const> only = {})
+      : space_(space), store_(store), lock_(lock), urgency_(urgency), only_(only) {}
   ~Filler() { Flush(); }
   Filler(const Filler&) = delete;
   Filler& operator=(const Filler&) = delete;
@@ -35,14 +36,17 @@ class Filler {
  private:
   bool Wants(const Segment& segment) const;
   bool Continues(const Page& page) const;
-  TransferPtr NewTransfer(PageId page, FenceSet after) const;
+  void Join(Page& page, PageId named);
+  void Run(FenceSet input_work) noexcept;
 
   AddressSpace& space_;
+  FrameStore& store_;
+  PagerLock& lock_;
   const Urgency urgency_;
   const std::span<const Segment* const> only_;
   TransferPtr transfer_;  // Null unless there is a run.
   Recipe recipe_;
-  const Page* last_ = nullptr;
+  absl::InlinedVector<Page*, 8> run_;
   Bytes bytes_ = 0;
 };
 

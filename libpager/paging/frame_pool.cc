@@ -5,23 +5,23 @@
 
 namespace libpager {
 
-FramePool::FramePool(Link& link)
+FramePool::FramePool(Link& link, PagerLock& lock)
     : device_(link.device()),
       trace_(link.trace()),
-      store_(FrameStore::Open(link, [this](Frame& frame) { Retire(frame); })) {}
+      store_(FrameStore::Open(link, lock, [this](Frame& frame) { Retire(frame); })) {}
 
 Frame& FramePool::Add(Bytes bytes) {
-  std::list<Frame> created(1);  // Allocated first, so that a throw cannot lose the memory.
-  Frame& frame = created.front() = {.bytes = bytes, .serial = creations_};
+  std::list<Frame> created{{.bytes = bytes, .serial = creations_}};
+  Frame& frame = created.front();
   store_->Create(frame);
   ++creations_;
   frames_.splice(frames_.end(), created);
-  bytes_ += bytes;
   return frame;
 }
 
 Frame& FramePool::Create(AddressSpace& owner, Bytes bytes) {
   Frame& frame = Add(bytes);
+  bytes_ += bytes;
   ++owner.counters.mapping_calls;
   owner.Adopt(frame, kNoSlot);
   return frame;
@@ -29,11 +29,7 @@ Frame& FramePool::Create(AddressSpace& owner, Bytes bytes) {
 
 Frame& FramePool::CreateLoan(Bytes bytes) {
   Frame& frame = Add(bytes);
-  retiring_bytes_ += bytes;  // Unless all goes well.
-  store_->Expose(frame);
-  retiring_bytes_ -= bytes;
   frame.lent = true;
-  bytes_ -= bytes;
   lent_bytes_ += bytes;
   return frame;
 }
@@ -74,33 +70,32 @@ Obstacle FramePool::Map(Page& page, Frame& frame) {
     Unmap(*displaced);
   }
   Unmap(page);
-  frame.mapped.reserve(frame.mapped.size() + 1);
-  if (store_->Map(page, frame)) ++page.space->counters.mapping_calls;
   frame.mapped.push_back(&page);
   page.frame = &frame;
+  store_->Map(page);
+  if (!page.is_committed) ++page.space->counters.mapping_calls;
   return {};
 }
 
 void FramePool::Unmap(Page& page) {
   Frame* frame = page.frame;
   if (frame == nullptr) return;
-  if (store_->Unmap(page, *frame)) ++page.space->counters.mapping_calls;
+  store_->Unmap(page);
+  if (!page.is_committed) ++page.space->counters.mapping_calls;
   std::erase(frame->mapped, &page);
   if (frame->holder == &page) frame->holder = nullptr;
   page.frame = nullptr;
   page.held = false;
 }
 
-void FramePool::MapShared(Page& page, const Descriptor& exported) {
+void FramePool::MapShared(Page& page) {
   AddressSpace& space = *page.space;
   const Bytes bytes = page.bytes;
-  std::list<Frame> created{{.bytes = bytes, .mapped = {&page}, .holder = &page, .shared = true}};
   if (page.held) Retire(*page.frame);
   Unmap(page);
   Reap();
-  device_.MapShared(page.address, exported, bytes);
-  Frame& frame = created.front();
-  frames_.splice(frames_.end(), created);
+  Frame& frame = frames_.emplace_back(
+      Frame{.bytes = bytes, .mapped = {&page}, .holder = &page, .shared = true});
   bytes_ += bytes;
   shared_bytes_ += bytes;
   page.frame = &frame;
@@ -150,7 +145,6 @@ Obstacle FramePool::Unfinished(Frame& frame) const {
   return {};
 }
 
-// If it throws, it can be called again.
 void FramePool::Release(Frame& frame) {
   while (!frame.mapped.empty()) Unmap(*frame.mapped.back());
   if (frame.shared) {

@@ -11,7 +11,7 @@ namespace libpager {
 // pager's lock guards it.
 class FramePool {
  public:
-  explicit FramePool(Link& link);
+  FramePool(Link& link, PagerLock& lock);
 
   std::list<Frame>& frames() { return frames_; }
   FrameStore& store() const { return *store_; }
@@ -19,14 +19,16 @@ class FramePool {
   // Of all frames that are not lent, and of those which only wait to be released.
   Bytes bytes() const { return bytes_; }
   Bytes retiring_bytes() const { return retiring_bytes_; }
-  Bytes taken_bytes() const { return store_->taken_bytes() + shared_bytes_; }
+  // What the driver has given by now, and the same if it is about to give more.
+  Bytes committed_bytes() const { return store_->committed_bytes() + shared_bytes_; }
+  Bytes taken_bytes() const { return std::max(store_->committed_bytes(), bytes_ + lent_bytes_); }
   Bytes lent_bytes() const { return lent_bytes_; }
   // The part of `bytes` that is shared, and what is not retiring of that.
   Bytes shared_bytes() const { return shared_bytes_; }
   Bytes live_shared_bytes() const { return shared_bytes_ - retiring_shared_bytes_; }
   bool is_releasing() const { return retiring_bytes_ > 0 || store_->is_releasing(); }
 
-  // The store must be prepared for these. A loan has an address of its own.
+  // The store must be prepared for these. What they make is yet to be committed.
   Frame& Create(AddressSpace& owner, Bytes bytes);
   Frame& CreateLoan(Bytes bytes);
   void RetireLoan(Frame& frame, const FenceSet& work);
@@ -37,9 +39,9 @@ class FramePool {
   // a page that is given to Unmap must have nothing Unfinished().
   Obstacle Map(Page& page, Frame& frame);
   void Unmap(Page& page);
-  // Has the page hold an exported frame with its bytes, in place of whatever it had. It must be
-  // unpinned, with nothing Unfinished(). If this throws it holds none.
-  void MapShared(Page& page, const Descriptor& exported);
+  // Has the page hold a shared frame with its bytes, in place of whatever it had. It must be
+  // unpinned, with nothing Unfinished().
+  void MapShared(Page& page);
 
   // The frame no longer counts as having its holder's bytes. It must not be pinned.
   void Evict(Frame& frame);

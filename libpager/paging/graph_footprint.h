@@ -18,10 +18,10 @@ struct GraphFootprint {
   struct Place {
     const Page* page;
     Address address;
-    uint64_t slab;
+    uint64_t chunk;
 
     static Place Of(const Page& page) {
-      return {&page, page.address, page.frame != nullptr ? page.frame->slab : 0};
+      return {&page, page.address, page.frame != nullptr ? page.frame->chunk : 0};
     }
     bool operator==(const Place&) const = default;
   };

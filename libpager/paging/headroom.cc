@@ -97,10 +97,12 @@ void Headroom::Look(bool anew, Bytes incoming) {
   bool moves = false;
   std::string shortfall;
   {
-    const Lock lock(lock_);  // So that no frame is created between the two readings.
+    const Lock lock(lock_);
     const Bytes headroom = bytes_;
+    // Other threads may be taking frames or giving them back.
+    const Bytes earlier = table_.committed_bytes();
     const DeviceMemory memory = device_.ReadMemory();
-    const Bytes present = table_.device_bytes() + memory.free;
+    const Bytes present = std::min(earlier, table_.committed_bytes()) + memory.free;
     const Bytes reachable = Less(Less(present, memory.owed), incoming);
     const Bytes spare = Less(reachable, headroom);
     const Bytes before = budget_.affordable().bytes;
@@ -147,7 +149,7 @@ void Headroom::StandInForDaemon() {
   const Bytes headroom = share::HeadroomOf(memory.total);
   if (Bytes none = 0; !bytes_.compare_exchange_strong(none, headroom)) return;
   daemons_ = headroom;
-  budget_.affordable() = {Less(table_.device_bytes() + memory.free, headroom), headroom > 0};
+  budget_.affordable() = {Less(table_.committed_bytes() + memory.free, headroom), headroom > 0};
 }
 
 void Headroom::LeaveToDaemon() {

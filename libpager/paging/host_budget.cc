@@ -15,23 +15,22 @@ bool MaySpill(const AddressSpace& space, const Segment& segment) {
          !space.leases.Holds(space.manifest.tensors()[segment.tensor].weight);
 }
 
-// First those that no step reads, and of those, first the ones that need no waiting for.
+// First those that are needed least, and of those, first the ones that need no waiting for.
 std::vector<std::pair<AddressSpace*, Spill>> ChooseSpills(std::span<AddressSpace* const> spaces,
                                                           Bytes bytes) {
-  std::vector<std::tuple<bool, bool, size_t, const Segment*>> candidates;
+  std::vector<std::tuple<HostTier::Need, bool, size_t, const Segment*>> candidates;
   for (size_t i = 0; i < spaces.size() && bytes > 0; ++i) {
     const AddressSpace& space = *spaces[i];
     const Overlays& overlays = space.source.overlays();
     for (const Segment& segment : space.layout.segments()) {
       if (overlays.InRam(segment) == nullptr || !MaySpill(space, segment)) continue;
       const Page& page = space.pages[space.layout.PageAt(segment.vbar_offset)];
-      candidates.emplace_back(space.active && !space.Stays(page), !overlays.HasLanded(segment), i,
-                              &segment);
+      candidates.emplace_back(HostTier::NeedOf(page), !overlays.HasLanded(segment), i, &segment);
     }
   }
   std::ranges::sort(candidates);
   std::vector<std::pair<AddressSpace*, Spill>> spills;
-  for (const auto& [streams, is_pending, i, segment] : candidates) {
+  for (const auto& [need, is_pending, i, segment] : candidates) {
     if (bytes == 0) break;
     spills.emplace_back(spaces[i], spaces[i]->source.BeginSpill(*segment));
     bytes = Less(bytes, spills.back().second.buffer->bytes());

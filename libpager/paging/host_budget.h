@@ -1,8 +1,8 @@
 #pragma once
 
+#include "libpager/memory/pager_lock.h"
 #include "libpager/paging/cache_claims.h"
 #include "libpager/paging/page_table.h"
-#include "libpager/paging/pager_lock.h"
 
 namespace libpager {
 

@@ -24,11 +24,11 @@ class HostTier {
 
   void NoteChange() { is_stale_ = true; }
 
- private:
-  // In the order in which copies are dropped.
+  // In the order in which RAM gives up copies and overlays.
   enum class Need { kResident, kIdle, kOnDevice, kSpare, kKept };
-
   static Need NeedOf(const Page& page);
+
+ private:
   void DivideIfStale();
   void Divide();
   // At the cost of copies that are needed less than `need`.

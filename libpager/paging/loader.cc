@@ -24,9 +24,10 @@ void Loader::KeepLoading() noexcept try {
     TransferPtr next;
     pager_.lock().Overcome([&] {
       if (!space_.next_to_load) return Obstacle{};
-      Obstacle planning = space_.UpdatePlan();
-      if (!planning) next = pager_.table().LoadNext(space_);
-      return planning;
+      Obstacle obstacle = space_.UpdatePlan();
+      if (!obstacle) obstacle = pager_.table().PlaceSlots(space_);
+      if (!obstacle) next = pager_.table().LoadNext(space_);
+      return obstacle;
     });
     if (next == nullptr) return;
     on_their_way.push_back(std::move(next));

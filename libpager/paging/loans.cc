@@ -33,12 +33,12 @@ Frame& Loans::Lend(Bytes bytes) {
   PageTable& table = pager_.table();
   Budget& budget = pager_.budget();
   bool admitted = false;
+  Frame* frame = nullptr;
   try {
     device().ThrowIfLost();
     pager_.headroom().Follow(/*now=*/true);
     const Membership::Secured secured(
         pager_.membership(), [&] { return std::min(budget.limit(), budget.WorkingSet() + bytes); });
-    Frame* frame = nullptr;
     pager_.lock().Overcome([&] {
       if (!admitted) {
         Admit(bytes);
@@ -51,13 +51,13 @@ Frame& Loans::Lend(Bytes bytes) {
            "the budget is busy: leases or allocations leave no room for {} in one piece",
            FormatSize(bytes));
     });
+    table.store().Commit(*frame);
     return *frame;
   } catch (...) {
     if (admitted) {
       const Lock lock(pager_.lock());
-      table.SetLoans(table.loan_bytes() - bytes);
-      budget.Apply();
-      budget.FitInBackground();
+      frame != nullptr ? table.EndLoan(*frame, {}) : table.SetLoans(table.loan_bytes() - bytes);
+      budget.ApplyInBackground();
     }
     pager_.Rethrow();
   }
@@ -66,8 +66,7 @@ Frame& Loans::Lend(Bytes bytes) {
 void Loans::TakeBack(std::span<const std::pair<Frame*, FenceSet>> frames) {
   const Lock lock(pager_.lock());
   for (const auto& [frame, work] : frames) pager_.table().EndLoan(*frame, work);
-  pager_.budget().Apply();
-  pager_.budget().FitInBackground();
+  pager_.budget().ApplyInBackground();
 }
 
 std::pair<uint64_t, Bytes> Loans::RoundsAndBudget() {

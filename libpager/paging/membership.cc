@@ -59,8 +59,7 @@ void Membership::Obey(Bytes bytes, Bytes ceiling) {
     budget_.grant().ceiling = ceiling;
     const Bytes before = std::exchange(budget_.grant().bytes, bytes);
     if (before == bytes) return;
-    budget_.Apply();
-    budget_.FitInBackground();
+    budget_.ApplyInBackground();
     if (bytes > before || bytes > budget_.WorkingSet()) return;
   }
   pager_.loans().RecallLoans();  // Others want all that we can spare.
@@ -72,8 +71,7 @@ void Membership::Release() {
   for (AddressSpace* space : scheduler_.spaces()) {
     if (space->graph_bytes.empty() && space->leases.count() == 0) budget_.Unload(*space);
   }
-  budget_.Apply();
-  budget_.FitInBackground();
+  budget_.ApplyInBackground();
 }
 
 bool Membership::HasQueuedWork() const {
@@ -97,8 +95,7 @@ share::Member::State Membership::Look(share::Slot& slot) {
     Publish(*scheduler_.spaces()[next], slot.models[next]);
   slot.model_count = models;
   if (budget_.Allowance() < table_.own_budget()) {  // The working set has sunk.
-    budget_.Apply();
-    budget_.FitInBackground();
+    budget_.ApplyInBackground();
   }
   const FramePool& pool = table_.pool();
   const Bytes working_set = budget_.WorkingSet();
@@ -170,11 +167,13 @@ void Membership::Speak(share::Speech& speech) {
     budget_.grant().bytes -= given;
     budget_.Apply();
   }
-  lock_.Overcome([this] { return scheduler_.UpdatePlans(); });
-  const Lock lock(lock_);
-  if (!sharing_ || !sharing_->Review(speech, RoomToShare())) return;
-  budget_.Apply();
-  budget_.FitInBackground();
+  lock_.Overcome([&] {
+    if (Obstacle planning = scheduler_.UpdatePlans()) return planning;
+    // The daemon must not hear that a frame is dropped before it is.
+    if (Obstacle unmapping = table_.store().Reap()) return unmapping;
+    if (sharing_->Review(speech, RoomToShare())) budget_.ApplyInBackground();
+    return Obstacle{};
+  });
 }
 
 void Membership::StartOver() {
@@ -187,8 +186,7 @@ void Membership::RunAlone() {
   const Lock lock(lock_);
   pager_.headroom().StandInForDaemon();
   budget_.grant().bytes = budget_.grant().ceiling = Budget::kNoLimit;
-  budget_.Apply();
-  budget_.FitInBackground();
+  budget_.ApplyInBackground();
 }
 
 // Beyond the pager's own limit there is nothing to ask for: the caller has its own error for that.

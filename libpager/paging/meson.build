@@ -23,7 +23,6 @@ layer_sources = files(
   'packing.cc',
   'page_table.cc',
   'pager.cc',
-  'pager_lock.cc',
   'pin_call.cc',
   'planner.cc',
   'scheduler.cc',

@@ -1,7 +1,8 @@
 #include "libpager/paging/page_table.h"
 
+#include <numeric>
+
 #include "libpager/base/ordering.h"
-#include "libpager/paging/victim.h"
 
 namespace libpager {
 namespace {
@@ -44,6 +45,58 @@ void PageTable::Unpin(AddressSpace& space, const Lease& lease) {
   });
 }
 
+Obstacle PageTable::PlaceEmptySlots(AddressSpace& space) {
+  using enum AddressSpace::Placement;
+  if (store().keeps_addresses()) space.placement = kDone;
+  if (space.placement == kDone || space.planner.is_stale()) return {};
+  std::vector<SlotId> slots;
+  std::vector<Bytes> sizes;
+  for (SlotId slot = 0; slot < space.plan().slot_count; ++slot) {
+    if (space.InSlot(slot) != nullptr) continue;
+    slots.push_back(slot);
+    sizes.push_back(space.plan().slot_bytes[slot]);
+  }
+  const Need all{space.pages.data(), std::reduce(sizes.begin(), sizes.end())};
+  for (Frame* frame : std::vector(space.frames())) {
+    if (frame->slot == kNoSlot && (frame->holder == nullptr || !frame->holder->held))
+      pool_.Retire(*frame);
+  }
+  while (!slots.empty() && !(WillHaveRoom(all.bytes) && HasRoomInShare(space, all.bytes))) {
+    const Victim victim = ChooseVictim(pool_.frames(), all);
+    if (victim.frame == nullptr || victim.standing > Standing::kOwnCache) return {};
+    pool_.Retire(*victim.frame);
+  }
+  bool is_short = false;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (Obstacle releasing = pool_.Reap()) return releasing.awaits_idle ? Obstacle{} : releasing;
+    const std::optional<Obstacle> obstacle = MakeRoom(
+        {all.page, sizes[i]}, loan_bytes_, Standing::kOwnCache, std::span(sizes).subspan(i));
+    if (obstacle && *obstacle) return *obstacle;
+    if (obstacle) space.Adopt(pool_.Create(space, sizes[i]), slots[i]);
+    is_short |= !obstacle;
+    NotePeak();
+  }
+  if (is_short) return pinned_bytes_ > 0 ? Obstacle{} : MakeSlotsFit(space);
+  space.placement = kDone;
+  return {};
+}
+
+// What is free lies in pieces. Loading the model anew joins all but the ends of chunks.
+Obstacle PageTable::MakeSlotsFit(AddressSpace& space) {
+  using enum AddressSpace::Placement;
+  const Bytes stranded = store().StrandedBytes();
+  const Bytes negligible =
+      space.planner.keeps_residents() ? space.share / 32 : space.plan().streamed_bytes / 100;
+  if (stranded > negligible && space.placement != kAnew) {
+    pool_.RetireUnpinned(&space);
+    space.placement = kAnew;
+    return PlaceEmptySlots(space);
+  }
+  if (space.planner.DoWithout(stranded)) return space.UpdatePlan();
+  space.placement = kDone;
+  return {};
+}
+
 std::optional<Obstacle> PageTable::Demand(Page& page, Filler& filler, bool tightly) {
   // A shared frame may yet turn out to be wrong.
   if (Obstacle filling = page.Settle();
@@ -72,7 +125,7 @@ void PageTable::Prefetch(AddressSpace& space) noexcept {
 }
 
 void PageTable::StartDueFills(AddressSpace& space) {
-  Filler filler(space, Urgency::kPrefetch);
+  Filler filler(space, store(), lock_, Urgency::kPrefetch);
   std::pair<int32_t, int32_t> turn;
   int mappings = 0;
   for (const auto* fill = space.DueFill(); fill != nullptr && mappings < kMappingsPerPrefetch;
@@ -94,7 +147,7 @@ void PageTable::StartDueFills(AddressSpace& space) {
 }
 
 TransferPtr PageTable::LoadNext(AddressSpace& space) {
-  Filler filler(space, Urgency::kPrefetch);
+  Filler filler(space, store(), lock_, Urgency::kPrefetch);
   std::optional<size_t>& next = space.next_to_load;
   while (space.active && next && *next < space.plan().fills.size()) {
     Page& page = space.pages[space.plan().fills[(*next)++].page];
@@ -141,10 +194,12 @@ PageTable::Choice PageTable::Acquire(Page& page, Bytes bytes, Urgency urgency) {
     pool_.Retire(*victim.frame);
   }
   // No pin ever demands the buffer of a plan, so it would never get a place if it did not make one.
-  const std::optional<Obstacle> obstacle = MakeRoom(bytes, loan_bytes_, demand || page.is_buffer());
+  const Standing dearest =
+      demand || page.is_buffer() ? Standing::kOthersShare : Standing::kOwnCache;
+  const std::optional<Obstacle> obstacle = MakeRoom({&page, bytes}, loan_bytes_, dearest);
   if (!obstacle || *obstacle) return {.obstacle = obstacle.value_or(Obstacle{})};
   Frame& frame = pool_.Create(space, bytes);
-  peak_bytes_ = std::max(peak_bytes_, device_bytes());
+  NotePeak();
   return {&frame};
 }
 
@@ -160,13 +215,28 @@ PageTable::Choice PageTable::Squeeze(Page& page) {
 
 // Says what to wait for, or with an empty obstacle that a frame can be created beside loans of
 // `lent`. Nothing if there is no way.
-std::optional<Obstacle> PageTable::MakeRoom(Bytes bytes, Bytes lent, bool may_evict) {
+std::optional<Obstacle> PageTable::MakeRoom(Need need, Bytes lent, Standing dearest,
+                                            std::span<const Bytes> next) {
+  if (next.empty()) next = {&need.bytes, 1};
   for (;;) {
     Obstacle releasing = pool_.Reap();
-    if (FitsBudget(pool_.bytes() + lent + bytes) && store().Prepare(bytes)) return Obstacle{};
+    if (FitsBudget(pool_.bytes() + lent + need.bytes)) {
+      if (std::optional<Obstacle> obstacle = store().Prepare(next)) return obstacle;
+    }
     if (releasing) return releasing;
-    if (!may_evict || !store().Evacuate(bytes)) return {};
+    if (Evacuate(need, Standing::kOwnCache)) continue;
+    if (dearest <= Standing::kOwnCache || !Evacuate(need, dearest)) return {};
   }
+}
+
+// Where free memory is in pieces, joins some of them. Returns whether it retired any frame for
+// that.
+bool PageTable::Evacuate(Need need, Standing dearest) {
+  const std::vector<Frame*> frames = store().InTheWayOf(need.bytes, [&](const Frame& frame) {
+    return !frame.pinned() && (frame.retiring() || StandingOf(frame, need) <= dearest);
+  });
+  for (Frame* frame : frames) pool_.Retire(*frame);
+  return !frames.empty();
 }
 
 // A page whose buffer is not there is filled raw, which always works. So none is ever waited for.
@@ -184,9 +254,8 @@ Obstacle PageTable::Occupy(Page& page, Frame& frame) {
     std::optional<AddressRange>& range = static_cast<PackedBufferPage&>(page).range;
     if (!range) page.address = range.emplace(store(), page.bytes).base();
   }
-  const uint64_t mapping_calls = page.space->counters.mapping_calls;
   if (Obstacle unfinished = pool_.Map(page, frame)) return unfinished;
-  if (page.space->counters.mapping_calls != mapping_calls) registrar_.NoteMapping();
+  if (!page.is_committed) registrar_.NoteMapping();
   if (previous != nullptr && previous != &page) {
     if (Keeps(Ordering::kFillAfterEvictedReads)) page.reads.Add(previous->reads);
     if (Keeps(Ordering::kFillAfterEvictedWrites)) page.reads.Add(previous->writes);
@@ -224,12 +293,12 @@ Obstacle PageTable::Fill(Page& page, Frame& frame, Filler& filler) {
 
 std::optional<Obstacle> PageTable::MakeLoan(Bytes bytes, Frame*& frame) {
   Trim();
-  std::optional<Obstacle> obstacle = MakeRoom(bytes, pool_.lent_bytes(), /*may_evict=*/true);
-  if (!obstacle && store().Widen(bytes))
-    obstacle = MakeRoom(bytes, pool_.lent_bytes(), /*may_evict=*/true);
+  store().Widen(bytes);
+  std::optional<Obstacle> obstacle =
+      MakeRoom({.bytes = bytes}, pool_.lent_bytes(), Standing::kOthersShare);
   if (!obstacle || *obstacle) return obstacle;
   frame = &pool_.CreateLoan(bytes);
-  peak_bytes_ = std::max(peak_bytes_, device_bytes());
+  NotePeak();
   return Obstacle{};
 }
 
@@ -239,10 +308,10 @@ void PageTable::EndLoan(Frame& frame, const FenceSet& work) {
   if (store().is_above_need()) store().TrimUnused();
 }
 
-void PageTable::MapShared(Page& page, const Descriptor& exported) {
+void PageTable::MapShared(Page& page) {
   registrar_.NoteMapping();
-  pool_.MapShared(page, exported);
-  peak_bytes_ = std::max(peak_bytes_, device_bytes());
+  pool_.MapShared(page);
+  NotePeak();
 }
 
 void PageTable::Trim() {

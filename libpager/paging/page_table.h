@@ -3,6 +3,7 @@
 #include "libpager/paging/filler.h"
 #include "libpager/paging/frame_pool.h"
 #include "libpager/paging/host_tier.h"
+#include "libpager/paging/victim.h"
 
 namespace libpager {
 
@@ -10,11 +11,12 @@ namespace libpager {
 // needed, the obstacle is returned. The pager's lock guards it.
 class PageTable {
  public:
-  PageTable(Link& link, Registrar& registrar, HostTier& host_tier, Bytes budget)
+  PageTable(Link& link, PagerLock& lock, Registrar& registrar, HostTier& host_tier, Bytes budget)
       : link_(link),
+        lock_(lock),
         registrar_(registrar),
         host_tier_(host_tier),
-        pool_(link),
+        pool_(link, lock),
         budget_(budget),
         own_budget_(budget) {}
 
@@ -31,6 +33,8 @@ class PageTable {
   Bytes loan_bytes() const { return loan_bytes_; }
   Bytes bookkeeping_bytes() const { return bookkeeping_bytes_; }
   Bytes device_bytes() const { return pool_.taken_bytes() + charged_bytes_; }
+  // Without what the driver is yet to be asked for.
+  Bytes committed_bytes() const { return pool_.committed_bytes() + charged_bytes_; }
   bool is_over_budget() const { return !FitsBudget(pool_.taken_bytes()); }
   bool has_excess() const {
     return is_over_budget() || pool_.is_releasing() || store().is_above_size();
@@ -48,13 +52,18 @@ class PageTable {
     charged_bytes_ = std::min(charged_bytes_, bytes);
   }
   void SetLoans(Bytes bytes) { loan_bytes_ = bytes; }
-  void SetModelBytes(Bytes bytes) { store().SetSize(memory_budget(), bytes); }
   // Room has been made for the bookkeeping, and the driver may now take it.
   void ChargeBookkeeping() { charged_bytes_ = bookkeeping_bytes_; }
 
   // A pinned page has a frame's worth of the budget set aside, whether or not it is held yet.
   void Pin(AddressSpace& space, const Lease& lease);
   void Unpin(AddressSpace& space, const Lease& lease);
+
+  // Where a frame's place matters, gives the plan's empty slots theirs, in the order in which they
+  // would be given up. Or says what to do first. What it leaves, their fills see to.
+  Obstacle PlaceSlots(AddressSpace& space) {
+    return space.placement == AddressSpace::Placement::kDone ? Obstacle{} : PlaceEmptySlots(space);
+  }
 
   // Makes a pinned page held, or says what to wait for first. Nothing if pinned frames leave it no
   // place. With `tightly`, its frame is no larger than it is.
@@ -65,7 +74,7 @@ class PageTable {
   std::optional<Obstacle> MakeLoan(Bytes bytes, Frame*& frame);
   void EndLoan(Frame& frame, const FenceSet& work);
 
-  void MapShared(Page& page, const Descriptor& exported);
+  void MapShared(Page& page);
 
   // Starts the fills of the vbar's plan that are due, and the reads from disk of later ones. It
   // never fails: a pin will try again.
@@ -96,16 +105,22 @@ class PageTable {
   bool WillHaveRoom(Bytes bytes) const;
   bool WillHaveOwnRoom(Bytes bytes) const;
 
+  Obstacle PlaceEmptySlots(AddressSpace& space);
+  Obstacle MakeSlotsFit(AddressSpace& space);
   void StartDueFills(AddressSpace& space);
   Choice Choose(Page& page, Urgency urgency);
   Choice Acquire(Page& page, Bytes bytes, Urgency urgency);
   Choice Squeeze(Page& page);
-  std::optional<Obstacle> MakeRoom(Bytes bytes, Bytes lent, bool may_evict);
+  std::optional<Obstacle> MakeRoom(Need need, Bytes lent, Standing dearest,
+                                   std::span<const Bytes> next = {});
+  bool Evacuate(Need need, Standing dearest);
+  void NotePeak() { peak_bytes_ = std::max(peak_bytes_, device_bytes()); }
   void PlaceBufferOf(const Page& page);
   Obstacle Occupy(Page& page, Frame& frame);
   Obstacle Fill(Page& page, Frame& frame, Filler& filler);
 
   Link& link_;
+  PagerLock& lock_;
   Registrar& registrar_;
   HostTier& host_tier_;
   FramePool pool_;

@@ -88,7 +88,7 @@ void Pager::Remove(AddressSpace& space) {
 void Pager::BeginUse(AddressSpace& space, size_t weights) {
   if (space.unloaded || space.unused) {
     space.unused = false;
-    if (std::exchange(space.unloaded, false)) table_.SetModelBytes(scheduler_.LoadedBytes());
+    if (std::exchange(space.unloaded, false)) budget_.SizeStore();
     membership_.NoteChange();
   }
   scheduler_.BeforePin(space, weights);

@@ -72,7 +72,7 @@ class Pager {
   PagerLock lock_{link_};
   Scheduler scheduler_;
   HostTier host_tier_{host_, scheduler_};
-  PageTable table_{link_, host_.registrar(), host_tier_, options_.budget};
+  PageTable table_{link_, lock_, host_.registrar(), host_tier_, options_.budget};
   RecentPins recent_pins_;
   Counters closed_counters_;
   bool has_reported_loss_ = false;

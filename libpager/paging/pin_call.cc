@@ -36,9 +36,13 @@ bool PinCall::Grant() {
   pager_.membership().NoteUse();
   pager_.headroom().Follow(lease_.access == Access::kGraph);
   pager_.lock().Overcome(
-      [this] { return lease_.is_held() || Admit() ? Bring() : space_.planner.Start(space_.pages); },
+      [this] {
+        if (Obstacle obstacle = lease_.is_held() ? Obstacle{} : Admit()) return obstacle;
+        return Bring();
+      },
       &space_.counters.host_waits, pager_.link().trace() != nullptr ? name() : std::string_view());
   if (lease_.in_place && !FindAddressesInPlace()) return false;
+  if (lease_.footprint != nullptr) CommitFootprint();
   OrderAfterFills();
   if (lease_.in_place || lease_.footprint != nullptr) {
     for (HeldFiles* files : FilesReadBy(lease_, space_.source))
@@ -67,11 +71,11 @@ bool PinCall::MayTryAgain() {
 
 // Gives back the frames that the pin created, its prefetches' included.
 void PinCall::RollBack() noexcept try {
-  if (!lease_.is_held()) return;
+  if (!has_begun_ || (!lease_.is_held() && lacked_room_)) return;
   pager_.lock().OvercomeEvenIfLost([this] {
     FramePool& pool = pager_.table().pool();
-    if (!lease_.is_held()) return pool.Reap();
-    unpinner_.Release(lease_);
+    if (!std::exchange(has_begun_, false)) return pool.Reap();
+    if (lease_.is_held()) unpinner_.Release(lease_);
     if (std::exchange(lease_.in_place, false)) lease_.pages.swap(pages_in_place_);
     if (pool.creations() == first_new_frame_) return Obstacle{};
     pool.RetireUnpinned(&space_, first_new_frame_);
@@ -105,8 +109,8 @@ void PinCall::JoinCapture() {
   for (Lease::Span& span : lease_.spans) span.address = space_.AddressOf(span.tensor);
 }
 
-// Returns false if a plan is to be made first. It waits for one at most: any plan is correct.
-bool PinCall::Admit() {
+// It waits for one plan at most: any plan is correct.
+Obstacle PinCall::Admit() {
   CacheClaims& claims = pager_.host_budget().claims();
   if (claims.are_given_up()) claims.Review();
   space_.leases.RequireNoConflict(lease_, space_.capture != nullptr);
@@ -115,12 +119,15 @@ bool PinCall::Admit() {
   const bool could_be_in_place = CouldReadInPlace();
   const bool is_first_try = !std::exchange(has_begun_, true);
   if (is_first_try) {
+    first_new_frame_ = pager_.table().pool().creations();
     const size_t uses = lease_.footprint ? space_.follower.step_length() : lease_.weights.size();
     pager_.BeginUse(space_, could_be_in_place ? 0 : uses);
   }
-  if (space_.planner.is_stale() && !space_.FollowNewPlan() && is_first_try) return false;
+  if (Obstacle planning = space_.UpdatePlan(); planning && is_first_try) return planning;
+  if (lease_.whole_weights || lease_.footprint != nullptr) {
+    if (Obstacle placing = pager_.table().PlaceSlots(space_)) return placing;
+  }
 
-  first_new_frame_ = pager_.table().pool().creations();
   const bool in_cycle = lease_.whole_weights && !could_be_in_place;
   // The work of a lease with no stream is on the host's clock.
   const bool has_clock = lease_.stream || pager_.device().info().is_host;
@@ -141,7 +148,7 @@ bool PinCall::Admit() {
     const uint64_t ticket = space_.follower.Pinned(weight, lease_.first_ticket.has_value());
     if (!lease_.first_ticket) lease_.first_ticket = ticket;
   }
-  return true;
+  return {};
 }
 
 void PinCall::RequireReplayable() const {
@@ -245,7 +252,7 @@ Obstacle PinCall::FillMissing() {
   std::vector<const Segment*> only;
   if (!lease_.whole_weights && space_.layout.has_whole_weights())
     only = lease_.Segments(space_.manifest, space_.layout);
-  Filler filler(space_, Urgency::kDemand, only);
+  Filler filler(space_, pager_.table().store(), pager_.lock(), Urgency::kDemand, only);
   std::optional<Obstacle> obstacle;
   while (!(obstacle = BringPages(filler))) {
     filler.Flush();
@@ -287,8 +294,7 @@ std::optional<Obstacle> PinCall::BringBuffers(Filler& filler) {
     filler.Stock(wanted);
     if (buffer.filling != nullptr) transfers_.push_back(buffer.filling);
     if (!Keeps(Ordering::kLaunchAfterPackedWork)) continue;
-    fences_.Add(buffer.writes);
-    fences_.Add(buffer.reads);
+    fences_.Add(buffer.Work());
     for (const PackedSlot& slot : buffer.packed_slots) fences_.Add(slot.work);
   }
   return Obstacle{};
@@ -313,7 +319,7 @@ void PinCall::Repack() {
   for (const AddressSpace* space : pager_.scheduler().spaces()) leases += space->leases.count();
   if (leases == 1) {
     for (Frame& frame : table.pool().frames()) table.pool().Retire(frame);
-    return table.store().Defragment(table.pinned_bytes());
+    return table.store().Widen(table.pinned_bytes());
   }
   for (const PageId id : lease_.DistinctPages()) {
     const Page& page = space_.pages[id];
@@ -337,6 +343,13 @@ Obstacle PinCall::MapAliases() {
     if (Obstacle unfinished = pager_.table().pool().Map(space_.pages[id], frame)) return unfinished;
   }
   return {};
+}
+
+// No fill does that for these.
+void PinCall::CommitFootprint() {
+  FrameStore& store = pager_.table().store();
+  for (const auto& [page, holder] : lease_.footprint->aliases) store.Commit(space_.pages[page]);
+  for (const auto& [buffer, kept] : lease_.footprint->buffers) store.Commit(*buffer);
 }
 
 bool PinCall::FindAddressesInPlace() {

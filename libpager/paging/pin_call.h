@@ -21,7 +21,7 @@ class PinCall {
   void JoinCapture();
 
   // These run under the pager's lock.
-  bool Admit();
+  Obstacle Admit();
   void RequireReplayable() const;
   void StopSharing();
   void SetAside();
@@ -37,6 +37,7 @@ class PinCall {
   void Repack();
   Obstacle MapAliases();
 
+  void CommitFootprint();
   bool FindAddressesInPlace();
   void OrderAfterFills();
   std::string_view name() const { return lease_.Name(space_.manifest); }

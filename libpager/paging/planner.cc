@@ -18,12 +18,29 @@ bool IsRegistering(const SourceStack& source) {
 
 void Planner::Invalidate() {
   is_stale_ = units_.has_value();
+  keeps_residents_ = false;
+  stranded_units_ = 0;
   making_ = {};
 }
 
-void Planner::SetBytes(Bytes bytes) {
+void Planner::SetBytes(Bytes bytes, bool keeps_residents) {
   const uint32_t units = model_->layout.UnitsIn(bytes);
-  if (std::exchange(units_, units) != units) Invalidate();
+  if (std::exchange(units_, units) == units) return;
+  const bool is_only_cause = !is_stale_ || keeps_residents_;
+  Invalidate();
+  keeps_residents_ = keeps_residents && is_only_cause;
+}
+
+// Each try gives up more than the last, so that there are few.
+bool Planner::DoWithout(Bytes stranded) {
+  const Layout& layout = model_->layout;
+  const uint32_t most = Less(units(), DivideUp(layout.minimum_budget(), layout.unit_bytes()));
+  const uint32_t before = stranded_units_;
+  if (before == most) return false;
+  Invalidate();
+  keeps_residents_ = true;
+  stranded_units_ = std::clamp(layout.UnitsIn(stranded), std::min(before * 3 / 2 + 1, most), most);
+  return true;
 }
 
 void Planner::PlanForGraphs(bool graphs) {
@@ -84,15 +101,15 @@ uint32_t Planner::UnitsForCycle(std::span<const Page> pages) const {
     const PageRange range = model_->layout.Pages(use.weight);
     std::fill(in_cycle.begin() + range.begin, in_cycle.begin() + range.end, true);
   }
-  uint32_t left = units();
+  uint32_t left = units() - stranded_units_;
   for (const Page& page : pages) {
     if (page.pins > 0 && !in_cycle[page.id]) left -= std::min(left, model_->layout.Units(page.id));
   }
   return left;
 }
 
-Obstacle Planner::Start(std::span<const Page> pages) {
-  if (making_.valid()) return {.task = making_, .is_planning = true};
+Obstacle Planner::Start(std::span<const Page> pages, const Plan& present) {
+  if (making_.valid()) return {.work = [making = making_] { making.wait(); }};
   std::vector<PageId> shared;
   std::optional<PackedSizes> sizes;
   if (packing_) {
@@ -103,12 +120,19 @@ Obstacle Planner::Start(std::span<const Page> pages) {
     if (page.held && page.is_shared()) shared.push_back(page.id);
     if (sizes) sizes->pages.push_back(source_.packed().BytesOf(page.id));
   }
+  std::vector<PageId> resident;
+  for (const Page& page : pages) {
+    if (keeps_residents_ && page.held && page.slot != kNoSlot && page.slot >= present.ring_slots)
+      resident.push_back(page.id);
+  }
+  std::ranges::sort(resident, std::greater(), [&](PageId id) { return pages[id].slot; });
   candidates_ = std::make_shared<std::vector<Plan>>();
   auto make = [plans = candidates_, model = model_, cycle = follower_.cycle(),
                units = UnitsForCycle(pages), fills = WhoFills(), rows = planned_rows_,
-               shared = std::move(shared), sizes = std::move(sizes)] {
+               shared = std::move(shared), resident = std::move(resident),
+               sizes = std::move(sizes)] {
     const auto& [manifest, layout] = *model;
-    plans->push_back(MakePlan(*manifest, layout, cycle, units, fills, rows, shared));
+    plans->push_back(MakePlan(*manifest, layout, cycle, units, fills, rows, shared, resident));
     if (!sizes) return;
     for (Plan& packed : MakePackedPlans(*manifest, layout, cycle, units, *sizes, rows, shared)) {
       if (packed.streamed_bytes < plans->front().streamed_bytes)
@@ -116,7 +140,7 @@ Obstacle Planner::Start(std::span<const Page> pages) {
     }
   };
   making_ = std::async(std::launch::deferred, std::move(make));
-  return Start(pages);
+  return Start(pages, present);
 }
 
 std::optional<Plan> Planner::TakePlan() {
@@ -127,7 +151,10 @@ std::optional<Plan> Planner::TakePlan() {
   if (!packing_) return std::move(plans.front());
   packing_->meter.Cancel();
   packing_->steps_to_next_look = 0;
-  return std::move(plans[packing_->choice.Choose(plans)]);
+  PackingChoice& choice = packing_->choice;
+  choice.Choose(std::move(plans), model_->layout,
+                ComputeShares(*model_->manifest, follower_.cycle(), planned_rows_));
+  return choice.plan();
 }
 
 }  // namespace libpager

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <future>
+
 #include "libpager/memory/frame.h"
 #include "libpager/paging/step_meter.h"
 #include "libpager/plan/follower.h"
@@ -23,22 +25,27 @@ class Planner {
 
   // Each of these may make the plan stale.
   void Invalidate();
-  void SetBytes(Bytes bytes);
+  void SetBytes(Bytes bytes, bool keeps_residents);
   void PlanForGraphs(bool graphs);
   // From now on a plan may pack the pages that the source has packed.
   void StartPacking(Device& device, PackingChoice choice);
   void EndStep(uint64_t mapping_calls);
 
+  // The plan's slots do not all find a place, while that much is free in pieces. Returns false if
+  // it can give up no more.
+  bool DoWithout(Bytes stranded);
+
   // The plan takes the rows in once they have stood for a step, and only if they matter.
   void SetRows(WeightId weight, uint64_t rows);
 
+  bool keeps_residents() const { return keeps_residents_; }
   bool is_stale() const { return is_stale_; }
   uint32_t units() const { return units_.value_or(0); }
   // Null unless it has a choice to make.
   StepMeter* meter() { return packing_ ? &packing_->meter : nullptr; }
 
   // While it is stale: the task that makes the plan, and then its result.
-  Obstacle Start(std::span<const Page> pages);
+  Obstacle Start(std::span<const Page> pages, const Plan& present);
   std::optional<Plan> TakePlan();
 
  private:
@@ -65,6 +72,7 @@ class Planner {
   const bool remaps_ring_;
 
   std::optional<uint32_t> units_;
+  uint32_t stranded_units_ = 0;
   bool is_for_graphs_ = false;
   std::vector<uint64_t> rows_;
   std::vector<uint64_t> planned_rows_;
@@ -73,6 +81,7 @@ class Planner {
   std::optional<Packing> packing_;
 
   bool is_stale_ = false;
+  bool keeps_residents_ = false;  // Only its size has changed.
   std::shared_future<void> making_;
   std::shared_ptr<std::vector<Plan>> candidates_;  // The raw one first, once `making_` is ready.
 };

@@ -14,9 +14,9 @@ void Scheduler::Remove(AddressSpace& space) {
 
 void Scheduler::SetBudget(Bytes frame_budget) {
   budget_ = frame_budget;
-  Divide();
+  Divide(/*keeps_residents=*/true);
   for (AddressSpace* space : spaces_) {
-    if (!space->active) space->planner.SetBytes(budget_);
+    if (!space->active) space->planner.SetBytes(budget_, /*keeps_residents=*/true);
   }
 }
 
@@ -93,7 +93,8 @@ void Scheduler::EndStep(AddressSpace& space) {
   if (changed) Divide();
 }
 
-void Scheduler::Divide() {
+// Models that come and go get the same plans each time, and so the same mappings.
+void Scheduler::Divide(bool keeps_residents) {
   std::vector<Claim> claims;
   claims.reserve(spaces_.size());
   for (const AddressSpace* space : spaces_) {
@@ -104,7 +105,7 @@ void Scheduler::Divide() {
   const std::vector<Bytes> shares = DivideBudget(budget_, claims);
   for (size_t i = 0; i < spaces_.size(); ++i) {
     spaces_[i]->share = shares[i];
-    if (spaces_[i]->active) spaces_[i]->planner.SetBytes(shares[i]);
+    if (spaces_[i]->active) spaces_[i]->planner.SetBytes(shares[i], keeps_residents);
   }
 }
 

@@ -35,7 +35,7 @@ class Scheduler {
   bool RanLately(const AddressSpace& space) const;
   void Activate(AddressSpace& space);
   void EndStep(AddressSpace& space);
-  void Divide();
+  void Divide(bool keeps_residents = false);
 
   std::vector<AddressSpace*> spaces_;
   const AddressSpace* last_to_pin_ = nullptr;

@@ -1,9 +1,12 @@
 #include "libpager/paging/sharing.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 
 #include "libpager/base/format.h"
 #include "libpager/base/ordering.h"
+#include "libpager/paging/victim.h"
 
 namespace libpager {
 namespace {
@@ -93,6 +96,27 @@ void Sharing::GiveUp(const std::exception& error) {
     link_.log().Warn(Format("sharing no more frames with other programs: {}", error.what()));
 }
 
+void Sharing::Import(Page& page, const Descriptor& exported, std::function<void()> next) {
+  table_.MapShared(page);
+  lock_.Defer([this, &page, &exported, transfer = Occupy(page), next = std::move(next)] {
+    try {
+      table_.store().Commit(page, &exported);
+      const Lock lock(lock_);
+      next();
+    } catch (const std::exception& error) {
+      const Lock lock(lock_);
+      table_.pool().Retire(*page.frame);
+      transfer->FinishPart();
+      GiveUp(error);
+    }
+  });
+}
+
+TransferPtr Sharing::Occupy(Page& page) {
+  return page.filling = std::make_shared<Transfer>(link_, Urgency::kDemand, FenceSet(),
+                                                   page.space->source.Label(page.id));
+}
+
 void Sharing::Hear(std::span<const share::Offer> notes, Room room) {
   for (const share::Offer& offer : notes) {
     const share::Note& note = offer.note;
@@ -117,8 +141,7 @@ void Sharing::Take(Model& model, const share::Offer& offer, Room& room) {
     const bool replaces = page.held && (page.is_shared() || IsOwnResident(page));
     const bool fits = replaces || (bytes <= room.to_take && MayGrow(model.space));
     if (!has_failed_ && fits && CouldShare(model, page) && is_at_rest) {
-      table_.MapShared(page, offer.frame);
-      comparer_.Start(page);
+      Import(page, offer.frame, [this, &page] { comparer_.Start(page); });
       Drop(model, entry);
       entry.frame = offer.note.frame;
       room.to_take -= replaces ? 0 : bytes;
@@ -172,6 +195,17 @@ Lane::Queued Sharing::Scrub(const Page& page) {
   return link_.Upload(Urgency::kDemand, {}, copies, space.source.Label(page.id));
 }
 
+// It drops the lock meanwhile.
+Descriptor Sharing::Export(Page& page) {
+  const Memory memory = *page.frame->memory;
+  const absl::Cleanup finish = [this, transfer = Occupy(page)] {
+    lock_.lock();
+    transfer->FinishPart();
+  };
+  lock_.unlock();
+  return link_.device().Export(memory, page.address, page.bytes);
+}
+
 bool Sharing::Give(Model& model, Page& page, share::Speech& speech) {
   const PageId id = page.id;
   Entry& entry = model.entries[id];
@@ -190,9 +224,9 @@ bool Sharing::Give(Model& model, Page& page, share::Speech& speech) {
     if (page.Unfinished()) return false;
   }
   const Bytes bytes = page.frame->bytes;
-  const auto exported =
-      std::make_shared<Descriptor>(link_.device().Export(page.frame->memory, page.address, bytes));
-  table_.MapShared(page, *exported);
+  const auto exported = std::make_shared<Descriptor>(Export(page));
+  if (!IsAtRest(page) || !IsOwnResident(page)) return false;
+  Import(page, *exported, [&page, exported] { page.filling->FinishPart(); });
   entry.frame = 2 * ++gifts_;
   entry.is_wished = false;
   speech.Say(
@@ -284,11 +318,11 @@ void Sharing::ShedIdle() {
       needed = Less(needed, frame.bytes);
   }
   needed = Less(needed, table_.own_frame_budget());
-  for (Frame& frame : table_.pool().frames()) {
-    if (needed < frame.bytes || !frame.shared || frame.owner == nullptr || frame.owner->active)
-      continue;
-    needed -= frame.bytes;
-    table_.pool().Retire(frame);
+  std::list<Frame>& frames = table_.pool().frames();
+  for (const auto [frame, standing] : RankVictims(frames, {}, needed > 0 ? frames.size() : 0)) {
+    if (needed < frame->bytes || !frame->shared || frame->owner->active) continue;
+    needed -= frame->bytes;
+    table_.pool().Retire(*frame);
   }
 }
 

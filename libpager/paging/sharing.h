@@ -23,11 +23,12 @@ class Sharing {
 
   // It counts the grant's stray bytes.
   Sharing(PageTable& table, const Scheduler& scheduler, Budget::Grant& grant, Link& link,
-          Mutex& pagers_lock)
+          PagerLock& pagers_lock)
       : table_(table),
         scheduler_(scheduler),
         grant_(grant),
         link_(link),
+        lock_(pagers_lock),
         zeros_(link, 0),
         comparer_(link, table.pool(), pagers_lock) {}
 
@@ -72,6 +73,12 @@ class Sharing {
   static bool IsAtRest(Page& page);
   bool MayGrow(const AddressSpace& space) const;
 
+  // Until the result is finished, no pin gets the page, and it keeps its frame and its vbar.
+  TransferPtr Occupy(Page& page);
+  // Gives the page that frame, and occupies it. Once the lock is dropped the frame is mapped, and
+  // `next` is called under the lock, to see that finished.
+  void Import(Page& page, const Descriptor& exported, std::function<void()> next);
+  Descriptor Export(Page& page) ABSL_NO_THREAD_SAFETY_ANALYSIS;
   void Take(Model& model, const share::Offer& offer, Room& room);
   Lane::Queued Scrub(const Page& page);
   bool Give(Model& model, Page& page, share::Speech& speech);
@@ -86,6 +93,7 @@ class Sharing {
   const Scheduler& scheduler_;
   Budget::Grant& grant_;
   Link& link_;
+  PagerLock& lock_;
   const Constant zeros_;
   Comparer comparer_;
   std::map<uint64_t, Model> models_;

@@ -119,7 +119,7 @@ void Unpinner::Release(Lease& lease) {
   for (size_t i = 0; lease.first_ticket && i < lease.weights.size(); ++i)
     space_.follower.Unpinned(*lease.first_ticket + i);
   pager_.table().Unpin(space_, lease);
-  if (pager_.table().has_excess()) pager_.budget().FitInBackground();
+  pager_.budget().FitInBackground();
 }
 
 void Unpinner::UnpinSlowly(Lease& lease, std::optional<Event> after) {

@@ -59,6 +59,7 @@ Obstacle Vbar::UnmapAll() {
   pool.store().TrimUnused();
   pool.Reap();
   for (Page* page : pages) pool.Unmap(*page);
+  if (Obstacle unmapping = pool.store().Reap()) return unmapping;
   pager_.membership().Unshare(space_);
   return {};
 }

@@ -1,3 +1,4 @@
+// The one policy by which frames are given up.
 #pragma once
 
 #include <list>
@@ -26,7 +27,10 @@ struct Need {
   bool unshared = false;  // A shared frame would not help.
 };
 
-// The frame that costs least to take.
+// Of a frame that has an owner.
+Standing StandingOf(const Frame& frame, Need need);
+// Up to `most` frames, from the one that costs least to take.
+std::vector<Victim> RankVictims(std::list<Frame>& frames, Need need, size_t most);
 Victim ChooseVictim(std::list<Frame>& frames, Need need);
 
 inline bool HasRoomInShare(const AddressSpace& space, Bytes bytes) {

@@ -99,7 +99,8 @@ class PackedPlacer {
       for (size_t i = first; i < pages.size(); i += slots) {
         plan_.packed[pages[i]] = place;
         // Alone in its packed slot, it is kept after all.
-        if (first + slots < pages.size()) plan_.streamed_bytes += sizes_.pages[pages[i]];
+        if (first + slots >= pages.size()) continue;
+        plan_.streamed_bytes += plan_.packed[pages[i]].streamed_bytes = sizes_.pages[pages[i]];
       }
     }
   }

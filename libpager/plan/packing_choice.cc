@@ -13,16 +13,19 @@ constexpr double kMemory = 0.98;
 
 }  // namespace
 
-size_t PackingChoice::Choose(std::span<const Plan> plans) {
-  efforts_.clear();
-  for (const Plan& plan : plans) efforts_.push_back({plan.streamed_bytes, plan.decoded_bytes});
-  chosen_ = std::min(chosen_, plans.size() - 1);
+size_t PackingChoice::Choose(std::vector<Plan> plans, const Layout& layout,
+                             std::vector<double> shares) {
+  plans_ = std::move(plans);
+  layout_ = &layout;
+  shares_ = std::move(shares);
+  chosen_ = std::min(chosen_, plans_.size() - 1);
   doubts_ = 0;
-  return chosen_ = always_packs_ ? plans.size() - 1 : Best();
+  return chosen_ = always_packs_ ? plans_.size() - 1 : Best();
 }
 
 bool PackingChoice::Observe(MeasuredStep step) {
-  compute_ = std::max(step.between_pins - DecodeTime(chosen_), Seconds());
+  const Seconds decoding(static_cast<double>(plan().decoded_bytes) / rates_.decoder);
+  compute_ = std::max(step.between_pins - decoding, Seconds());
   const bool is_packed = chosen_ > 0;
   double& other = corrections_[is_packed ? 0 : 1];
   other = std::pow(other, kMemory);
@@ -36,27 +39,27 @@ bool PackingChoice::Observe(MeasuredStep step) {
   return true;
 }
 
-Seconds PackingChoice::DecodeTime(size_t plan) const {
-  return Seconds(static_cast<double>(efforts_[plan].decoded) / rates_.decoder);
-}
-
-// The decoder takes the device from the model, and the link works beside both.
 Seconds PackingChoice::Predict(size_t plan) const {
-  const Seconds link(static_cast<double>(efforts_[plan].streamed) / rates_.link);
-  return std::max(link, compute_ + DecodeTime(plan)) * corrections_[plan > 0 ? 1 : 0];
+  const Pace pace{.shares = shares_,
+                  .compute = compute_,
+                  .link_rate = rates_.link,
+                  .decoder_rate = rates_.decoder};
+  return SimulateStep(plans_[plan], *layout_, pace, StartsOf(shares_)) *
+         corrections_[plan > 0 ? 1 : 0];
 }
 
 // Packing must be clearly better to begin, and ends as soon as it is worse.
 size_t PackingChoice::Best() const {
   const Seconds to_beat = Predict(0) * (chosen_ == 0 ? kWorthSwitching : 1);
   // A plan that streams nothing depends neither on the host's memory nor on a link that is shared.
-  const size_t last = efforts_.size() - 1;
-  if (efforts_[last].streamed == 0 && Predict(last) < to_beat) return last;
+  const size_t last = plans_.size() - 1;
+  if (plans_[last].streamed_bytes == 0 && Predict(last) < to_beat) return last;
   size_t best = 0;
   Seconds least = to_beat;
   for (size_t plan = 1; plan <= last; ++plan) {
-    const Seconds time = Predict(plan) * (plan == chosen_ ? kWorthSwitching : 1);
-    if (Predict(plan) >= to_beat || time >= least) continue;
+    const Seconds predicted = Predict(plan);
+    const Seconds time = predicted * (plan == chosen_ ? kWorthSwitching : 1);
+    if (predicted >= to_beat || time >= least) continue;
     best = plan;
     least = time;
   }

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "libpager/plan/plan.h"
+#include "libpager/plan/timeline.h"
 
 namespace libpager {
 
@@ -26,9 +26,11 @@ class PackingChoice {
       : rates_(rates), always_packs_(always_packs) {}
 
   // Returns the index of the best. Until a step is observed, compute is taken to be light.
-  size_t Choose(std::span<const Plan> plans);
+  // `layout` must outlive it, and `shares` are those of a Pace.
+  size_t Choose(std::vector<Plan> plans, const Layout& layout, std::vector<double> shares);
+  const Plan& plan() const { return plans_[chosen_]; }
 
-  bool wants_observations() const { return !always_packs_ && efforts_.size() > 1; }
+  bool wants_observations() const { return !always_packs_ && plans_.size() > 1; }
   // Whether the latest observation was the first to speak for another plan.
   bool is_in_doubt() const { return doubts_ == 1; }
   // Of a steady step under the chosen plan. Returns whether to choose again. That reloads most of
@@ -38,18 +40,14 @@ class PackingChoice {
  private:
   static constexpr int kDoubtsToSwitch = 2;
 
-  struct Effort {
-    Bytes streamed;
-    Bytes decoded;
-  };
-
-  Seconds DecodeTime(size_t plan) const;
   Seconds Predict(size_t plan) const;
   size_t Best() const;
 
   const PackingRates rates_;
   const bool always_packs_;
-  std::vector<Effort> efforts_;
+  std::vector<Plan> plans_;
+  const Layout* layout_ = nullptr;
+  std::vector<double> shares_;
   size_t chosen_ = 0;
   Seconds compute_{};
   // Observed over predicted, for a raw plan and for a packed one. Without them, a machine that

@@ -5,27 +5,6 @@
 namespace libpager {
 namespace {
 
-// With no plan, each use waits for its own pages and nothing overlaps. Returns the bytes copied.
-Bytes PlayOnDemand(const DevicePlanner::Planned& planned, const Pace& pace, Timeline& timeline,
-                   std::vector<bool>& streams) {
-  Bytes copied = 0;
-  Seconds now = pace.pause;
-  for (size_t use = 0; use < planned.cycle->size(); ++use) {
-    const PageRange pages = planned.layout.Pages((*planned.cycle)[use].weight);
-    for (PageId page = pages.begin; page < pages.end; ++page) {
-      if (streams[page]) continue;
-      streams[page] = true;
-      copied += planned.layout.Payload(page);
-      const Seconds start = now;
-      timeline.copies.push_back({start, now += CopyTime(planned.layout, page, pace)});
-    }
-    const Seconds start = now;
-    timeline.uses.push_back({start, now += pace.compute * pace.shares[use]});
-  }
-  timeline.step = now;
-  return copied;
-}
-
 std::vector<BlockForecast> MapBlocks(const Part& part, const DevicePlanner::Planned& planned,
                                      const std::vector<bool>& streams) {
   const Manifest& manifest = *part.manifest;
@@ -51,22 +30,19 @@ std::vector<BlockForecast> MapBlocks(const Part& part, const DevicePlanner::Plan
 }  // namespace
 
 PartForecast PlayPart(const Part& part, const DevicePlanner::Planned& planned, const Pace& pace) {
-  const Plan& plan = planned.plan;
+  const Plan plan =
+      planned.plan.fills.empty() ? OnDemand(planned.layout, *planned.cycle) : planned.plan;
   PartForecast forecast;
   forecast.device = part.device;
   forecast.page_bytes = planned.layout.unit_bytes();
+  forecast.is_crowded_out = plan.slot_count == 0 && plan.streamed_bytes > 0;
+  forecast.resident_bytes = plan.resident_bytes;
+  forecast.ring_bytes = plan.ring_bytes;
+  forecast.streamed_bytes = plan.streamed_bytes;
+  forecast.timeline = Simulate(plan, planned.layout, pace);
   std::vector<bool> streams(planned.layout.page_count());
-  if (plan.fills.empty()) {
-    forecast.streamed_bytes = PlayOnDemand(planned, pace, forecast.timeline, streams);
-    forecast.is_crowded_out = forecast.streamed_bytes > 0;
-  } else {
-    forecast.resident_bytes = plan.resident_bytes;
-    forecast.ring_bytes = plan.ring_bytes;
-    forecast.streamed_bytes = plan.streamed_bytes;
-    forecast.timeline = Simulate(plan, planned.layout, pace);
-    for (const Fill& fill : plan.fills) {
-      if (fill.streams()) streams[fill.page] = true;
-    }
+  for (const Fill& fill : plan.fills) {
+    if (fill.streams()) streams[fill.page] = true;
   }
   forecast.blocks = MapBlocks(part, planned, streams);
   return forecast;

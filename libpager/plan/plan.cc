@@ -11,6 +11,8 @@ namespace {
 // With fewer rows, a GPU's time goes to reading the weight.
 constexpr uint64_t kFewestRows = 256;
 
+constexpr double kWorthNoReload = 1.02;
+
 }  // namespace
 
 Plan WithSizes(Plan plan, const Layout& layout) {
@@ -54,7 +56,8 @@ bool NeedsNewPlan(const Manifest& manifest, const Cycle& cycle, Rows planned, Ro
 }
 
 Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle, uint32_t units,
-              Fills fills, Rows rows, std::span<const PageId> kept) {
+              Fills fills, Rows rows, std::span<const PageId> kept,
+              std::span<const PageId> resident) {
   const std::vector<double> shares = ComputeShares(manifest, cycle, rows);
   const std::vector<double> starts = StartsOf(shares);
   const RingPlanner planner(layout, cycle, starts, kept);
@@ -67,8 +70,37 @@ Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle
   const bool few_rows = !rows.empty() && std::ranges::max(rows) <= kFewestRows;
   if (fills == Fills::kInGraph && !few_rows) fills = Fills::kDirect;
   std::optional<Plan> plan = SearchRings(layout, planner, shares, starts, units, fills);
-  return plan ? WithSizes(std::move(*plan), layout)
-              : MakePlan(manifest, layout, cycle, units, fills, rows);
+  if (!plan) return MakePlan(manifest, layout, cycle, units, fills, rows);
+  Plan best = WithSizes(std::move(*plan), layout);
+
+  // The search needs some room to choose its ring and what streams.
+  Bytes room = Less(units * layout.unit_bytes(), 2 * best.ring_bytes + layout.Size(kept));
+  std::vector<PageId> more(kept.begin(), kept.end());
+  for (const PageId page : resident) {
+    if (layout.Size(page) > room || std::ranges::binary_search(kept, page)) continue;
+    room -= layout.Size(page);
+    more.push_back(page);
+  }
+  if (more.size() == kept.size()) return best;
+  plan =
+      SearchRings(layout, RingPlanner(layout, cycle, starts, more), shares, starts, units, fills);
+  const bool is_as_good = plan && plan->slowness <= best.slowness * kWorthNoReload;
+  return is_as_good ? WithSizes(std::move(*plan), layout) : best;
+}
+
+Plan OnDemand(const Layout& layout, const Cycle& cycle) {
+  Plan plan;
+  std::vector<bool> is_there(layout.page_count());
+  for (int32_t use = 0; use < std::ssize(cycle); ++use) {
+    const PageRange pages = layout.Pages(cycle[use].weight);
+    for (PageId page = pages.begin; page < pages.end; ++page) {
+      if (is_there[page]) continue;
+      is_there[page] = true;
+      plan.fills.push_back({page, use, use, use - 1});
+      plan.streamed_bytes += layout.Payload(page);
+    }
+  }
+  return plan;
 }
 
 }  // namespace libpager

@@ -35,6 +35,7 @@ struct PackedPlace {
   uint32_t index = 0;           // Among that packed buffer's packed slots.
   Bytes offset = 0;
   Bytes bytes = 0;
+  Bytes streamed_bytes = 0;  // In a steady step. None if it is kept.
 
   bool operator==(const PackedPlace&) const = default;
 };
@@ -53,6 +54,7 @@ struct Plan {
   uint32_t ring_slots = 0;    // They are the lowest.
   std::vector<Fill> fills;    // By first use.
   Bytes streamed_bytes = 0;   // In a steady step.
+  double slowness = 1;        // Of a raw plan: its expected step over the floor.
 
   std::vector<Bytes> slot_bytes;  // Of each slot: the size of its largest page.
   Bytes resident_bytes = 0;
@@ -78,9 +80,14 @@ using Rows = std::span<const uint64_t>;
 
 // Divides `units` of memory between resident pages and a ring, so that a step is near its floor
 // whether the link or compute limits it. The plan has no slots if there is no cycle, or too little
-// room for it. The pages of `kept` stay resident if there is such a plan.
+// room for it. The pages of `kept` stay resident if there is such a plan. So do those
+// of `resident`, from the first, as far as they fit and it costs next to nothing.
 Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle, uint32_t units,
-              Fills fills, Rows rows = {}, std::span<const PageId> kept = {});
+              Fills fills, Rows rows = {}, std::span<const PageId> kept = {},
+              std::span<const PageId> resident = {});
+
+// What the pager does without a plan: each use waits for its own pages, and nothing overlaps.
+Plan OnDemand(const Layout& layout, const Cycle& cycle);
 
 // Each use's share of a step's compute, taken to go by its bytes times its rows.
 std::vector<double> ComputeShares(const Manifest& manifest, const Cycle& cycle, Rows rows = {});

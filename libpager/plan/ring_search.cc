@@ -112,7 +112,7 @@ class RingSearch {
       Plan plan = planner_.Assemble(streamed, ring, laps);
       const double slowness = Slowness(plan);
       if (slowness > best_slowness_ - kTie) continue;
-      best_slowness_ = slowness;
+      best_slowness_ = plan.slowness = slowness;
       best_ = std::move(plan);
     }
   }

@@ -1,5 +1,7 @@
 #include "libpager/plan/timeline.h"
 
+#include <absl/container/btree_map.h>
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -30,39 +32,63 @@ class Lag {
   size_t at_ = 0;
 };
 
-// Its cost goes by the fills, unless the `uses` of the timeline are wanted.
+enum class Wanted { kFirstStep, kSteadyStep, kTimeline };
+
+Seconds TimeOf(Bytes bytes, double rate) { return Seconds(static_cast<double>(bytes) / rate); }
+
+// Its cost goes by the fills, unless the timeline is wanted.
 Timeline Play(const Plan& plan, const Layout& layout, const Pace& pace,
-              std::span<const double> starts, bool in_detail) {
+              std::span<const double> starts, Wanted wanted) {
   const int64_t count = std::ssize(pace.shares);
+  const bool is_cold = wanted == Wanted::kFirstStep;
+  const int steps = is_cold ? 1 : kSteps;
+  std::vector<bool> is_loaded(is_cold ? layout.page_count() : 0);
+  absl::btree_map<std::pair<uint32_t, uint32_t>, Seconds> packed_slots_free;
   Timeline timeline;
   Lag lag;
   Seconds link_free{};
   Seconds step_start{};
-  for (int step = 0; step < kSteps; ++step, step_start += timeline.step) {
+  for (int step = 0; step < steps; ++step, step_start += timeline.step) {
     const int64_t first = step * count;
     // The unpaged start of a use of this step, or if it is negative of the step before.
     const auto unpaged = [&](int64_t use) {
       const double in_step = use < 0 ? starts[use + count] - starts[count] : starts[use];
       return pace.compute * (step * starts[count] + in_step);
     };
-    const bool noting = in_detail && step == kSteps - 1;
-    lag.Set(first, lag.latest() + pace.pause);
+    const bool noting = wanted == Wanted::kTimeline && step == steps - 1;
+    if (!is_cold) lag.Set(first, lag.latest() + pace.pause);
+    const auto cross = [&](Bytes bytes, Seconds free) {
+      const Seconds start = std::max(link_free, free);
+      link_free = start + TimeOf(bytes, pace.link_rate) + pace.copy_overhead;
+      if (noting) timeline.copies.push_back({start - step_start, link_free - step_start});
+      return link_free;
+    };
     int64_t use = -1;
     Seconds previous_end{};
     for (const Fill& fill : plan.fills) {
-      if (!fill.streams()) continue;
+      if (!fill.streams() && (!is_cold || is_loaded[fill.page])) continue;
+      if (is_cold) is_loaded[fill.page] = true;
       if (std::exchange(use, fill.first_use) != fill.first_use)
         previous_end = unpaged(use) + lag.latest();
-      Seconds slot_free{};
+      Seconds ready{};  // Its slot at first, and then its bytes.
       if (fill.after >= use) {
-        slot_free = previous_end + kClash;
+        ready = previous_end + kClash;
       } else if (first + fill.after >= 0) {
-        slot_free = unpaged(fill.after + 1) + lag.At(first + fill.after);
+        ready = unpaged(fill.after + 1) + lag.At(first + fill.after);
       }
-      const Seconds start = std::max(link_free, slot_free);
-      link_free = start + CopyTime(layout, fill.page, pace);
-      if (link_free > unpaged(use) + lag.latest()) lag.Set(first + use, link_free - unpaged(use));
-      if (noting) timeline.copies.push_back({start - step_start, link_free - step_start});
+      if (plan.packed.empty() || plan.packed[fill.page].buffer == PackedPlace::kNoBuffer) {
+        ready = cross(layout.Payload(fill.page), ready);
+      } else {
+        // The decoder takes the device from the model, and the link works beside both.
+        const PackedPlace& place = plan.packed[fill.page];
+        const Seconds decoding = TimeOf(layout.Payload(fill.page), pace.decoder_rate);
+        if (const Bytes bytes = is_cold ? place.bytes : place.streamed_bytes) {
+          Seconds& free = packed_slots_free[{place.buffer, place.index}];
+          free = ready = std::max(ready, cross(bytes, free)) + decoding;
+        }
+        lag.Set(first + use, lag.latest() + decoding);
+      }
+      if (ready > unpaged(use) + lag.latest()) lag.Set(first + use, ready - unpaged(use));
     }
     timeline.step = unpaged(count) + lag.latest() - step_start;
     for (use = 0; noting && use < count; ++use) {
@@ -75,10 +101,6 @@ Timeline Play(const Plan& plan, const Layout& layout, const Pace& pace,
 
 }  // namespace
 
-Seconds CopyTime(const Layout& layout, PageId page, const Pace& pace) {
-  return Seconds(static_cast<double>(layout.Payload(page)) / pace.link_rate) + pace.copy_overhead;
-}
-
 std::vector<double> StartsOf(std::span<const double> shares) {
   std::vector<double> starts(shares.size() + 1);
   std::partial_sum(shares.begin(), shares.end(), starts.begin() + 1);
@@ -86,35 +108,16 @@ std::vector<double> StartsOf(std::span<const double> shares) {
 }
 
 Timeline Simulate(const Plan& plan, const Layout& layout, const Pace& pace) {
-  return Play(plan, layout, pace, StartsOf(pace.shares), /*in_detail=*/true);
+  return Play(plan, layout, pace, StartsOf(pace.shares), Wanted::kTimeline);
 }
 
 Seconds SimulateStep(const Plan& plan, const Layout& layout, const Pace& pace,
                      std::span<const double> starts) {
-  return Play(plan, layout, pace, starts, /*in_detail=*/false).step;
+  return Play(plan, layout, pace, starts, Wanted::kSteadyStep).step;
 }
 
 Seconds SimulateFirstStep(const Plan& plan, const Layout& layout, const Pace& pace) {
-  std::vector<Seconds> ends;
-  std::vector<bool> copied(layout.page_count());
-  Seconds now{};
-  Seconds link_free{};
-  auto fill = plan.fills.begin();
-  for (int32_t use = 0; use < std::ssize(pace.shares); ++use) {
-    const Seconds previous_end = now;
-    for (; fill != plan.fills.end() && fill->first_use == use; ++fill) {
-      if (copied[fill->page] && !fill->streams()) continue;
-      copied[fill->page] = true;
-      if (fill->after >= 0) {
-        link_free =
-            std::max(link_free, fill->after >= use ? previous_end + kClash : ends[fill->after]);
-      }
-      link_free += CopyTime(layout, fill->page, pace);
-      now = std::max(now, link_free);
-    }
-    ends.push_back(now += pace.compute * pace.shares[use]);
-  }
-  return now;
+  return Play(plan, layout, pace, StartsOf(pace.shares), Wanted::kFirstStep).step;
 }
 
 }  // namespace libpager

@@ -1,3 +1,4 @@
+// The one model of a step, by which plans are searched, chosen and forecast.
 #pragma once
 
 #include <span>
@@ -13,6 +14,7 @@ struct Pace {
   double link_rate = 0;            // Bytes a second.
   Seconds pause{};                 // Between steps, when nothing is pinned.
   Seconds copy_overhead{};         // What each copy takes beside its bytes.
+  double decoder_rate = 0;         // Of its output. Only a packed plan needs it.
 };
 
 struct Interval {
@@ -24,10 +26,8 @@ struct Interval {
 struct Timeline {
   Seconds step{};
   std::vector<Interval> uses;
-  std::vector<Interval> copies;  // Of each fill that streams, in order.
+  std::vector<Interval> copies;  // Of each fill that crosses the link, in order.
 };
-
-Seconds CopyTime(const Layout& layout, PageId page, const Pace& pace);
 
 // Plays a plan as the pager does: one copy at a time, each as soon as its slot is free.
 Timeline Simulate(const Plan& plan, const Layout& layout, const Pace& pace);

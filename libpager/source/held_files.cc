@@ -1,7 +1,6 @@
 #include "libpager/source/held_files.h"
 
 #include <algorithm>
-#include <future>
 #include <map>
 #include <set>
 
@@ -90,17 +89,15 @@ void HeldFiles::NoteRead(const FencePtr& end) {
 
 // The guards' thread serves every device, so it cannot be set up for this one.
 void HeldFiles::Drain() noexcept try {
-  std::packaged_task<void()> wait([this] {
+  const auto wait = [this] {
     FenceSet reads = link_.Uploads();
     {
       const Lock lock(mutex_);
       reads.Add(reads_in_place_);
     }
     link_.Wait(reads);
-  });
-  std::future<void> done = wait.get_future();
-  drainer_.Post([task = std::make_shared<decltype(wait)>(std::move(wait))] { (*task)(); });
-  done.get();
+  };
+  drainer_.Submit(wait).get();
 } catch (const std::exception& error) {
   link_.log().Warn(Format("cannot wait for the copies from a file: {}", error.what()));
 }

@@ -31,7 +31,7 @@ std::vector<Blocks> HostCopies::BlocksOf(PageId page) const {
   for (const Read& read : recipe.reads) {
     if (read.direct != nullptr) parts.push_back({read.direct, read.FileOffset(), read.bytes});
   }
-  return WholeBlocks(std::move(parts));
+  return WholeBlocks(parts);
 }
 
 bool HostCopies::Has(PageId page) const {

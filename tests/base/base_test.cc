@@ -1,10 +1,39 @@
 #include <gmock/gmock.h>
 
+#include <random>
+
 #include "libpager/base/error.h"
+#include "libpager/base/range_set.h"
 #include "libpager/base/units.h"
 
 namespace libpager {
 namespace {
+
+TEST(RangeSets, AgreeWithASetOfSingleBytes) {
+  std::minstd_rand random;
+  for (int round = 0; round < 200; ++round) {
+    RangeSet set;
+    std::string expected(64, ' ');
+    for (int change = 0; change < 20; ++change) {
+      const Bytes bytes = 1 + random() % 8;
+      if (random() % 3 != 0) {
+        const uint64_t start = random() % 56;
+        set.Add(start, bytes);
+        expected.replace(start, bytes, bytes, 'x');
+      } else {
+        const size_t start = expected.find(std::string(bytes, 'x'));
+        ASSERT_EQ(set.FirstFit(bytes).value_or(std::string::npos), start);
+        if (start == std::string::npos) continue;
+        set.Take(start, bytes);
+        expected.replace(start, bytes, bytes, ' ');
+      }
+      std::string found(64, ' ');
+      for (const auto& [start, size] : set) found.replace(start, size, size, 'x');
+      ASSERT_EQ(found, expected);
+      ASSERT_EQ(set.bytes(), static_cast<Bytes>(std::ranges::count(expected, 'x')));
+    }
+  }
+}
 
 TEST(Sizes, ReadAsPeopleTypeThem) {
   for (const char* text :

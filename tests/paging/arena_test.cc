@@ -1,5 +1,6 @@
-// The plain memory path: whole weights, cut out of slabs.
+// The plain memory path: whole weights, cut out of chunks.
 #include <future>
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -17,6 +18,12 @@ class Plain : public Machines {
     sizes.reserve(pages.size());
     for (const Bytes count : pages) sizes.push_back(count * page() - 7);
     return TestModel(sizes);
+  }
+
+  static std::vector<Bytes> Blocks(int count, std::initializer_list<Bytes> block) {
+    std::vector<Bytes> pages;
+    while (count-- > 0) pages.insert(pages.end(), block);
+    return pages;
   }
 
   void UseTogether(pager::Vbar& vbar, const TestModel& model, std::span<const uint32_t> ids,
@@ -117,9 +124,7 @@ TEST_F(Plain, ARangeThatFailsToArriveLeavesTheRangesOfOtherLeases) {
 }
 
 TEST_F(Plain, AStepIsSteadyAgainAfterANewOrderAndANewBudget) {
-  std::vector<Bytes> pages;
-  for (int block = 0; block < 8; ++block) pages.insert(pages.end(), {1, 4, 2, 2, 4, 14, 14, 14});
-  const TestModel model = OfPages(pages);
+  const TestModel model = OfPages(Blocks(8, {1, 4, 2, 2, 4, 14, 14, 14}));
   pager::Pager pager(Options(model.bytes / 2));
   pager::Vbar vbar(pager, model.model);
   void* stream = NewStream();
@@ -135,6 +140,53 @@ TEST_F(Plain, AStepIsSteadyAgainAfterANewOrderAndANewBudget) {
     ExpectSteady(before, after, 1);
   }
   EXPECT_EQ(sim::DeviceWideWaits(), 0U);
+}
+
+TEST_F(Plain, ALowerBudgetFreesSomeChunksAndKeepsTheRest) {
+  const TestModel model = OfPages(Blocks(24, {1, 4, 2, 2, 4, 14, 14, 14}));
+  pager::Pager pager(Options(model.bytes * 3 / 4));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  Steps(vbar, model, stream, 2);
+  const uint64_t chunks = sim::Calls("cuMemAlloc");
+  const Bytes before = sim::DeviceBytes();
+  pager.SetBudget(before * 9 / 10);
+  EXPECT_LE(sim::DeviceBytes(), before * 9 / 10);
+  EXPECT_GE(sim::DeviceBytes(), before * 8 / 10);
+  EXPECT_LT(sim::Calls("cuMemFree"), chunks - 1);
+}
+
+TEST_F(Plain, ModelsOfOtherShapesSettleInEachOthersChunksWithNoFree) {
+  const std::array models{OfPages(Blocks(24, {1, 4, 2, 2, 4, 14, 14, 14})),
+                          OfPages(Blocks(24, {23, 9, 17})), OfPages(Blocks(100, {11}))};
+  pager::Pager pager(Options(700 * page()));
+  std::vector<pager::Vbar> vbars;
+  vbars.reserve(models.size());
+  for (const TestModel& model : models) vbars.emplace_back(pager, model.model);
+  void* stream = NewStream();
+  const auto held = Hold(NewStream());
+  for (const size_t next : {0, 1, 2, 0, 2, 1}) {
+    SCOPED_TRACE(next);
+    Steps(vbars[next], models[next], stream, 4);
+    const pager_stats before = vbars[next].Stats();
+    Steps(vbars[next], models[next], stream);
+    ExpectSteady(before, vbars[next].Stats(), 1);
+    EXPECT_GT(before.resident_bytes + before.ring_bytes, 640 * page());
+  }
+}
+
+TEST_F(Plain, ALeaseThatIsWiderThanAnyChunkGetsOneOfItsOwn) {
+  const TestModel model = OfPages(Blocks(40, {7}));
+  pager::Pager pager(Options(140 * page()));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  for (const uint64_t id : {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11})
+    vbar.PinRanges(std::array{pager_range{id, 0, 1}}, stream).Unpin();
+  EXPECT_GT(sim::Calls("cuMemAlloc"), 1U);
+  std::vector<uint32_t> ids(20);
+  std::iota(ids.begin(), ids.end(), 20);
+  UseTogether(vbar, model, ids, stream);
+  EXPECT_EQ(sim::PeakDeviceBytes(), 140 * page());
 }
 
 TEST_F(Plain, ModelsThatAllFitTakeOnlyTheirSizeAndKeepTheirPlaces) {

@@ -204,6 +204,24 @@ TEST_P(Contract, AmongIdleModelsTheLowestPriorityGivesWayFirst) {
   EXPECT_EQ(both.b.Stats().loaded_bytes, 0U);
 }
 
+TEST_P(Contract, ANewBudgetKeepsWhatIsResident) {
+  const TestModel model = Layers(128, 3);
+  pager::Pager pager(Options(256 * page()));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  Steps(vbar, model, stream, 2);
+  for (const Bytes pages : {288, 256, 224}) {
+    const pager_stats before = vbar.Stats();
+    pager.SetBudget(pages * page());
+    Steps(vbar, model, stream, 2);
+    const pager_stats after = vbar.Stats();
+    const Bytes loaded =
+        Less(after.uploaded_bytes - before.uploaded_bytes, 2 * after.streamed_bytes_per_step);
+    const Bytes gained = Less(after.resident_bytes, before.resident_bytes);
+    EXPECT_LE(loaded, gained + after.resident_bytes / 6) << pages;
+  }
+}
+
 TEST_P(Contract, ModelsWithDifferentPageSizesShareOneBudget) {
   const TestModel large = Layers(16, 16);
   const TestModel small = Layers(16, 3);

@@ -109,9 +109,7 @@ TEST_F(Simulated, RamGrowsByWhatIsSaidToBeLockedAndHoldsNoSecondCopy) {
     return vbar;
   };
   open_and_lock().Close();  // Its code is in RAM now.
-  std::promise<void> unmapped;
-  pager.get()->pager.link().InBackground([&] { unmapped.set_value(); });
-  unmapped.get_future().wait();
+  pager.get()->pager.host().AwaitReleases();
 
   const double mapped_before = mapped();
   const double private_before = resident("RssAnon:");

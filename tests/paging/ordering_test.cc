@@ -1,5 +1,7 @@
 // Races whose order the test controls, under the simulated GPU's judge.
 #include <future>
+#include <map>
+#include <set>
 
 #include "tests/sim/sim.h"
 #include "tests/support/engine_graph.h"
@@ -99,6 +101,43 @@ TEST_F(Simulated, UnmappingWaitsForTheKernelAndHoldsNoLock) {
     auto held = Hold(slow);
     Steps(vbar, model, slow);
     ExpectToWaitFor(std::move(held), unmap, [&] { Use(other, model, 0, fast); });
+  }
+}
+
+TEST_F(Simulated, NoSlowCallToTheDriverHoldsUpAResidentPin) {
+  const std::map<std::string, std::vector<const char*>> slow_calls{
+      {"aliased", {"cuMemCreate", "cuMemMap", "cuMemUnmap", "cuMemRelease"}},
+      {"unaliased", {"cuMemMap", "cuMemUnmap"}},
+      {"plain", {"cuMemAlloc"}}};
+  const TestModel model = Layers(8, 1);
+  const TestModel small = Layers(1, 1);
+  for (const auto& [path, calls] : slow_calls) {
+    pager_options options = Options(4 * page());
+    options.memory_path = path.c_str();
+    pager::Pager pager(options);
+    pager::Vbar other(pager, small.model);
+    const pager::Lease kept = other.Pin(0, PAGER_NO_STREAM);
+    std::set<const char*> seen;
+    std::mutex mutex;
+    std::list<std::future<void>> pins;
+    for (const char* call : calls) {
+      sim::BeforeEach(call, [&, call] {
+        const auto pin = [&] { other.Pin(0, PAGER_NO_STREAM).Unpin(); };
+        const std::lock_guard lock(mutex);
+        seen.insert(call);
+        if (HasFailure()) return;
+        EXPECT_EQ(pins.emplace_back(std::async(std::launch::async, pin)).wait_for(Seconds(60)),
+                  std::future_status::ready)
+            << call;
+      });
+    }
+    {
+      pager::Vbar vbar(pager, model.model);
+      Steps(vbar, model, NewStream(), 2);
+      pager.Free(pager.Allocate(page(), nullptr), nullptr);
+    }
+    for (const char* call : calls) sim::BeforeEach(call, {});
+    EXPECT_EQ(seen.size(), calls.size()) << path;
   }
 }
 

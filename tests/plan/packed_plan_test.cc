@@ -40,11 +40,11 @@ class PackedPlans : public ::testing::Test {
 
   uint32_t Units(int percent) const { return layout_.UnitsIn(kModel * percent / 100); }
 
-  // First a raw one, of which a choice needs only what it streams.
+  // The raw one first.
   std::vector<Plan> Plans(int percent) const {
     std::vector<Plan> plans = MakePackedPlans(manifest_, layout_, cycle_, Units(percent), sizes_);
     plans.insert(plans.begin(),
-                 Plan{.streamed_bytes = Less(manifest_.bytes(), Units(percent) * kPage)});
+                 MakePlan(manifest_, layout_, cycle_, Units(percent), Fills::kDirect));
     return plans;
   }
 
@@ -53,7 +53,7 @@ class PackedPlans : public ::testing::Test {
     std::map<std::pair<uint32_t, uint32_t>, std::pair<Bytes, Bytes>> extents;
     for (const Fill& fill : plan.fills) {
       EXPECT_LT(fill.after, fill.first_use);
-      const auto [buffer, index, offset, bytes] = plan.packed[fill.page];
+      const auto [buffer, index, offset, bytes, streamed] = plan.packed[fill.page];
       if (buffer == PackedPlace::kNoBuffer) continue;
       ASSERT_LT(index, plan.buffers[buffer].packed_slots);
       ASSERT_GT(sizes_.pages[fill.page], 0U);
@@ -68,20 +68,21 @@ class PackedPlans : public ::testing::Test {
     }
   }
 
+  size_t Choose(PackingChoice choice, const std::vector<Plan>& plans) const {
+    return choice.Choose(plans, layout_, shares_);
+  }
+
   // Plays a machine with these rates. Returns the plan that it ends with, and how often it changed.
-  static std::pair<size_t, int> Settle(PackingChoice& choice, const std::vector<Plan>& plans,
-                                       Seconds compute, PackingRates real = kRates,
-                                       int steps = 20) {
-    size_t plan = choice.Choose(plans);
+  std::pair<size_t, int> Settle(PackingChoice& choice, const std::vector<Plan>& plans,
+                                Seconds compute, PackingRates real = kRates, int steps = 20) const {
+    size_t plan = choice.Choose(plans, layout_, shares_);
     int changes = 0;
     for (int step = 0; step < steps; ++step) {
-      const Seconds busy =
-          compute + Seconds(static_cast<double>(plans[plan].decoded_bytes) / real.decoder);
-      if (!choice.Observe(
-              {busy, std::max(busy, Seconds(static_cast<double>(plans[plan].streamed_bytes) /
-                                            real.link))}))
+      const Seconds decoding(static_cast<double>(plans[plan].decoded_bytes) / real.decoder);
+      const Pace pace{shares_, compute, real.link, {}, {}, real.decoder};
+      if (!choice.Observe({compute + decoding, Simulate(plans[plan], layout_, pace).step}))
         continue;
-      plan = choice.Choose(plans);
+      plan = choice.Choose(plans, layout_, shares_);
       ++changes;
     }
     return {plan, changes};
@@ -90,6 +91,7 @@ class PackedPlans : public ::testing::Test {
   const Manifest manifest_ = Llama();
   const Layout layout_{manifest_, kPage};
   const Cycle cycle_ = OneAtATime(manifest_.Order());
+  const std::vector<double> shares_ = ComputeShares(manifest_, cycle_);
   PackedSizes sizes_{.granularity = 2 * kMiB};
 };
 
@@ -144,7 +146,7 @@ TEST_F(PackedPlans, TheLongerTheComputeTheLessIsDecoded) {
 TEST_F(PackedPlans, OneLongStepAmongShortOnesChangesNothing) {
   const std::vector<Plan> plans = Plans(50);
   PackingChoice choice(kRates, false);
-  choice.Choose(plans);
+  choice.Choose(plans, layout_, shares_);
   for (int prompt = 0; prompt < 3; ++prompt) {
     EXPECT_FALSE(choice.Observe({Seconds(0.3), Seconds(0.3)}));
     EXPECT_FALSE(choice.Observe({Seconds(0.03), Seconds(0.07)}));
@@ -153,8 +155,8 @@ TEST_F(PackedPlans, OneLongStepAmongShortOnesChangesNothing) {
 
 TEST_F(PackedPlans, ADecoderSlowerThanTheLinkIsNotUsedUnlessThatIsAsked) {
   const std::vector<Plan> plans = Plans(80);
-  EXPECT_EQ(PackingChoice({.link = 10e9, .decoder = 1e9}, false).Choose(plans), 0U);
-  EXPECT_EQ(PackingChoice({.link = 10e9, .decoder = 1e9}, true).Choose(plans), plans.size() - 1);
+  EXPECT_EQ(Choose(PackingChoice({.link = 10e9, .decoder = 1e9}, false), plans), 0U);
+  EXPECT_EQ(Choose(PackingChoice({.link = 10e9, .decoder = 1e9}, true), plans), plans.size() - 1);
 }
 
 TEST_F(PackedPlans, RatesThatProveWrongCauseEverFewerSwitches) {

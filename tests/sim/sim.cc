@@ -101,6 +101,10 @@ std::optional<std::string> FiredFault() {
   return NameOf(*call);
 }
 
+void BeforeEach(std::string_view name, std::function<void()> work) {
+  LockedDriver()->calls.before(CallNamed(name)) = std::move(work);
+}
+
 void ClearFault() { LockedDriver()->calls.ClearFault(); }
 void InjectStickyError(Result error) { LockedDriver()->Lose(error); }
 

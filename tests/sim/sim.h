@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <optional>
 #include <string>
@@ -197,6 +198,9 @@ class Gate {
  private:
   uint64_t id_ = 0;
 };
+
+// Has each such call run `work` first, as if it were that slow. It may call the driver.
+void BeforeEach(std::string_view name, std::function<void()> work);
 
 void StallCopies();
 void ReleaseCopies();

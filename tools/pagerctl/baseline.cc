@@ -137,7 +137,7 @@ double MeasureDirectRate(HostPool& host, const Manifest& manifest) {
       chunks[i].first->ReadBlocks(chunks[i].second, buffer.span());
     }
   };
-  ParallelFor(DiskQueue::kDepth, read, DiskQueue::kDepth);
+  ParallelFor(HostPool::kDiskThreads, read, HostPool::kDiskThreads);
   return static_cast<double>(total) / Seconds(Clock::now() - start).count();
 }
 

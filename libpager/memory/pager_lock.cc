@@ -1,10 +1,16 @@
-#include "libpager/paging/pager_lock.h"
+#include "libpager/memory/pager_lock.h"
 
 #include <thread>
 
 #include "libpager/base/error.h"
 
 namespace libpager {
+
+void PagerLock::UnlockAndRunDeferred() {
+  const std::vector<std::function<void()>> deferred = std::exchange(deferred_, {});
+  mutex_.unlock();
+  for (const std::function<void()>& work : deferred) work();
+}
 
 void PagerLock::Overcome(Attempt attempt, uint64_t* waits, std::string_view label) {
   for (;;) {
@@ -31,9 +37,9 @@ void PagerLock::OvercomeEvenIfLost(Attempt attempt, uint64_t* waits) {
 void PagerLock::Wait(const Obstacle& obstacle, std::string_view label) {
   const auto start = Clock::now();
   if (obstacle.transfer != nullptr) obstacle.transfer->WaitUntilQueued();
-  if (obstacle.task.valid()) obstacle.task.wait();
+  if (obstacle.work) obstacle.work();
   if (obstacle.fence != nullptr) link_.Wait(*obstacle.fence);
-  if (Trace* trace = link_.trace(); trace != nullptr && !obstacle.is_planning) {
+  if (Trace* trace = link_.trace(); trace != nullptr && (!obstacle.work || obstacle.awaits_idle)) {
     trace->Add(Trace::ThreadTrack(), "wait", label.empty() ? "to release memory" : label, start,
                Clock::now());
   }
