@@ -9,7 +9,6 @@
 #include <system_error>
 
 #include "libpager/base/error.h"
-#include "libpager/os/mapping.h"
 
 namespace libpager {
 namespace {
@@ -88,9 +87,5 @@ void DirectFile::Read(Bytes offset, std::span<std::byte> out, std::span<std::byt
 void DirectFile::ReadIntoCache(Bytes offset, std::span<std::byte> out) const {
   buffered_ ? file_->ReadThrough(buffered_, offset, out) : file_->Read(offset, out);
 }
-
-BlockBuffer::BlockBuffer(Bytes bytes) : span_(AllocateMemory(bytes), bytes) {}
-
-BlockBuffer::~BlockBuffer() { ReleaseAddresses(span_.data(), span_.size()); }
 
 }  // namespace libpager

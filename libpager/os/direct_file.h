@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "libpager/os/file.h"
+#include "libpager/os/mapping.h"
 
 namespace libpager {
 
@@ -45,17 +46,6 @@ class DirectFile {
 };
 
 // Memory that direct I/O can use.
-class BlockBuffer {
- public:
-  explicit BlockBuffer(Bytes bytes);
-  ~BlockBuffer();
-  BlockBuffer(const BlockBuffer&) = delete;
-  BlockBuffer& operator=(const BlockBuffer&) = delete;
-
-  std::span<std::byte> span() const { return span_; }
-
- private:
-  std::span<std::byte> span_;
-};
+using BlockBuffer = MappedRegion;
 
 }  // namespace libpager

@@ -2,9 +2,9 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <boost/interprocess/mapped_region.hpp>
 #include <cerrno>
 #include <system_error>
 #include <vector>
@@ -14,6 +14,8 @@
 namespace libpager {
 namespace {
 
+namespace ipc = boost::interprocess;
+
 constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack.
 constexpr int kReserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
@@ -22,26 +24,51 @@ constexpr int kReserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   Fail(status, "cannot {} {} of host memory: {}", action, FormatSize(bytes), cause);
 }
 
-}  // namespace
+// Boost's own kinds of file are opened by name.
+struct Mappable {
+  ipc::mapping_handle_t get_mapping_handle() const { return {descriptor, false}; }
 
-Bytes SystemPageBytes() { return static_cast<Bytes>(sysconf(_SC_PAGESIZE)); }
+  int descriptor;
+};
 
-FileMapping::FileMapping(const File& file, Bytes offset, Bytes bytes) : bytes_(bytes) {
-  void* data =
-      mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file.descriptor(), static_cast<off_t>(offset));
-  if (data == MAP_FAILED) FailCall(PAGER_ERROR_IO, "map a file into", bytes);
-  data_ = static_cast<std::byte*>(data);
+std::shared_ptr<std::byte> Share(ipc::mapped_region region) {
+  const auto owner = std::make_shared<ipc::mapped_region>(std::move(region));
+  return {owner, static_cast<std::byte*>(owner->get_address())};
 }
 
-FileMapping::~FileMapping() { munmap(data_, bytes_); }
+}  // namespace
+
+Bytes SystemPageBytes() { return ipc::mapped_region::get_page_size(); }
+
+// Boost's anonymous_shared_memory would be shared with a forked child.
+MappedRegion::MappedRegion(Bytes bytes) try
+    : data_(Share({Mappable{-1}, ipc::copy_on_write, 0, bytes, nullptr, MAP_ANONYMOUS})),
+      bytes_(bytes) {
+} catch (const ipc::interprocess_exception& error) {
+  errno = error.get_native_error();
+  FailCall(PAGER_ERROR_OUT_OF_MEMORY, "allocate", bytes);
+}
+
+MappedRegion::MappedRegion(int descriptor, Access access, Bytes offset, Bytes bytes,
+                           std::string_view what) try
+    : data_(Share({Mappable{descriptor}, access == Access::kRead ? ipc::read_only : ipc::read_write,
+                   static_cast<ipc::offset_t>(offset), bytes})),
+      bytes_(bytes) {
+} catch (const ipc::interprocess_exception& error) {
+  Fail(PAGER_ERROR_IO, "cannot map {}: {}", what, error.what());
+}
+
+FileMapping::FileMapping(const File& file, Bytes offset, Bytes bytes)
+    : MappedRegion(file.descriptor(), Access::kRead, offset, bytes,
+                   Format("a file into {} of host memory", FormatSize(bytes))) {}
 
 void FileMapping::Populate(Bytes offset, Bytes bytes) const {
-  madvise(data_ + offset, bytes, kPopulateRead);  // If this fails, the driver faults pages in.
+  madvise(data() + offset, bytes, kPopulateRead);  // If this fails, the driver faults pages in.
 }
 
 Bytes FileMapping::CachedBytes() const {
-  std::vector<unsigned char> pages(DivideUp(bytes_, SystemPageBytes()));
-  if (mincore(data_, bytes_, pages.data()) != 0) FailTo("examine", "the page cache");
+  std::vector<unsigned char> pages(DivideUp(span().size(), SystemPageBytes()));
+  if (mincore(data(), span().size(), pages.data()) != 0) FailTo("examine", "the page cache");
   return SystemPageBytes() * std::ranges::count_if(pages, [](int page) { return (page & 1) != 0; });
 }
 

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
+#include <span>
+#include <string_view>
 
 #include "libpager/base/units.h"
 #include "libpager/os/file.h"
@@ -9,27 +12,36 @@ namespace libpager {
 
 Bytes SystemPageBytes();
 
+// Memory that stays mapped for as long as this or a copy lives.
+class MappedRegion {
+ public:
+  enum class Access { kRead, kReadAndWrite };
+
+  // Private, and aligned as direct I/O needs. Throws PAGER_ERROR_OUT_OF_MEMORY.
+  explicit MappedRegion(Bytes bytes);
+  // A shared view of part of a file. Throws PAGER_ERROR_IO, with "cannot map" and `what`.
+  MappedRegion(int descriptor, Access access, Bytes offset, Bytes bytes, std::string_view what);
+
+  std::byte* data() const { return data_.get(); }
+  std::span<std::byte> span() const { return {data(), bytes_}; }
+
+ private:
+  std::shared_ptr<std::byte> data_;  // Owns Boost's region, whose header is slow to compile.
+  Bytes bytes_;
+};
+
 // A shared, read-only view of part of a file, for a device to read. The CPU must not: it would get
 // SIGBUS if the file were cut.
-class FileMapping {
+class FileMapping : public MappedRegion {
  public:
   // `offset` is a multiple of the system's page size.
   FileMapping(const File& file, Bytes offset, Bytes bytes);
-  ~FileMapping();
-  FileMapping(const FileMapping&) = delete;
-  FileMapping& operator=(const FileMapping&) = delete;
-
-  std::byte* data() const { return data_; }
 
   // Brings a part into the page cache and the page table, where the kernel can.
   void Populate(Bytes offset, Bytes bytes) const;
 
   // How much of it is in the page cache, less what is still being read.
   Bytes CachedBytes() const;
-
- private:
-  std::byte* data_;
-  Bytes bytes_;
 };
 
 // Addresses with nothing behind them. Touching one is a fault.

@@ -1,22 +1,21 @@
 #include "libpager/share/slot.h"
 
 #include <bit>
-#include <boost/interprocess/mapped_region.hpp>
 
 #include "libpager/base/error.h"
 
 namespace libpager::share {
 namespace {
 
-namespace ipc = boost::interprocess;
-
 using NameWords = std::array<uint64_t, sizeof(Name) / sizeof(uint64_t)>;
 
-struct Mappable {
-  ipc::mapping_handle_t get_mapping_handle() const { return {descriptor, false}; }
-
-  int descriptor;
-};
+MappedRegion MapSlot(const Descriptor& memory, MappedRegion::Access access) {
+  if (!IsSealedMemory(memory, sizeof(Slot))) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "a slot of the ledger must be {} bytes of sealed memory",
+         sizeof(Slot));
+  }
+  return {memory.get(), access, 0, sizeof(Slot), "the ledger"};
+}
 
 }  // namespace
 
@@ -31,28 +30,13 @@ std::string Slot::Model::ReadName() const {
   return std::bit_cast<Name>(words).text();
 }
 
-struct MappedSlot::Region : ipc::mapped_region {
-  Region(const Descriptor& memory, ipc::mode_t mode) try
-      : mapped_region(Mappable{memory.get()}, mode, 0, sizeof(Slot)) {
-  } catch (const ipc::interprocess_exception& error) {
-    Fail(PAGER_ERROR_IO, "cannot map the ledger: {}", error.what());
-  }
-};
-
 MappedSlot::MappedSlot()
     : memory_(CreateSealedMemory("libpager-ledger", sizeof(Slot))),
-      region_(std::make_unique<Region>(memory_, ipc::read_write)),
-      slot_(new(region_->get_address()) Slot{}) {}
+      region_(MapSlot(memory_, MappedRegion::Access::kReadAndWrite)),
+      slot_(new(region_.data()) Slot{}) {}
 
-MappedSlot::MappedSlot(const Descriptor& memory) {
-  if (!IsSealedMemory(memory, sizeof(Slot))) {
-    Fail(PAGER_ERROR_INVALID_ARGUMENT, "a slot of the ledger must be {} bytes of sealed memory",
-         sizeof(Slot));
-  }
-  region_ = std::make_unique<Region>(memory, ipc::read_only);
-  slot_ = static_cast<Slot*>(region_->get_address());
-}
-
-MappedSlot::~MappedSlot() = default;
+MappedSlot::MappedSlot(const Descriptor& memory)
+    : region_(MapSlot(memory, MappedRegion::Access::kRead)),
+      slot_(reinterpret_cast<Slot*>(region_.data())) {}
 
 }  // namespace libpager::share

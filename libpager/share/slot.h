@@ -1,9 +1,8 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
 
-#include "libpager/os/descriptor.h"
+#include "libpager/os/mapping.h"
 #include "libpager/share/protocol.h"
 
 namespace libpager::share {
@@ -44,17 +43,14 @@ class MappedSlot {
   MappedSlot();
   // A client's, to read. Throws PAGER_ERROR_INVALID_ARGUMENT unless that is safe.
   explicit MappedSlot(const Descriptor& memory);
-  ~MappedSlot();
 
   int descriptor() const { return memory_.get(); }
   Slot& operator*() const { return *slot_; }
   Slot* operator->() const { return slot_; }
 
  private:
-  struct Region;
-
   Descriptor memory_;
-  std::unique_ptr<Region> region_;
+  MappedRegion region_;
   Slot* slot_;
 };
 
