@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/cleanup/cleanup.h>
+
 #include <memory>
 #include <optional>
 #include <string>
@@ -72,12 +74,13 @@ class Driver {
   virtual int Bind(std::optional<int> ordinal, Context own) = 0;
   virtual Claims ReadClaims() const = 0;
 
-  // Runs `call` on the bound device, and leaves the thread as it was.
+  // Runs `call` on the bound device, and leaves the thread as it was, even if that throws.
   template <typename Call>
   Outcome Run(Call call) const {
     const Visit visit = Enter();
-    const Outcome outcome = visit.entering.result == kSuccess ? call() : visit.entering;
-    Leave(visit, outcome.result);
+    Outcome outcome = visit.entering;
+    const absl::Cleanup leave = [&] { Leave(visit, outcome.result); };
+    if (outcome.result == kSuccess) outcome = call();
     return outcome;
   }
   // Entering for good saves a thread of ours from switching around every call.

@@ -5,9 +5,11 @@
 #include <future>
 #include <map>
 
+#include "libpager/base/background.h"
 #include "libpager/base/error.h"
 #include "libpager/device/unpack_on_host.h"
 #include "libpager/os/host_memory.h"
+#include "libpager/os/mapping.h"
 
 namespace libpager {
 namespace {
@@ -58,6 +60,165 @@ class Streams {
   std::map<Stream, std::shared_ptr<Background>> threads_ ABSL_GUARDED_BY(mutex_);
 };
 
+class HostDevice final : public Device {
+ public:
+  HostDevice(std::string description, std::optional<MemoryPath> path) {
+    info_ = {.name = "host",
+             .description = std::move(description),
+             .granularity = SystemPageBytes(),
+             .is_host = true,
+             .path = path.value_or(MemoryPath::kAliased),
+             .path_reason = path ? "it was asked for" : ""};
+  }
+
+  DeviceMemory ReadMemory() override {
+    const HostMemory memory = ReadHostMemory();
+    return {memory.available, std::max(memory.total, memory.available)};
+  }
+
+  Address Reserve(Bytes bytes) override {
+    return reinterpret_cast<Address>(ReserveAddresses(bytes));
+  }
+
+  void Unreserve(Address address, Bytes bytes) noexcept override {
+    ReleaseAddresses(Resolve(address), bytes);
+  }
+
+  Memory Create(Bytes bytes) override {
+    const Bytes offset = next_offset_.fetch_add(bytes);
+    memory_.Allocate(offset, bytes);
+    Meter(bytes, 0);
+    return Memory{offset};
+  }
+
+  void Release(Memory memory, Bytes bytes) override {
+    memory_.Free(static_cast<Bytes>(memory), bytes);
+    Meter(0, bytes);
+  }
+
+  void Map(Address address, Memory memory, Bytes bytes) override {
+    memory_.Map(Resolve(address), static_cast<Bytes>(memory), bytes);
+  }
+
+  void Unmap(Address address, Bytes bytes) override {
+    AliasableMemory::Unmap(Resolve(address), bytes);
+  }
+
+  bool StartSharing() override { return info_.path != MemoryPath::kPlain; }
+
+  // A copy, since a descriptor for every frame would be more than a process may have.
+  Descriptor Export(Memory /*memory*/, Address address, Bytes bytes) override {
+    return CreateConstantMemory("libpager shared", {Resolve(address), bytes});
+  }
+
+  void MapShared(Address address, const Descriptor& exported, Bytes bytes) override {
+    MapConstantMemory(Resolve(address), exported, bytes);
+  }
+
+  Address Allocate(Bytes bytes) override {
+    const auto address = reinterpret_cast<Address>(AllocateMemory(bytes));
+    Meter(bytes, 0);
+    return address;
+  }
+
+  void Free(Address address, Bytes bytes) noexcept override {
+    Unreserve(address, bytes);
+    Meter(0, bytes);
+  }
+
+  // Aligned as a driver's is, which direct I/O needs.
+  std::byte* AllocatePinned(Bytes bytes) override {
+    return static_cast<std::byte*>(operator new(bytes, std::align_val_t{SystemPageBytes()}));
+  }
+
+  void FreePinned(std::byte* memory) noexcept override {
+    operator delete(memory, std::align_val_t{SystemPageBytes()});
+  }
+
+  void Register(std::byte* /*read_only_mapping*/, Bytes /*bytes*/) override {
+    Fail(PAGER_ERROR_UNSUPPORTED, "the host device does not read through file mappings");
+  }
+
+  void Unregister(std::byte* /*mapping*/) noexcept override {}
+  Address AddressOfPinned(std::byte* memory) override { return reinterpret_cast<Address>(memory); }
+  bool IsPinned(const std::byte* /*memory*/, Bytes /*bytes*/) override { return false; }
+
+  Stream CreateStream(NullStream /*null_stream*/) override { return Streams::Get().Create(); }
+
+  void DestroyStream(Stream stream) noexcept override {
+    undertaker_.Post([finishing = Streams::Get().Remove(stream)] {});
+  }
+
+  std::optional<uint64_t> StreamId(Stream stream) override { return static_cast<uint64_t>(stream); }
+
+  bool IsCapturing(Stream stream) override {
+    if (stream != Stream::kNull) Streams::Get().Find(stream);
+    return false;
+  }
+
+  void Call(Stream stream, std::function<void()> work) override {
+    if (stream == Stream::kNull) return work();
+    Streams::Get().Find(stream).Post(std::move(work));
+  }
+
+  Event CreateEvent() override { return Event{reinterpret_cast<uintptr_t>(new HostEvent)}; }
+  Event CreateTimer() override { return CreateEvent(); }
+  void DestroyEvent(Event event) noexcept override { delete &Resolve(event); }
+
+  void Record(Event event, Stream stream) override {
+    HostEvent record{.recorded = Clock::now()};
+    if (stream != Stream::kNull) {
+      auto promise = std::make_shared<std::promise<Clock::time_point>>();
+      record.reached = promise->get_future();
+      Call(stream, [promise] { promise->set_value(Clock::now()); });
+    }
+    Resolve(event) = std::move(record);
+  }
+
+  bool Query(Event event) override {
+    const auto& record = Resolve(event).reached;
+    return !record.valid() || record.wait_for(Seconds(0)) == std::future_status::ready;
+  }
+
+  Seconds Elapsed(Event start, Event end) override {
+    return Resolve(end).time() - Resolve(start).time();
+  }
+
+  void StreamWait(Stream stream, Event event) override {
+    if (!Query(event)) Call(stream, [record = Resolve(event)] { record.reached.wait(); });
+  }
+
+  void Upload(Stream stream, Address to, const std::byte* from, Bytes bytes) override {
+    Call(stream, [=] { std::memcpy(Resolve(to), from, bytes); });
+  }
+
+  void Download(Stream stream, std::byte* to, Address from, Bytes bytes) override {
+    Call(stream, [=] { std::memcpy(to, Resolve(from), bytes); });
+  }
+
+  void LoadKernels() override {}
+
+  void LaunchUnpack(Stream stream, const UnpackJob& job) override {
+    Call(stream, [job] { UnpackOnHost(job); });
+  }
+
+  void LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) override {
+    Call(stream, [job, sum_count] {
+      const auto start = Clock::now();
+      StayUntil(start + std::chrono::nanoseconds(job.delay_ns));
+      auto* sums = reinterpret_cast<ChecksumWord*>(job.sums);
+      std::fill_n(sums, sum_count, 0);
+      sums[0] = Checksum(Resolve(Address{job.address}), job.bytes);
+      StayUntil(start + std::chrono::nanoseconds(job.duration_ns));
+    });
+  }
+
+ private:
+  AliasableMemory memory_;
+  std::atomic<Bytes> next_offset_ = 0;  // Offsets are never reused; the gaps cost nothing.
+  Background undertaker_;               // Waits for destroyed streams to finish their work.
+};
+
 }  // namespace
 
 ChecksumWord Checksum(const std::byte* data, Bytes bytes, uint64_t first_word) {
@@ -77,145 +238,8 @@ void StayUntil(Clock::time_point time) {
   while (Clock::now() < time) std::this_thread::yield();
 }
 
-HostDevice::HostDevice(std::string description, std::optional<MemoryPath> path) {
-  info_ = {.name = "host",
-           .description = std::move(description),
-           .granularity = SystemPageBytes(),
-           .is_host = true,
-           .path = path.value_or(MemoryPath::kAliased),
-           .path_reason = path ? "it was asked for" : ""};
-}
-
-DeviceMemory HostDevice::ReadMemory() {
-  const HostMemory memory = ReadHostMemory();
-  return {memory.available, std::max(memory.total, memory.available)};
-}
-
-Address HostDevice::Reserve(Bytes bytes) {
-  return reinterpret_cast<Address>(ReserveAddresses(bytes));
-}
-
-void HostDevice::Unreserve(Address address, Bytes bytes) noexcept {
-  ReleaseAddresses(Resolve(address), bytes);
-}
-
-Memory HostDevice::Create(Bytes bytes) {
-  const Bytes offset = next_offset_.fetch_add(bytes);
-  memory_.Allocate(offset, bytes);
-  Meter(bytes, 0);
-  return Memory{offset};
-}
-
-void HostDevice::Release(Memory memory, Bytes bytes) {
-  memory_.Free(static_cast<Bytes>(memory), bytes);
-  Meter(0, bytes);
-}
-
-void HostDevice::Map(Address address, Memory memory, Bytes bytes) {
-  memory_.Map(Resolve(address), static_cast<Bytes>(memory), bytes);
-}
-
-void HostDevice::Unmap(Address address, Bytes bytes) {
-  AliasableMemory::Unmap(Resolve(address), bytes);
-}
-
-// A copy, since a descriptor for every frame would be more than a process may have.
-Descriptor HostDevice::Export(Memory /*memory*/, Address address, Bytes bytes) {
-  return CreateConstantMemory("libpager shared", {Resolve(address), bytes});
-}
-
-void HostDevice::MapShared(Address address, const Descriptor& exported, Bytes bytes) {
-  MapConstantMemory(Resolve(address), exported, bytes);
-}
-
-Address HostDevice::Allocate(Bytes bytes) {
-  const auto address = reinterpret_cast<Address>(AllocateMemory(bytes));
-  Meter(bytes, 0);
-  return address;
-}
-
-void HostDevice::Free(Address address, Bytes bytes) noexcept {
-  Unreserve(address, bytes);
-  Meter(0, bytes);
-}
-
-// Aligned as a driver's is, which direct I/O needs.
-std::byte* HostDevice::AllocatePinned(Bytes bytes) {
-  return static_cast<std::byte*>(operator new(bytes, std::align_val_t{SystemPageBytes()}));
-}
-
-void HostDevice::FreePinned(std::byte* memory) noexcept {
-  operator delete(memory, std::align_val_t{SystemPageBytes()});
-}
-
-void HostDevice::Register(std::byte* /*read_only_mapping*/, Bytes /*bytes*/) {
-  Fail(PAGER_ERROR_UNSUPPORTED, "the host device does not read through file mappings");
-}
-
-Stream HostDevice::CreateStream(NullStream /*null_stream*/) { return Streams::Get().Create(); }
-
-void HostDevice::DestroyStream(Stream stream) noexcept {
-  undertaker_.Post([finishing = Streams::Get().Remove(stream)] {});
-}
-
-bool HostDevice::IsCapturing(Stream stream) {
-  if (stream != Stream::kNull) Streams::Get().Find(stream);
-  return false;
-}
-
-void HostDevice::Call(Stream stream, std::function<void()> work) {
-  if (stream == Stream::kNull) return work();
-  Streams::Get().Find(stream).Post(std::move(work));
-}
-
-Event HostDevice::CreateEvent() { return Event{reinterpret_cast<uintptr_t>(new HostEvent)}; }
-
-void HostDevice::DestroyEvent(Event event) noexcept { delete &Resolve(event); }
-
-void HostDevice::Record(Event event, Stream stream) {
-  HostEvent record{.recorded = Clock::now()};
-  if (stream != Stream::kNull) {
-    auto promise = std::make_shared<std::promise<Clock::time_point>>();
-    record.reached = promise->get_future();
-    Call(stream, [promise] { promise->set_value(Clock::now()); });
-  }
-  Resolve(event) = std::move(record);
-}
-
-bool HostDevice::Query(Event event) {
-  const auto& record = Resolve(event).reached;
-  return !record.valid() || record.wait_for(Seconds(0)) == std::future_status::ready;
-}
-
-Seconds HostDevice::Elapsed(Event start, Event end) {
-  return Resolve(end).time() - Resolve(start).time();
-}
-
-void HostDevice::StreamWait(Stream stream, Event event) {
-  if (!Query(event)) Call(stream, [record = Resolve(event)] { record.reached.wait(); });
-}
-
-void HostDevice::Upload(Stream stream, Address to, const std::byte* from, Bytes bytes) {
-  Call(stream, [=] { std::memcpy(Resolve(to), from, bytes); });
-}
-
-void HostDevice::Download(Stream stream, std::byte* to, Address from, Bytes bytes) {
-  Call(stream, [=] { std::memcpy(to, Resolve(from), bytes); });
-}
-
-void HostDevice::LaunchUnpack(Stream stream, const UnpackJob& job) {
-  Call(stream, [job] { UnpackOnHost(job); });
-}
-
-void HostDevice::LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) {
-  Call(stream, [job, sum_count] {
-    const auto start = Clock::now();
-    StayUntil(start + std::chrono::nanoseconds(job.delay_ns));
-    auto* sums = reinterpret_cast<ChecksumWord*>(job.sums);
-    std::fill_n(sums, sum_count, 0);
-    sums[0] = Checksum(Resolve(Address{job.address}), job.bytes);
-    StayUntil(start + std::chrono::nanoseconds(job.duration_ns));
-  });
+std::unique_ptr<Device> OpenHost(std::string description, std::optional<MemoryPath> path) {
+  return std::make_unique<HostDevice>(std::move(description), path);
 }
 
 }  // namespace libpager

@@ -111,15 +111,14 @@ std::unique_ptr<Device> OpenDevice(const Options& options, Log& log) {
     if (options.context != nullptr) {
       Fail(PAGER_ERROR_INVALID_ARGUMENT, "the host device takes no context");
     }
-    return std::make_unique<HostDevice>("the CPU and its RAM", options.memory_path);
+    return OpenHost("the CPU and its RAM", options.memory_path);
   }
   if (name == "auto" && options.context == nullptr) {
     std::string reasons;
     const auto open = [&](auto driver) { return OpenGpu(std::move(driver), {}, options, log); };
     if (std::unique_ptr<Device> device = OpenFirst(open, reasons)) return device;
     log.Info(Format("no GPU, so using the host device: {}", reasons));
-    return std::make_unique<HostDevice>(Format("no GPU was found: {}", reasons),
-                                        options.memory_path);
+    return OpenHost(Format("no GPU was found: {}", reasons), options.memory_path);
   }
   if (name != "auto" && !NamesGpu(name)) {
     Fail(PAGER_ERROR_INVALID_ARGUMENT,

@@ -122,70 +122,61 @@ class SelfTest {
  public:
   SelfTest(Device& device, Seconds limit) : device_(device), limit_(limit) {}
 
-  std::string Mappings() {
-    return Try([&] {
-      Bench bench(device_, device_.info().granularity, limit_);
-      for (int round = 0; round < kRounds; ++round) {
-        bench.Map(round % 2);
-        if (!bench.Carries(round % 2, round % 2))
-          return "a fresh mapping lost what was written to it";
-        bench.Unmap(round % 2);
-      }
-      return "";
-    });
+  std::string Mappings() const {
+    Bench bench(device_, device_.info().granularity, limit_);
+    for (int round = 0; round < kRounds; ++round) {
+      bench.Map(round % 2);
+      if (!bench.Carries(round % 2, round % 2))
+        return "a fresh mapping lost what was written to it";
+      bench.Unmap(round % 2);
+    }
+    return "";
   }
 
-  std::string Aliases() {
-    return Try([&] {
-      Bench bench(device_, device_.info().granularity, limit_);
-      bench.Map(0);
-      bench.Map(1);
-      return bench.Carries(0, 1) && bench.Carries(1, 0) ? "" : "two mappings of one frame differed";
-    });
+  std::string Aliases() const {
+    Bench bench(device_, device_.info().granularity, limit_);
+    bench.Map(0);
+    bench.Map(1);
+    return bench.Carries(0, 1) && bench.Carries(1, 0) ? "" : "two mappings of one frame differed";
   }
 
   // Other programs move the count too, so only one that twice does not move at all is a fault.
-  std::string Releases() {
-    return Try([&] {
-      for (int round = 0; round < 2; ++round) {
-        const Bytes before = device_.ReadMemory().free;
-        Bench bench(device_, RoundUp(kCountedBytes, device_.info().granularity), limit_);
-        bench.Map(0);
-        const Bytes during = device_.ReadMemory().free;
-        bench.Unmap(0);
-        bench.Release();
-        if (during >= before || device_.ReadMemory().free != during) return "";
-      }
-      return "releasing a frame freed no memory";
-    });
+  std::string Releases() const {
+    for (int round = 0; round < 2; ++round) {
+      const Bytes before = device_.ReadMemory().free;
+      Bench bench(device_, RoundUp(kCountedBytes, device_.info().granularity), limit_);
+      bench.Map(0);
+      const Bytes during = device_.ReadMemory().free;
+      bench.Unmap(0);
+      bench.Release();
+      if (during >= before || device_.ReadMemory().free != during) return "";
+    }
+    return "releasing a frame freed no memory";
   }
 
   // A stream is held until the unmap returns, or for a while. ROCm unmaps on the null stream.
-  std::string Unmaps() {
-    return Try([&] {
-      Bench bench(device_, device_.info().granularity, limit_, NullStream::kOrdered);
-      for (int round = 0; round < kRounds; ++round) {
-        bench.Map(0);
-        std::promise<void> unmapped;
-        const auto gave_up = std::make_shared<std::atomic<bool>>(false);
-        device_.Call(bench.stream(), [gave_up, future = unmapped.get_future().share()] {
-          *gave_up = future.wait_for(kLongestUnmap) != std::future_status::ready;
-        });
-        bench.Unmap(0);
-        unmapped.set_value();
-        if (!*gave_up) return "";
-        bench.Finish();
-      }
-      return "unmapping waits for unrelated work";
-    });
+  std::string Unmaps() const {
+    Bench bench(device_, device_.info().granularity, limit_, NullStream::kOrdered);
+    for (int round = 0; round < kRounds; ++round) {
+      bench.Map(0);
+      std::promise<void> unmapped;
+      const auto gave_up = std::make_shared<std::atomic<bool>>(false);
+      device_.Call(bench.stream(), [gave_up, future = unmapped.get_future().share()] {
+        *gave_up = future.wait_for(kLongestUnmap) != std::future_status::ready;
+      });
+      bench.Unmap(0);
+      unmapped.set_value();
+      if (!*gave_up) return "";
+      bench.Finish();
+    }
+    return "unmapping waits for unrelated work";
   }
 
- private:
   // One failed call condemns no path, and a full, lost or stalled device is no better on another.
-  static std::string Try(const auto& test) {
+  std::string Try(std::string (SelfTest::*test)() const) const {
     for (bool again = false;; again = true) {
       try {
-        return test();
+        return (this->*test)();
       } catch (const Error& error) {
         if (error.status() != PAGER_ERROR_DEVICE && error.status() != PAGER_ERROR_OUT_OF_ADDRESSES)
           throw;
@@ -194,6 +185,7 @@ class SelfTest {
     }
   }
 
+ private:
   Device& device_;
   const Seconds limit_;
 };
@@ -205,24 +197,24 @@ PathChoice StepDown(SelfTest test, const gpu::Claims& claims) {
   if (!claims.lacks_virtual_memory.empty()) {
     return {MemoryPath::kPlain, "no virtual memory: " + claims.lacks_virtual_memory};
   }
-  if (const std::string fault = test.Mappings(); !fault.empty()) return plain(fault);
+  if (const std::string fault = test.Try(&SelfTest::Mappings); !fault.empty()) return plain(fault);
   std::string reason = claims.distrusts_aliases;
   if (reason.empty()) {
-    const std::string fault = test.Aliases();
+    const std::string fault = test.Try(&SelfTest::Aliases);
     if (fault.empty()) return {MemoryPath::kAliased, ""};
     reason = "aliases failed the self-test: " + fault;
   }
   // Without aliases every step unmaps, so more can go wrong.
-  if (const std::string fault = test.Releases(); !fault.empty()) return plain(fault);
-  if (const std::string fault = test.Unmaps(); !fault.empty()) return plain(fault);
+  if (const std::string fault = test.Try(&SelfTest::Releases); !fault.empty()) return plain(fault);
+  if (const std::string fault = test.Try(&SelfTest::Unmaps); !fault.empty()) return plain(fault);
   return {MemoryPath::kUnaliased, reason, claims.distrusts_aliases.empty()};
 }
 
 PathChoice Force(MemoryPath path, SelfTest test, const gpu::Claims& claims) {
   std::string fault = path == MemoryPath::kPlain ? "" : claims.lacks_virtual_memory;
   if (!fault.empty()) fault = "no virtual memory: " + fault;
-  if (fault.empty() && path != MemoryPath::kPlain) fault = test.Mappings();
-  if (fault.empty() && path == MemoryPath::kAliased) fault = test.Aliases();
+  if (fault.empty() && path != MemoryPath::kPlain) fault = test.Try(&SelfTest::Mappings);
+  if (fault.empty() && path == MemoryPath::kAliased) fault = test.Try(&SelfTest::Aliases);
   if (!fault.empty()) {
     Fail(PAGER_ERROR_UNSUPPORTED, "the {} memory path was asked for, and does not work here: {}",
          NameOf(path), fault);
@@ -234,20 +226,12 @@ PathChoice Force(MemoryPath path, SelfTest test, const gpu::Claims& claims) {
 
 // On a thread of ours, so that a capture which the program has begun is not disturbed.
 PathChoice ChooseMemoryPath(Device& device, const gpu::Claims& claims, const Options& options) {
-  PathChoice chosen;
-  std::exception_ptr error;
-  std::thread([&] {
-    try {
-      device.AdoptThread();
-      const SelfTest test(device, options.stall_limit);
-      chosen =
-          options.memory_path ? Force(*options.memory_path, test, claims) : StepDown(test, claims);
-    } catch (...) {
-      error = std::current_exception();
-    }
-  }).join();
-  if (error) std::rethrow_exception(error);
-  return chosen;
+  const auto choose = [&] {
+    device.AdoptThread();
+    const SelfTest test(device, options.stall_limit);
+    return options.memory_path ? Force(*options.memory_path, test, claims) : StepDown(test, claims);
+  };
+  return std::async(std::launch::async, choose).get();
 }
 
 }  // namespace libpager

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "libpager/base/error.h"
-#include "libpager/os/per_process.h"
+#include "libpager/os/process.h"
 
 namespace libpager {
 namespace {

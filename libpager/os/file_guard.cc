@@ -5,7 +5,6 @@
 #include <map>
 
 #include "libpager/base/error.h"
-#include "libpager/os/per_process.h"
 
 namespace libpager {
 namespace {

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <list>
 
+#include "libpager/base/mutex.h"
 #include "libpager/os/file_history.h"
 #include "libpager/os/process.h"
 #include "libpager/os/read_lease.h"

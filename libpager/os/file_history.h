@@ -3,9 +3,18 @@
 #include <vector>
 
 #include "libpager/os/file.h"
-#include "libpager/os/file_events.h"
 
 namespace libpager {
+
+// Running counts of what programs on this machine have done to one file.
+struct FileEvents {
+  uint64_t writes = 0;         // Not those through a mapping.
+  uint64_t writers_gone = 0;   // Closes of a file that was open for writing.
+  uint64_t other_changes = 0;  // Of its names, mode, owner or dates.
+  uint64_t overflows = 0;      // Times that events were lost.
+
+  bool operator==(const FileEvents&) const = default;
+};
 
 // The evidence of whether a file's bytes are still what they were. Not thread-safe.
 class FileHistory {
@@ -50,13 +59,15 @@ class FileHistory {
       Clock::time_point deadline = Clock::time_point::max()) const noexcept;
 
  private:
+  class Inotify;
+
   std::optional<FileEvents> EventsSince(const Evidence& now) const;
 
   const std::shared_ptr<const Descriptor> file_;
   const std::string path_;
   const bool is_local_;
   Inotify& inotify_;
-  const std::optional<Inotify::WatchId> watch_;
+  const std::optional<int> watch_;
   Evidence accepted_;
   const Bytes size_;
 };

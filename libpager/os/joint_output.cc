@@ -1,5 +1,6 @@
 #include "libpager/os/joint_output.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -20,23 +21,17 @@ void SetLock(const Descriptor& file, short type, off_t byte) {
   }
 }
 
+auto TakeTurn(const Descriptor& file) {
+  SetLock(file, F_WRLCK, 0);
+  return absl::Cleanup([&file] { SetLock(file, F_UNLCK, 0); });
+}
+
 bool IsStream(const std::string& path) {
   std::error_code absent;
   return std::filesystem::is_other(path, absent);
 }
 
 }  // namespace
-
-class JointOutput::Turn {
- public:
-  explicit Turn(const Descriptor& file) : file_(file) { SetLock(file_, F_WRLCK, 0); }
-  ~Turn() { SetLock(file_, F_UNLCK, 0); }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-
- private:
-  const Descriptor& file_;
-};
 
 JointOutput::JointOutput(std::string path, Frame frame)
     : path_(std::move(path)),
@@ -47,7 +42,7 @@ JointOutput::JointOutput(std::string path, Frame frame)
   std::error_code absent;
   if (std::filesystem::is_block_file(path_, absent))
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "{} is a disk", Printable(path_));
-  const Turn turn(file_);
+  const auto turn = TakeTurn(file_);
   const std::string start = frame_.signature + frame_.run;
   std::string found(is_stream_ ? 0 : start.size(), '\0');
   found.resize(ReadAt(file_, 0, std::as_writable_bytes(std::span(found)), path_));
@@ -88,7 +83,7 @@ void JointOutput::Append(std::string_view text) noexcept {
   if (!file_) return;
   bool is_written = false;
   {
-    const Turn turn(file_);
+    const auto turn = TakeTurn(file_);
     if (is_stream_) {
       is_written = Write(text);
     } else if (const off_t end = lseek(file_.get(), -std::ssize(frame_.ending), SEEK_END);

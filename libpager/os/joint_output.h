@@ -23,8 +23,6 @@ class JointOutput {
   void Leave() noexcept;
 
  private:
-  class Turn;
-
   bool HasOtherWriters() const;
   bool Write(std::string_view text) const;
 

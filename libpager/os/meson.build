@@ -2,7 +2,6 @@ layer_sources = files(
   'descriptor.cc',
   'direct_file.cc',
   'file.cc',
-  'file_events.cc',
   'file_guard.cc',
   'file_history.cc',
   'host_memory.cc',

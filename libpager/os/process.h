@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -12,6 +14,24 @@ unsigned UsableCores();
 
 // Differs between a process and its forked child, in which our threads do not exist.
 uint32_t ForkGeneration();
+
+// This process's one T. A forked child gets a new one, since its parent's may be locked for good.
+// None is ever destroyed: threads may outlive main.
+template <typename T>
+T& PerProcess() {
+  struct Made {
+    Made* parents;
+    uint32_t generation = ForkGeneration();
+    T value;
+  };
+  static std::atomic<Made*> latest;
+  Made* made = latest;
+  while (made == nullptr || made->generation != ForkGeneration()) {
+    std::unique_ptr<Made> fresh(new Made{made});
+    if (latest.compare_exchange_strong(made, fresh.get())) made = fresh.release();
+  }
+  return made->value;
+}
 
 // A name for this process, or for the oldest in an unbroken line of its ancestors that were started
 // with `setting`, such as "A=1", in their environment. No later process has that name.

@@ -28,33 +28,6 @@ constexpr int kBreakSignal = SIGSTKFLT;
 // The thread to which the kernel sends the signal. It lives as long as there is a lease.
 class ReadLease::Listener {
  public:
-  static std::shared_ptr<Listener> Get() {
-    [[maybe_unused]] static const int registered = pthread_atfork(BeforeFork, InParent, InChild);
-    const Lock lock(All().mutex);
-    std::shared_ptr<Listener> listener = All().listener.lock();
-    if (listener == nullptr) All().listener = listener = std::make_shared<Listener>();
-    return listener;
-  }
-
-  static void Add(const ReadLease* lease) {
-    const Lock lock(All().mutex);
-    All().leases.insert(lease);
-  }
-
-  static void Remove(const ReadLease* lease) {
-    const Lock lock(All().mutex);
-    All().leases.erase(lease);
-  }
-
-  ~Listener() {
-    stopping_ = true;
-    pthread_kill(thread_.native_handle(), kBreakSignal);
-    thread_.join();
-  }
-
-  pid_t thread_id() const { return thread_id_; }
-
- private:
   struct Leases {
     Mutex mutex;
     std::set<const ReadLease*> leases;
@@ -66,6 +39,23 @@ class ReadLease::Listener {
     return all;
   }
 
+  static std::shared_ptr<Listener> Get() {
+    [[maybe_unused]] static const int registered = pthread_atfork(BeforeFork, InParent, InChild);
+    const Lock lock(All().mutex);
+    std::shared_ptr<Listener> listener = All().listener.lock();
+    if (listener == nullptr) All().listener = listener = std::make_shared<Listener>();
+    return listener;
+  }
+
+  ~Listener() {
+    stopping_ = true;
+    pthread_kill(thread_.native_handle(), kBreakSignal);
+    thread_.join();
+  }
+
+  pid_t thread_id() const { return thread_id_; }
+
+ private:
   static void BeforeFork() ABSL_NO_THREAD_SAFETY_ANALYSIS { All().mutex.lock(); }
   static void InParent() ABSL_NO_THREAD_SAFETY_ANALYSIS { All().mutex.unlock(); }
 
@@ -134,12 +124,14 @@ ReadLease::ReadLease(const Descriptor& file, std::function<void()> on_signal)
     : listener_(Listener::Get()),
       on_signal_(std::move(on_signal)),
       descriptor_(IsOnLocalFileSystem(file) ? Reopen(file.get(), O_RDONLY) : Descriptor()) {
-  Listener::Add(this);
+  const Lock lock(Listener::All().mutex);
+  Listener::All().leases.insert(this);
 }
 
 ReadLease::~ReadLease() {
   Release();
-  Listener::Remove(this);
+  const Lock lock(Listener::All().mutex);
+  Listener::All().leases.erase(this);
 }
 
 // The kernel forgets where the signal goes whenever a lease ends.
