@@ -21,9 +21,13 @@ AddressMap::Place AddressMap::At(Address address) const {
   return address - base < block->bytes ? Place{base, block} : Place{};
 }
 
-AddressMap::Place AddressMap::FirstFrom(Address address) const {
-  const auto found = blocks_.lower_bound(address);
-  return found != blocks_.end() ? Place{found->first, found->second} : Place{};
+std::vector<AddressMap::Place> AddressMap::In(Address begin, Bytes bytes) const {
+  std::vector<Place> places;
+  if (const Place first = At(begin); first.block != nullptr && first.base < begin) places = {first};
+  for (auto next = blocks_.lower_bound(begin); next != blocks_.end() && next->first - begin < bytes;
+       ++next)
+    places.push_back({next->first, next->second});
+  return places;
 }
 
 void AddressMap::Forget(Address begin, Address end) {

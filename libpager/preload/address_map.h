@@ -31,7 +31,8 @@ class AddressMap {
 
   // Its block is null if there is none.
   Place At(Address address) const;
-  Place FirstFrom(Address address) const;
+  // Those that reach into the range, in order.
+  std::vector<Place> In(Address begin, Bytes bytes) const;
 
   // Calls visit(slice, bytes of it in the range). It stops where a tensor must end: at a gap, or
   // at the end of an allocation.

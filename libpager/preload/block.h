@@ -1,17 +1,22 @@
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <optional>
 #include <vector>
 
 #include "libpager/device/device.h"
-#include "libpager/preload/fingerprinter.h"
+#include "libpager/device/fingerprint.h"
+#include "libpager/preload/runtime.h"
 
 namespace libpager::preload {
 
 class Card;
 class Pool;
 struct Block;
+
+// Those of one process can be compared. device/fingerprint.h bounds the chance of a false match.
+using Fingerprint = std::array<Residue, kFingerprintPoints>;
 
 // Host memory that a device can map.
 struct HostCopy {
@@ -66,6 +71,8 @@ struct Block {
     bool is_writable = false;  // By the block's device.
     bool is_shared = false;    // With any other.
   };
+
+  bool is_drivers() const { return kind == Kind::kNative || kind == Kind::kGraph; }
 
   // A move must renew every mapping and right, so it is kept to the usual case.
   bool can_move() const {

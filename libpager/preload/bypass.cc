@@ -16,12 +16,15 @@ constinit std::atomic<const std::string*> first_reason = nullptr;
 // What the loaded objects import from the drivers. The loader's list must not change meanwhile.
 class Imports {
  public:
-  void Read(std::span<const LoadedObject> objects) {
+  void Read() {
     drivers_.clear();
     watched_.clear();
-    std::ranges::copy_if(objects, std::back_inserter(drivers_), [](const LoadedObject& object) {
-      return std::ranges::any_of(kVendors,
-                                 [&](Vendor vendor) { return IsLibraryOf(vendor, object.path()); });
+    std::vector<LoadedObject> objects;
+    AnyLoadedObject([&](const dl_phdr_info& object) {
+      objects.emplace_back(object);
+      const auto is_of = [&](Vendor vendor) { return IsLibraryOf(vendor, object.dlpi_name); };
+      if (std::ranges::any_of(kVendors, is_of)) drivers_.emplace_back(object);
+      return false;
     });
     for (const LoadedObject& object : objects) {
       // A driver's own parts call it only on behalf of a call that has passed the gate.
@@ -71,12 +74,14 @@ class Imports {
 
 // The loader's own lock guards these statics.
 void CheckLoadedCode() {
-  WhileObjectsStay([](uint64_t changes) {
+  AnyLoadedObject([](const dl_phdr_info& first) {
     static auto& imports = *new Imports;
     static uint64_t read_after = 0;
-    if (changes != read_after) imports.Read(LoadedObjects());
+    const uint64_t changes = first.dlpi_adds + first.dlpi_subs;
+    if (changes != read_after) imports.Read();
     read_after = changes;
     imports.CheckBindings();
+    return true;
   });
 }
 

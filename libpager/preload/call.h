@@ -3,6 +3,7 @@
 #include <array>
 #include <tuple>
 
+#include "libpager/device/driver.h"
 #include "libpager/preload/abi.h"
 
 namespace libpager::preload {
@@ -67,5 +68,6 @@ struct Refusal {
 inline void Require(Result result) {
   if (result != kSuccess) throw Refusal{result};
 }
+inline void Require(gpu::Outcome outcome) { Require(outcome.result); }
 
 }  // namespace libpager::preload

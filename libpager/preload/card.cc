@@ -82,11 +82,7 @@ Block& Card::AllocateOutlasting(Bytes bytes) {
   Require(placement_.may_spill() ? kSuccess : kOutOfMemory);
   Block* block = nullptr;
   Require(runtime_.WithinPrimary(ordinal_, [&] {
-    try {
-      block = &AllocatePinned(bytes);
-    } catch (const Refusal& refusal) {
-      return refusal.result;
-    }
+    block = &AllocatePinned(bytes);
     return kSuccess;
   }));
   return *block;
@@ -138,9 +134,9 @@ Block& Card::AllocatePinned(Bytes bytes) {
     if (block->pinned != nullptr) driver.cuMemFreeHost(block->pinned);
     shared_.pinning.GiveBack(bytes);
   };
-  Require(driver.cuMemHostAlloc(&block->pinned, bytes, kHostDeviceMap).result);
+  Require(driver.cuMemHostAlloc(&block->pinned, bytes, kHostDeviceMap));
   Pointer address = 0;
-  Require(driver.cuMemHostGetDevicePointer(&address, block->pinned, 0).result);
+  Require(driver.cuMemHostGetDevicePointer(&address, block->pinned, 0));
   std::move(undo).Cancel();
   shared_.report.spilled.Add(bytes);
   return Keep(std::move(block), address);
@@ -223,13 +219,8 @@ Block& Card::CreateHandle(Bytes bytes, const AllocationProperties& properties) {
   block->handle =
       block->is_fixed ? *block->slices[0].frame : reinterpret_cast<MemoryHandle>(block.get());
   block->references = 1;
-  handles_[*block->handle] = block.get();
+  shared_.handles[*block->handle] = block.get();
   return Keep(std::move(block), {});
-}
-
-Block* Card::FindHandle(MemoryHandle handle) const {
-  const auto found = handles_.find(handle);
-  return found != handles_.end() ? found->second : nullptr;
 }
 
 std::optional<MemoryHandle> Card::Fix(Block& block) {
@@ -261,7 +252,7 @@ void Card::Destroy(Block& block) noexcept {
       shared_.report.spilled.Remove(block.bytes);
       break;
     case Kind::kSliced:
-      if (block.handle) handles_.erase(*block.handle);
+      if (block.handle) shared_.handles.erase(*block.handle);
       for (const Slice& slice : block.slices) {
         if (address == 0) break;
         gpu::Insist(
@@ -287,7 +278,7 @@ void Card::SharePooled(const AccessDescription& access) {
     Block::Mapping& mapping = block->mappings[0];
     mapping.is_shared = true;
     for (const Slice& slice : block->slices)
-      Require(runtime_.driver().cuMemSetAccess(HomeOf(slice), slice.bytes, &access, 1).result);
+      Require(runtime_.driver().cuMemSetAccess(HomeOf(slice), slice.bytes, &access, 1));
   }
 }
 

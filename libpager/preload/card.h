@@ -32,7 +32,6 @@ class Card {
                         const std::function<void(Pointer)>& undo);
   Block& AllocateInGraph(Bytes bytes, const NativeCall& allocate);
   Block& CreateHandle(Bytes bytes, const AllocationProperties& properties);
-  Block* FindHandle(MemoryHandle handle) const;
 
   // Takes part of the budget for memory that cannot move, and spills what is in its way.
   [[nodiscard]] bool Charge(Bytes bytes);
@@ -83,7 +82,6 @@ class Card {
   Learner learner_;
 
   std::map<const Block*, std::unique_ptr<Block>> blocks_;
-  std::map<MemoryHandle, Block*> handles_;
   std::vector<Block*> doomed_;
   std::vector<Pool*> retired_pools_;
   std::map<uint64_t, int> shared_pages_;  // How many of the driver's allocations touch each.

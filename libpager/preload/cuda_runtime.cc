@@ -1,5 +1,7 @@
 #include "libpager/preload/runtime.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include "libpager/base/ordering.h"
 
 namespace libpager::preload {
@@ -7,14 +9,7 @@ namespace {
 
 class CudaRuntime final : public Runtime {
  public:
-  CudaRuntime() : Runtime(Vendor::kCuda, gpu::LoadCuda()), devices_(driver().CountDevices()) {}
-
-  std::unique_ptr<gpu::Driver> LoadAnotherDriver() const override { return gpu::LoadCuda(); }
-
-  std::optional<int> CurrentDevice() const override {
-    int device = 0;
-    return get_device_(&device) == kSuccess ? std::optional(device) : std::nullopt;
-  }
+  CudaRuntime() : Runtime(Vendor::kCuda), devices_(driver().CountDevices()) {}
 
   std::optional<int> DeviceOfCreated(StreamHandle stream) const override {
     if (devices_ == 1) return CurrentDevice();
@@ -53,7 +48,7 @@ class CudaRuntime final : public Runtime {
     return IsPrimaryActive(device) && retain_(&primary, device) == kSuccess;
   }
 
-  Result WithinPrimary(int device, const std::function<Result()>& work) const override {
+  Result WithinPrimary(int device, absl::FunctionRef<Result()> work) const override {
     Context primary = nullptr;
     if (const Result error = retain_(&primary, device)) return error;
     return Within(primary, work);
@@ -103,25 +98,22 @@ class CudaRuntime final : public Runtime {
 
   Result Within(Context context, const auto& call) const {
     if (const Result error = push_(context)) return error;
-    const Result result = call();
-    gpu::Insist([&] { return gpu::Outcome{.result = pop_(&context)}; });
-    return result;
+    const absl::Cleanup pop = [&] {
+      gpu::Insist([&] { return gpu::Outcome{.result = pop_(&context)}; });
+    };
+    return call();
   }
 
-  // NOLINTNEXTLINE(bugprone-macro-parentheses): these are parts of a declarator.
-#define PAGER_FIND(member, symbol, ...) \
-  Result (*const member)(__VA_ARGS__) = Find<Result(__VA_ARGS__)>(#symbol);
-  PAGER_FIND(get_current_, cuCtxGetCurrent, Context*)
-  PAGER_FIND(get_device_, cuCtxGetDevice, int*)
-  PAGER_FIND(push_, cuCtxPushCurrent_v2, Context)
-  PAGER_FIND(pop_, cuCtxPopCurrent_v2, Context*)
-  PAGER_FIND(synchronize_, cuCtxSynchronize, void)
-  PAGER_FIND(retain_, cuDevicePrimaryCtxRetain, Context*, int)
-  PAGER_FIND(release_, cuDevicePrimaryCtxRelease_v2, int)
-  PAGER_FIND(primary_state_, cuDevicePrimaryCtxGetState, int, unsigned*, int*)
-  PAGER_FIND(stream_context_, cuStreamGetCtx, StreamHandle, Context*)
-  DescribeParameter* const function_parameter_ = Find<DescribeParameter>("cuFuncGetParamInfo");
-  DescribeParameter* const kernel_parameter_ = Find<DescribeParameter>("cuKernelGetParamInfo");
+  Result (*const get_current_)(Context*) = Find("cuCtxGetCurrent");
+  Result (*const push_)(Context) = Find("cuCtxPushCurrent_v2");
+  Result (*const pop_)(Context*) = Find("cuCtxPopCurrent_v2");
+  Result (*const synchronize_)() = Find("cuCtxSynchronize");
+  Result (*const retain_)(Context*, int) = Find("cuDevicePrimaryCtxRetain");
+  Result (*const release_)(int) = Find("cuDevicePrimaryCtxRelease_v2");
+  Result (*const primary_state_)(int, unsigned*, int*) = Find("cuDevicePrimaryCtxGetState");
+  Result (*const stream_context_)(StreamHandle, Context*) = Find("cuStreamGetCtx");
+  DescribeParameter* const function_parameter_ = Find("cuFuncGetParamInfo");
+  DescribeParameter* const kernel_parameter_ = Find("cuKernelGetParamInfo");
   const int devices_;
 };
 

@@ -8,11 +8,12 @@ namespace {
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool is_inside_hook = false;
 
 Result Handle(const Hook& hook, Call& call) {
-  if (hook.handlers.early != nullptr) return hook.handlers.early(call);
+  if (const auto* early = std::get_if<EarlyHandler*>(&hook.handler)) return (*early)(call);
   Shim* shim = Shim::Start();
   if (shim == nullptr) return kInvalidValue;
   Runtime* runtime = shim->RuntimeOf(hook.vendor);
-  return runtime != nullptr ? hook.handlers.usual(*shim, *runtime, call) : call.Forward();
+  return runtime != nullptr ? std::get<Handler*>(hook.handler)(*shim, *runtime, call)
+                            : call.Forward();
 }
 
 Result ResultOf(const Error& error, const Call& call) {
@@ -50,8 +51,7 @@ Result HandleOrRefuse(const Hook& hook, Call& call) {
 bool UsedCudaUnseen() {
   constexpr Result kNotInitialized = 3;
   if (saw_initialization) return false;
-  const auto count_devices =
-      reinterpret_cast<Result (*)(int*)>(FindInLibrary(Vendor::kCuda, "cuDeviceGetCount"));
+  Result (*const count_devices)(int*) = VendorFunction{Vendor::kCuda, "cuDeviceGetCount"};
   int count = 0;
   const Result result = count_devices != nullptr ? count_devices(&count) : kNotInitialized;
   return result == kSuccess || result == kDeinitialized;
@@ -89,7 +89,8 @@ Result Dispatch(Hook& hook, const std::array<Call::Word, 16>& words) {
   // HIP may start CUDA's driver itself, and needs no call to initialize it.
   if (hook.vendor == Vendor::kHip) saw_initialization.store(true, std::memory_order_relaxed);
   const Result result = HandleOrRefuse(hook, call);
-  if (result == kOutOfMemory && hook.handlers.usual != nullptr) ++Shim::IfStarted()->report.refused;
+  if (result == kOutOfMemory && std::holds_alternative<Handler*>(hook.handler))
+    ++Shim::IfStarted()->report.refused;
   return result;
 }
 

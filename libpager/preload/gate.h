@@ -35,8 +35,7 @@ class Gate {
 
   // Runs `move` with the gate shut and the devices idle. Queued work may be waiting for a launch
   // that is yet to come, so this gives up when its patience ends. It does not try if the program
-  // has
-  // a way around the gate. One thread at a time may call it.
+  // has a way around the gate. One thread at a time may call it.
   Hold WhileHeld(const std::function<void()>& move);
 
   // Waiting for a device would break any capture that is under way.

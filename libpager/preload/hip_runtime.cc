@@ -5,14 +5,7 @@ namespace {
 
 class HipRuntime final : public Runtime {
  public:
-  HipRuntime() : Runtime(Vendor::kHip, gpu::LoadHip()) {}
-
-  std::unique_ptr<gpu::Driver> LoadAnotherDriver() const override { return gpu::LoadHip(); }
-
-  std::optional<int> CurrentDevice() const override {
-    int device = 0;
-    return get_device_(&device) == kSuccess ? std::optional(device) : std::nullopt;
-  }
+  HipRuntime() : Runtime(Vendor::kHip) {}
 
   std::optional<int> DeviceOfCreated(StreamHandle stream) const override {
     int device = 0;
@@ -36,13 +29,11 @@ class HipRuntime final : public Runtime {
   void ClearLastError() const override { take_error_(); }
 
  private:
-  Result (*const get_device_)(int*) = Find<Result(int*)>("hipGetDevice");
-  Result (*const set_device_)(int) = Find<Result(int)>("hipSetDevice");
-  Result (*const synchronize_)() = Find<Result()>("hipDeviceSynchronize");
-  Result (*const peek_error_)() = Find<Result()>("hipPeekAtLastError");
-  Result (*const take_error_)() = Find<Result()>("hipGetLastError");
-  Result (*const stream_device_)(StreamHandle,
-                                 int*) = Find<Result(StreamHandle, int*)>("hipStreamGetDevice");
+  Result (*const set_device_)(int) = Find("hipSetDevice");
+  Result (*const synchronize_)() = Find("hipDeviceSynchronize");
+  Result (*const peek_error_)() = Find("hipPeekAtLastError");
+  Result (*const take_error_)() = Find("hipGetLastError");
+  Result (*const stream_device_)(StreamHandle, int*) = Find("hipStreamGetDevice");
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <span>
+#include <variant>
 
 #include "libpager/preload/handlers.h"
 
@@ -9,14 +10,7 @@ namespace libpager::preload {
 
 // One function that the shim stands in front of.
 struct Hook {
-  // Exactly one is set.
-  struct Handlers {
-    constexpr Handlers(Handler* handler) : usual(handler) {}
-    constexpr Handlers(EarlyHandler* handler) : early(handler) {}
-
-    Handler* usual = nullptr;
-    EarlyHandler* early = nullptr;
-  };
+  using AnyHandler = std::variant<Handler*, EarlyHandler*>;
   using Word = Call::Word;
   using Entry = Result(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word,
                        Word, Word, Word);
@@ -27,12 +21,17 @@ struct Hook {
   const char* name;  // As a call that gives addresses knows it.
   int version;
   bool per_thread;
-  Handlers handlers;
+  AnyHandler handler;
   std::atomic<void*> function = nullptr;  // The vendor's, once it has been found.
 };
 
 // entry_points.cc. All of this is ready before any constructor runs.
 std::span<Hook* const> NamedHooks();
+
+// unknown_calls.cc
+// Returns a function that does the same, and passes the gate. `known_form` is the hook of the same
+// call's other form, if there is one: what it would have counted or followed now goes unseen.
+void* CoverUnknown(void* function, const Hook* known_form);
 
 // dispatch.cc
 Result Dispatch(Hook& hook, const std::array<Call::Word, 16>& words);

@@ -1,7 +1,10 @@
 #include "libpager/preload/learner.h"
 
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "libpager/preload/settling.h"
 
@@ -18,6 +21,35 @@ constexpr float kRepeatedHeat = 8;
 // Two steps of a model, so that each of its weights has been seen.
 constexpr double kCrossingsPerSettling = 2;
 constexpr double kMostLaunchesPerSettling = 8192;
+
+// Every word of the arguments that could be a pointer, highest first, with none twice.
+auto PointersIn(const Launch& launch, std::span<const size_t> parameter_sizes) {
+  constexpr uint64_t kLowestAddress = uint64_t{1} << 32;
+  absl::InlinedVector<uint64_t, 512> words;  // Most kernels take at most 4 KiB.
+  const auto add = [&](const void* bytes, size_t size) {
+    for (size_t offset = 0; bytes != nullptr && offset + sizeof(uint64_t) <= size;
+         offset += sizeof(uint64_t)) {
+      uint64_t word = 0;
+      std::memcpy(&word, static_cast<const char*>(bytes) + offset, sizeof word);
+      if (word >= kLowestAddress) words.push_back(word);
+    }
+  };
+  if (launch.parameters != nullptr) {
+    for (size_t next = 0; const size_t size : parameter_sizes) add(launch.parameters[next++], size);
+  } else if (launch.extra != nullptr) {
+    const void* buffer = nullptr;
+    size_t size = 0;
+    for (void** pair = launch.extra; pair[0] != nullptr && pair[1] != nullptr; pair += 2) {
+      const auto key = reinterpret_cast<uintptr_t>(pair[0]);
+      if (key == kLaunchBuffer) buffer = pair[1];
+      if (key == kLaunchBufferSize) size = *static_cast<size_t*>(pair[1]);
+    }
+    add(buffer, size);
+  }
+  std::ranges::sort(words, std::greater());
+  words.erase(std::unique(words.begin(), words.end()), words.end());
+  return words;
+}
 
 }  // namespace
 
@@ -36,15 +68,16 @@ void Learner::ForEachSlice(Ranges ranges, const auto& visit) {
 
 std::optional<Learner::Trial> Learner::BeforeLaunch(const Launch& launch) {
   // A kernel's first launch loads it. What that took shows at the next launch.
-  const bool is_new = !arguments_.Knows(launch.kernel);
+  const bool is_new = !parameter_sizes_.contains(launch.kernel);
   if (std::exchange(loaded_kernel_, is_new) || is_new) placement_.ExpectCode();
-  const std::vector<uint64_t>* words = arguments_.Words(launch);
-  if (words == nullptr) return BeforeUnseenLaunch(), std::nullopt;
+  std::optional<std::vector<size_t>>& sizes = parameter_sizes_[launch.kernel];
+  if (is_new) sizes = runtime_.ParameterSizes(launch.kernel);
+  if (!sizes) return BeforeUnseenLaunch(), std::nullopt;
   ranges_.clear();
   const AddressMap::Limits limits{.longest_guess = window(),
                                   .largest_tensor = placement_.capacity() / 2};
   // From the highest, since each pointer ends the tensor below it.
-  for (const uint64_t word : *words) {
+  for (const uint64_t word : PointersIn(launch, *sizes)) {
     if (const auto range = shared_.addresses.Name(word, limits)) ranges_.push_back(*range);
   }
 
@@ -181,7 +214,7 @@ void Learner::Settle() {
 }
 
 void Learner::ForgetKernels() {
-  arguments_.Forget();
+  parameter_sizes_.clear();
   profiles_.clear();
 }
 

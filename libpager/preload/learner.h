@@ -1,12 +1,20 @@
 #pragma once
 
 #include <deque>
+#include <unordered_map>
 
-#include "libpager/preload/kernel_arguments.h"
 #include "libpager/preload/kernel_profile.h"
 #include "libpager/preload/placement.h"
 
 namespace libpager::preload {
+
+struct Launch {
+  Function kernel;
+  uint64_t thread_blocks;
+  StreamHandle stream;
+  void** parameters;
+  void** extra;
+};
 
 // Watches a device's launches while something is spilled, and moves slices to where they serve
 // best. Nothing that it believes affects any byte. Its caller holds the shim's lock.
@@ -28,13 +36,14 @@ class Learner {
   };
 
   Learner(Shared& shared, const Runtime& runtime, Placement& placement)
-      : shared_(shared), runtime_(runtime), placement_(placement), arguments_(runtime) {}
+      : shared_(shared), runtime_(runtime), placement_(placement) {}
 
   std::optional<Trial> BeforeLaunch(const Launch& launch);
   void AfterTrial(const Trial& trial, std::optional<Seconds> time);
   void BeforeGraphLaunch();
   // For a launch whose arguments are out of sight.
   void BeforeUnseenLaunch();
+  // Once a module has gone, its kernels' handles may come back as others'.
   void ForgetKernels();
 
  private:
@@ -51,7 +60,7 @@ class Learner {
   Shared& shared_;
   const Runtime& runtime_;
   Placement& placement_;
-  KernelArguments arguments_;
+  std::unordered_map<Function, std::optional<std::vector<size_t>>> parameter_sizes_;
   std::map<KernelOnGrid, KernelProfile> profiles_;
   std::vector<AddressMap::Range> ranges_;
 

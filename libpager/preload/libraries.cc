@@ -1,11 +1,12 @@
 #include "libpager/preload/libraries.h"
 
 #include <dlfcn.h>
-#include <link.h>
 
 #include <atomic>
 #include <climits>
 #include <string_view>
+
+#include "libpager/preload/loaded_object.h"
 
 namespace libpager::preload {
 namespace {
@@ -13,27 +14,18 @@ namespace {
 // By vendor.
 constexpr std::array<std::string_view, 3> kLibraryNames{"libcuda", "libamdhip64", "libnvidia-ml"};
 
-struct Search {
-  Vendor vendor;
-  std::array<char, PATH_MAX> path{};
-};
-
-int CheckObject(dl_phdr_info* object, size_t /*size*/, void* argument) {
-  Search& search = *static_cast<Search*>(argument);
-  const std::string_view path = object->dlpi_name;
-  if (!IsLibraryOf(search.vendor, path)) return 0;
-  path.copy(search.path.data(), search.path.size() - 1);
-  return 1;
-}
-
 // The handle is never closed, so what we found in the library stays valid.
 void* LibraryOf(Vendor vendor) {
   static constinit std::array<std::atomic<void*>, kLibraryNames.size()> handles{};
   std::atomic<void*>& handle = handles[static_cast<size_t>(vendor)];
   if (handle != nullptr) return handle;
-  Search search{vendor};
-  if (dl_iterate_phdr(CheckObject, &search) == 0) return nullptr;
-  return handle = dlopen(search.path.data(), RTLD_LAZY | RTLD_NOLOAD);
+  std::array<char, PATH_MAX> path{};
+  const bool is_loaded = AnyLoadedObject([&](const dl_phdr_info& object) {
+    const std::string_view name = object.dlpi_name;
+    return IsLibraryOf(vendor, name) && name.copy(path.data(), path.size() - 1) > 0;
+  });
+  if (!is_loaded) return nullptr;
+  return handle = dlopen(path.data(), RTLD_LAZY | RTLD_NOLOAD);
 }
 
 }  // namespace

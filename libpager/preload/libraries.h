@@ -31,4 +31,15 @@ bool IsNamedLikeDriverCall(const char* symbol);
 // Null if the process has not loaded that vendor's library, or the library lacks the symbol.
 void* FindInLibrary(Vendor vendor, const char* symbol);
 
+// The same, as a pointer to whatever function it initializes.
+struct VendorFunction {
+  template <typename Signature>
+  operator Signature*() const {
+    return reinterpret_cast<Signature*>(FindInLibrary(vendor, symbol));
+  }
+
+  Vendor vendor;
+  const char* symbol;
+};
+
 }  // namespace libpager::preload

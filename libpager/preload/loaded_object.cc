@@ -68,25 +68,11 @@ bool LoadedObject::HasText(std::string_view text) const {
 }
 
 // The loader holds the lock of its list during each callback, and that lock is recursive.
-void WhileObjectsStay(const std::function<void(uint64_t changes)>& work) {
-  auto run = [&](const dl_phdr_info& first) { work(first.dlpi_adds + first.dlpi_subs); };
-  dl_iterate_phdr(
-      [](dl_phdr_info* first, size_t /*size*/, void* argument) {
-        (*static_cast<decltype(run)*>(argument))(*first);
-        return 1;
-      },
-      &run);
-}
-
-std::vector<LoadedObject> LoadedObjects() {
-  std::vector<LoadedObject> objects;
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, size_t /*size*/, void* list) {
-        static_cast<std::vector<LoadedObject>*>(list)->emplace_back(*object);
-        return 0;
-      },
-      &objects);
-  return objects;
+bool AnyLoadedObject(absl::FunctionRef<bool(const dl_phdr_info&)> matches) {
+  const auto ask = [](dl_phdr_info* object, size_t /*size*/, void* argument) {
+    return (*static_cast<decltype(matches)*>(argument))(*object) ? 1 : 0;
+  };
+  return dl_iterate_phdr(ask, &matches) != 0;
 }
 
 }  // namespace libpager::preload

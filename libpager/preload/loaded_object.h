@@ -1,10 +1,10 @@
 // The executable and the libraries, as the loader has laid them out in memory.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <link.h>
 
 #include <cstdint>
-#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -21,7 +21,6 @@ class LoadedObject {
 
   explicit LoadedObject(const dl_phdr_info& info);
 
-  std::string_view path() const { return path_; }
   // For messages.
   std::string_view file() const {
     return path_.empty() ? "the program" : path_.substr(path_.rfind('/') + 1);
@@ -46,9 +45,7 @@ class LoadedObject {
   const ElfW(Dyn) * dynamic_ = nullptr;
 };
 
-// Nothing is loaded or unloaded while `work` runs. It is told how often that has happened so far.
-void WhileObjectsStay(const std::function<void(uint64_t changes)>& work);
-// For such work.
-std::vector<LoadedObject> LoadedObjects();
+// Asks about each until one matches. Nothing is loaded or unloaded meanwhile.
+bool AnyLoadedObject(absl::FunctionRef<bool(const dl_phdr_info&)> matches);
 
 }  // namespace libpager::preload

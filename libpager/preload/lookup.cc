@@ -5,7 +5,6 @@
 
 #include "libpager/preload/call_names.h"
 #include "libpager/preload/libraries.h"
-#include "libpager/preload/unknown_calls.h"
 
 namespace libpager::preload {
 namespace {

@@ -6,7 +6,7 @@ using gpu::Insist;
 
 Address MemoryCalls::Reserve(Bytes bytes) const {
   Pointer address = 0;
-  Require(driver_.cuMemAddressReserve(&address, bytes, 0, 0, 0).result);
+  Require(driver_.cuMemAddressReserve(&address, bytes, 0, 0, 0));
   return address;
 }
 

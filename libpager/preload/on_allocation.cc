@@ -14,7 +14,7 @@ bool TryAllocate(Shim& shim, Runtime& runtime, Route route, Pointer* address, By
   const std::optional<int> device = runtime.CurrentDevice();
   if (!device || address == nullptr || bytes == 0) return false;
   Card& card = shim.CardOf(runtime, *device);
-  *address = shim.WithRoom(card, bytes, [&] { return card.Allocate(bytes).mappings[0].address; });
+  shim.WithRoom(card, bytes, [&] { *address = card.Allocate(bytes).mappings[0].address; });
   shim.report.Caught(route);
   return true;
 }

@@ -43,8 +43,7 @@ Result OnDestroyContext(Shim& shim, Runtime& runtime, Call& call) {
 
 // It also releases the primary context, of a device that the call does not name.
 Result OnDestroyGreenContext(Shim& shim, Runtime& runtime, Call& call) {
-  const auto convert = reinterpret_cast<Result (*)(Context*, void*)>(
-      FindInLibrary(Vendor::kCuda, "cuCtxFromGreenCtx"));
+  Result (*const convert)(Context*, void*) = VendorFunction{Vendor::kCuda, "cuCtxFromGreenCtx"};
   const auto claim = shim.ClaimContexts();
   const Lock lock(shim.mutex);
   Context context = nullptr;

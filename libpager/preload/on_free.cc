@@ -47,9 +47,8 @@ Result OnFreeAsync(Shim& shim, Runtime& runtime, Call& call) {
     block->pool->Free(*block, address, stream);
     return kSuccess;
   }
-  const bool is_drivers = block->kind == Block::Kind::kNative || block->kind == Block::Kind::kGraph;
-  if (!is_drivers && !runtime.IsCapturing(stream)) return shim.Free(*block);
-  const Result result = is_drivers ? call.Forward() : kInvalidValue;
+  if (!block->is_drivers() && !runtime.IsCapturing(stream)) return shim.Free(*block);
+  const Result result = block->is_drivers() ? call.Forward() : kInvalidValue;
   const Lock lock(shim.mutex);
   result == kSuccess ? block->card->Destroy(*block) : shim.addresses.Add(address, *block);
   Require(result);

@@ -23,11 +23,7 @@ Result LimitTotal(Shim& shim, const Runtime& runtime, int device, size_t& total)
 
 // The driver's answer is right for the driver's own memory.
 const Block* OursAt(const AddressMap::Place& place) {
-  const Block* block = place.block;
-  return block != nullptr &&
-                 (block->kind == Block::Kind::kSliced || block->kind == Block::Kind::kPinned)
-             ? block
-             : nullptr;
+  return place.block != nullptr && !place.block->is_drivers() ? place.block : nullptr;
 }
 
 // HIP 5 numbers the kinds of memory from 0.
@@ -55,8 +51,8 @@ Result LimitNvml(const Call& call) {
   const Result result = call.Forward();
   Shim* shim = Shim::Start();
   if (result != kSuccess || shim == nullptr || shim->settings.budget.empty()) return result;
-  const auto get_uuid = reinterpret_cast<Result (*)(void*, char*, unsigned)>(
-      FindInLibrary(Vendor::kNvml, "nvmlDeviceGetUUID"));
+  Result (*const get_uuid)(void*, char*, unsigned) =
+      VendorFunction{Vendor::kNvml, "nvmlDeviceGetUUID"};
   std::array<char, kNvmlUuidBytes> uuid{};
   if (const Result error = get_uuid(call.At<void*>(0), uuid.data(), uuid.size())) return error;
   Memory& memory = *call.At<Memory*>(1);

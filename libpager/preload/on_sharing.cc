@@ -30,14 +30,10 @@ Result FixRange(Shim& shim, const Runtime& runtime, const Call& call, size_t arg
   const Discreet discreet(runtime);
   const Lock lock(shim.mutex);
   const auto begin = call.At<Address>(argument);
-  const Address end = begin + call.At<size_t>(argument + 1);
-  AddressMap::Place place = shim.addresses.At(begin);
-  if (place.block == nullptr) place = shim.addresses.FirstFrom(begin);
-  for (; place.block != nullptr && place.base < end;
-       place = shim.addresses.FirstFrom(place.base + 1)) {
-    Block& block = *place.block;
-    if (block.kind != Block::Kind::kSliced || block.is_fixed) continue;
-    if (!block.handle || !block.card->Fix(block)) return RefuseToShare(shim, call, kNotSupported);
+  for (const auto [base, block] : shim.addresses.In(begin, call.At<size_t>(argument + 1))) {
+    if (block->kind != Block::Kind::kSliced || block->is_fixed) continue;
+    if (!block->handle || !block->card->Fix(*block))
+      return RefuseToShare(shim, call, kNotSupported);
   }
   Require(call.Forward());
   return kSuccess;

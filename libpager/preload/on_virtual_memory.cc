@@ -18,16 +18,10 @@ auto MappingAt(Block& block, Address address) {
 
 // Ours that start in the range. Throws if it cuts one, or touches an allocation.
 std::vector<AddressMap::Place> MappingsIn(const AddressMap& addresses, Address begin, Bytes bytes) {
-  const AddressMap::Place first = addresses.At(begin);
-  Require(first.block == nullptr || first.base == begin ? kSuccess : kInvalidValue);
-  std::vector<AddressMap::Place> places;
-  for (auto place = addresses.FirstFrom(begin);
-       place.block != nullptr && place.base - begin < bytes;
-       place = addresses.FirstFrom(place.base + 1)) {
-    Require(place.block->handle && place.base + place.block->bytes - begin <= bytes
-                ? kSuccess
-                : kInvalidValue);
-    places.push_back(place);
+  std::vector<AddressMap::Place> places = addresses.In(begin, bytes);
+  for (const auto [base, block] : places) {
+    if (!block->handle || base < begin || base + block->bytes - begin > bytes)
+      throw Refusal{kInvalidValue};
   }
   return places;
 }
@@ -47,8 +41,7 @@ Result OnCreateHandle(Shim& shim, Runtime& runtime, Call& call) {
   const auto contexts = shim.KeepContexts();
   const Discreet discreet(runtime);
   Card& card = shim.CardOf(runtime, device);
-  *handle =
-      shim.WithRoom(card, bytes, [&] { return *card.CreateHandle(bytes, *properties).handle; });
+  shim.WithRoom(card, bytes, [&] { *handle = *card.CreateHandle(bytes, *properties).handle; });
   shim.report.Caught(Route::kVirtual);
   return kSuccess;
 }
@@ -111,7 +104,7 @@ Result OnUnmap(Shim& shim, Runtime& runtime, Call& call) {
   const MemoryCalls& calls = places[0].block->card->placement().calls();
   Address reached = call.At<Address>(0);
   const auto unmap_foreign = [&](Address end) {
-    if (end > reached) Require(runtime.driver().cuMemUnmap(reached, end - reached).result);
+    if (end > reached) Require(runtime.driver().cuMemUnmap(reached, end - reached));
   };
   for (const auto [base, block] : places) {
     unmap_foreign(base);

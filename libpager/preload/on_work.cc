@@ -3,7 +3,6 @@
 #include "libpager/base/ordering.h"
 #include "libpager/preload/handlers.h"
 #include "libpager/preload/shim.h"
-#include "libpager/preload/stopwatch.h"
 
 namespace libpager::preload {
 namespace {
@@ -55,11 +54,8 @@ Result LaunchWatched(Shim& shim, Runtime& runtime, const Call& call, const Launc
       Watch(shim, runtime, [&](Learner& learner) { trial = learner.BeforeLaunch(launch); });
   if (!trial) return shim.gate.Pass(call);
   const Discreet discreet(runtime);
-  Stopwatch watch(runtime, launch.stream);
-  watch.Start();
-  Require(shim.gate.Pass(call));
-  watch.Stop();
-  const std::optional<Seconds> time = watch.Read(shim.settings.patience);
+  const std::optional<Seconds> time =
+      runtime.Time(launch.stream, shim.settings.patience, [&] { Require(shim.gate.Pass(call)); });
   Advise(shim, [&] { card->learner().AfterTrial(*trial, time); });
   return kSuccess;
 }

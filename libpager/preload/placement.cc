@@ -13,6 +13,7 @@ namespace {
 constexpr Bytes kLargestSlice = 32 * kMiB;
 constexpr Bytes kSlicesInBudget = 64;
 constexpr Bytes kTestedBytes = 8 * kMiB;  // The least at which a copy reaches the link's rate.
+constexpr int kTimedCopies = 3;
 
 // The driver loads kernels when they are first launched, and fails if the device is full.
 constexpr Bytes kMostLeftToDriver = 256 * kMiB;
@@ -44,15 +45,59 @@ Placement::Placement(Shared& shared, const Runtime& runtime, int ordinal, Grant&
   // Where the device's memory is the host's, there is nowhere to spill to.
   may_spill_ = shared.settings.spills && !device.info().is_unified;
   if (!may_spill_) return;
-  const SpillTest test = TestSpilling(runtime, side_stream(), calls_,
-                                      RoundUp(std::min(kTestedBytes, slice_bytes_), granularity_));
-  can_move_ = test.fault.empty();
-  link_rate_ = test.link_rate;
+  const std::string fault = TestSpilling();
+  can_move_ = fault.empty();
   shared.log.Info(can_move_ ? Format("{} spills slices of {}, over a link of {:.1f} GB/s",
                                      device.info().name, FormatSize(slice_bytes_), link_rate_ / 1e9)
                             : Format("{} spills whole allocations, which cannot move: {}",
-                                     device.info().name, test.fault));
+                                     device.info().name, fault));
   free_with_no_charges_ = device.ReadMemory().free + grant.Charged();
+}
+
+std::string Placement::TestSpilling() {
+  if (!has_virtual_memory_) return "it takes the plain memory path";
+  const Bytes bytes = RoundUp(std::min(kTestedBytes, slice_bytes_), granularity_);
+  try {
+    bool carries = false;
+    side_stream().Within([&] { carries = CarriesPattern(bytes); });
+    return carries ? "" : "host memory lost what was copied to it";
+  } catch (const Refusal& refusal) {
+    return runtime_.driver().Describe({"mapping host memory", refusal.result});
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+// Through `bytes` of host memory at a device address, and as much on the device.
+bool Placement::CarriesPattern(Bytes bytes) {
+  SideStream& side = side_stream();
+  Device& device = side.device();
+  HostCopy host = calls_.CreateOnHost(bytes);
+  const absl::Cleanup release_host = [&] { calls_.ReleaseOnHost(host, bytes); };
+  const Address there = calls_.ShowAtShadow(host, bytes);
+  const Address here = device.Allocate(bytes);
+  const absl::Cleanup free_here = [&] { device.Free(here, bytes); };  // It waits for the copies.
+
+  const ChecksumWord written = ChecksumTerm(there, here);
+  ChecksumWord read = 0;
+  const Bytes offset = bytes - sizeof written;
+  device.Upload(side.stream(), here + offset, reinterpret_cast<const std::byte*>(&written),
+                sizeof written);
+  side.Copy(there, here, bytes);
+  device.Upload(side.stream(), here + offset, reinterpret_cast<std::byte*>(&read), sizeof read);
+  side.Finish();
+  // The best of a few, since other programs may be using the link.
+  double best_rate = 0;
+  for (int round = 0; round < kTimedCopies; ++round) {
+    const std::optional<Seconds> time = runtime_.Time(
+        side.handle(), Seconds(0), [&] { side.Copy(here, there, bytes); }, [&] { side.Finish(); });
+    if (time > Seconds(0))
+      best_rate = std::max(best_rate, static_cast<double>(bytes) / time->count());
+  }
+  device.Download(side.stream(), reinterpret_cast<std::byte*>(&read), here + offset, sizeof read);
+  side.Finish();
+  if (best_rate > 0) link_rate_ = best_rate;
+  return read == written;
 }
 
 SideStream& Placement::side_stream() {

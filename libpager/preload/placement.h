@@ -2,7 +2,6 @@
 
 #include "libpager/preload/mover.h"
 #include "libpager/preload/shared.h"
-#include "libpager/preload/spill_test.h"
 
 namespace libpager::preload {
 
@@ -57,6 +56,10 @@ class Placement {
  private:
   static constexpr int kWideMargins = 2;
 
+  // Why host memory cannot stand in for the device's, if it cannot. It also times the link.
+  std::string TestSpilling();
+  bool CarriesPattern(Bytes bytes);
+
   Shared& shared_;
   const Runtime& runtime_;
   const int ordinal_;
@@ -70,7 +73,7 @@ class Placement {
   Bytes capacity_ = 0;
   Bytes slice_bytes_ = 0;
   Bytes left_to_driver_ = 0;
-  double link_rate_ = 0;
+  double link_rate_ = 25e9;  // Bytes a second. This guess stays if it cannot be measured.
   bool may_spill_ = false;
   bool has_virtual_memory_ = false;
   bool can_move_ = false;

@@ -32,8 +32,7 @@ Address Pool::Allocate(Bytes bytes, StreamHandle stream) {
 Address Pool::AllocateBehind(Bytes bytes, StreamHandle stream) {
   if (CanName(stream)) return allocator_.Allocate(bytes, AsStream(stream));
   const Address address = allocator_.Allocate(bytes, side_stream_.stream());
-  const Result result =
-      card_.runtime().synchronize_stream(reinterpret_cast<StreamHandle>(side_stream_.stream()));
+  const Result result = card_.runtime().synchronize_stream(side_stream_.handle());
   if (result != kSuccess) allocator_.Free(address, side_stream_.stream());
   Require(result);
   return address;

@@ -1,27 +1,38 @@
 #include "libpager/preload/runtime.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <exception>
+#include <thread>
 
 namespace libpager::preload {
 
 std::unique_ptr<Runtime> Runtime::Load(Vendor vendor) {
   const bool is_cuda = vendor == Vendor::kCuda;
-  const auto count_devices = reinterpret_cast<Result (*)(int*)>(
-      FindInLibrary(vendor, is_cuda ? "cuDeviceGetCount" : "hipGetDeviceCount"));
+  Result (*const count_devices)(int*) =
+      VendorFunction{vendor, is_cuda ? "cuDeviceGetCount" : "hipGetDeviceCount"};
   int count = 0;
   if (count_devices == nullptr || count_devices(&count) != kSuccess) return nullptr;
   return is_cuda ? LoadCudaRuntime() : LoadHipRuntime();
 }
 
-Runtime::Runtime(Vendor vendor, std::unique_ptr<gpu::Driver> driver)
-    : vendor_(vendor), driver_(std::move(driver)) {
-  const auto find = [&]<typename Signature>(Signature*& function, const char* cuda,
-                                            const char* hip) {
-    function = Find<Signature>(vendor == Vendor::kCuda ? cuda : hip);
+Runtime::Runtime(Vendor vendor) : vendor_(vendor), driver_(LoadDriver()) {
+  const auto find = [vendor](const char* cuda, const char* hip) {
+    return VendorFunction{vendor, vendor == Vendor::kCuda ? cuda : hip};
   };
-  find(synchronize_stream, "cuStreamSynchronize", "hipStreamSynchronize");
-  find(copy, "cuMemcpyDtoDAsync_v2", "hipMemcpyDtoDAsync");
-  find(total_memory, "cuDeviceTotalMem_v2", "hipDeviceTotalMem");
+  get_device_ = find("cuCtxGetDevice", "hipGetDevice");
+  synchronize_stream = find("cuStreamSynchronize", "hipStreamSynchronize");
+  copy = find("cuMemcpyDtoDAsync_v2", "hipMemcpyDtoDAsync");
+  total_memory = find("cuDeviceTotalMem_v2", "hipDeviceTotalMem");
+}
+
+std::unique_ptr<gpu::Driver> Runtime::LoadDriver() const {
+  return vendor_ == Vendor::kCuda ? gpu::LoadCuda() : gpu::LoadHip();
+}
+
+std::optional<int> Runtime::CurrentDevice() const {
+  int device = 0;
+  return get_device_(&device) == kSuccess ? std::optional(device) : std::nullopt;
 }
 
 bool Runtime::WasCreated(Context context) const {
@@ -61,6 +72,32 @@ bool Runtime::IsCapturing(StreamHandle stream) const {
   int status = kCaptureStatusNone;
   return stream != nullptr && driver_->cuStreamIsCapturing(stream, &status).result == kSuccess &&
          status != kCaptureStatusNone;
+}
+
+std::optional<Seconds> Runtime::Time(StreamHandle stream, Seconds patience,
+                                     absl::FunctionRef<void()> queue,
+                                     absl::FunctionRef<void()> wait) const {
+  std::array<EventHandle, 2> events{};
+  const absl::Cleanup destroy = [&] {
+    for (const EventHandle event : events) {
+      if (event != nullptr) gpu::Insist([&] { return driver_->cuEventDestroy(event); });
+    }
+  };
+  auto& [start, end] = events;
+  bool works = driver_->cuEventCreate(&start, 0).result == kSuccess &&
+               driver_->cuEventCreate(&end, 0).result == kSuccess &&
+               driver_->cuEventRecord(start, stream).result == kSuccess;
+  queue();
+  works = works && driver_->cuEventRecord(end, stream).result == kSuccess;
+  wait();
+  if (!works) return {};
+  for (const auto since = Clock::now(); driver_->cuEventQuery(end).result == kNotReady;) {
+    if (Clock::now() - since > patience) return {};
+    std::this_thread::yield();
+  }
+  float milliseconds = 0;
+  if (driver_->cuEventElapsedTime(&milliseconds, start, end).result != kSuccess) return {};
+  return Seconds(milliseconds / 1e3);
 }
 
 Discreet::Discreet(const Runtime& runtime)

@@ -1,11 +1,13 @@
 #pragma once
 
-#include <functional>
+#include <absl/functional/function_ref.h>
+
 #include <optional>
 #include <set>
 #include <vector>
 
 #include "libpager/base/mutex.h"
+#include "libpager/base/units.h"
 #include "libpager/device/driver.h"
 #include "libpager/preload/libraries.h"
 
@@ -34,9 +36,9 @@ class Runtime {
 
   Vendor vendor() const { return vendor_; }
   const gpu::Driver& driver() const { return *driver_; }
-  virtual std::unique_ptr<gpu::Driver> LoadAnotherDriver() const = 0;
+  std::unique_ptr<gpu::Driver> LoadDriver() const;
 
-  virtual std::optional<int> CurrentDevice() const = 0;
+  std::optional<int> CurrentDevice() const;
   // ROCm 6 crashes if it is asked about the legacy stream.
   std::optional<int> DeviceOf(StreamHandle stream) const {
     return IsDefaultStream(stream) ? CurrentDevice() : DeviceOfCreated(stream);
@@ -51,7 +53,7 @@ class Runtime {
   // Retains the primary context for good, if it is active. Returns whether it has.
   virtual bool KeepPrimary(int /*device*/) const { return false; }
   // Calls `work` in the primary context, which it starts if need be, and retains for good.
-  virtual Result WithinPrimary(int /*device*/, const std::function<Result()>& work) const {
+  virtual Result WithinPrimary(int /*device*/, absl::FunctionRef<Result()> work) const {
     return work();
   }
   void AddContext(Context context, int device);
@@ -61,6 +63,11 @@ class Runtime {
   // Waits for all work that the program has queued on that device, or on any.
   virtual Result Synchronize(std::optional<int> device) const = 0;
   bool IsCapturing(StreamHandle stream) const;
+  // The device time of what `queue` adds to a stream of the current context. Nothing if a call
+  // fails, or that work is still running `patience` after `wait` has returned.
+  std::optional<Seconds> Time(
+      StreamHandle stream, Seconds patience, absl::FunctionRef<void()> queue,
+      absl::FunctionRef<void()> wait = [] {}) const;
 
   // Nothing if the driver cannot tell.
   virtual std::optional<std::vector<size_t>> ParameterSizes(Function /*kernel*/) const {
@@ -76,15 +83,12 @@ class Runtime {
   Result (*total_memory)(size_t*, int device) = nullptr;
 
  protected:
-  Runtime(Vendor vendor, std::unique_ptr<gpu::Driver> driver);
+  explicit Runtime(Vendor vendor);
 
   virtual std::optional<int> DeviceOfCreated(StreamHandle stream) const = 0;
   virtual Context ContextOfCreated(StreamHandle /*stream*/) const { return nullptr; }
 
-  template <typename Signature>
-  Signature* Find(const char* symbol) const {
-    return reinterpret_cast<Signature*>(FindInLibrary(vendor_, symbol));
-  }
+  VendorFunction Find(const char* symbol) const { return {vendor_, symbol}; }
 
   // The program's own contexts, and for HIP a null one for each device in use.
   std::set<std::pair<Context, int>> Contexts() const;
@@ -94,6 +98,7 @@ class Runtime {
 
   const Vendor vendor_;
   const std::unique_ptr<gpu::Driver> driver_;
+  Result (*get_device_)(int*) = nullptr;
   mutable Mutex mutex_;
   std::set<std::pair<Context, int>> contexts_ ABSL_GUARDED_BY(mutex_);
 };

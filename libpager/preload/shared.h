@@ -19,10 +19,11 @@ struct Shared {
   PinningBudget pinning;
   Gate gate;
 
-  // Guards `addresses`, and each card with its blocks. It is taken before the gate, and after a
+  // Guards what follows, and each card with its blocks. It is taken before the gate, and after a
   // pager's or an allocator's lock.
   Mutex mutex;
   AddressMap addresses;
+  std::map<MemoryHandle, Block*> handles;
 };
 
 }  // namespace libpager::preload

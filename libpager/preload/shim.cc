@@ -1,5 +1,6 @@
 #include "libpager/preload/shim.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <pthread.h>
 
 #include <cstdio>
@@ -116,21 +117,22 @@ void Shim::LetPagersGiveWay() {
 }
 
 Block* Shim::FindHandle(MemoryHandle handle) {
-  for (const Card& card : cards_) {
-    if (Block* block = card.FindHandle(handle)) return block;
-  }
-  return nullptr;
+  const auto found = handles.find(handle);
+  return found != handles.end() ? found->second : nullptr;
 }
 
 // No more than the budget can be made room for, and the sum must not wrap.
-Shim::Awaiting::Awaiting(Shim& shim, Card& card, Bytes bytes)
-    : grant_(card.grant()), bytes_(std::min(bytes, card.placement().capacity())) {
-  if (Pool* pool = card.pool; pool != nullptr && std::cmp_less(grant_.Room(), bytes_))
+void Shim::WithRoom(Card& card, Bytes bytes, absl::FunctionRef<void()> allocate) {
+  bytes = std::min(bytes, card.placement().capacity());
+  if (Pool* pool = card.pool; pool != nullptr && std::cmp_less(card.grant().Room(), bytes))
     pool->Trim(/*wait=*/true);
-  grant_.awaited += bytes_;
+  card.grant().awaited += bytes;
+  const absl::Cleanup stop_waiting = [&] { card.grant().awaited -= bytes; };
   if (Membership* membership = card.membership)
-    membership->Ask(bytes_, card.placement().may_spill());
-  shim.LetPagersGiveWay();
+    membership->Ask(bytes, card.placement().may_spill());
+  LetPagersGiveWay();
+  const Lock lock(mutex);
+  allocate();
 }
 
 // The driver's own frees wait for the device, and programs rely on it.

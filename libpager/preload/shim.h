@@ -43,12 +43,7 @@ class Shim : public Shared {
   std::unique_lock<std::shared_mutex> ClaimContexts() { return std::unique_lock(contexts_); }
 
   // Calls `allocate` under the lock, once the process's pagers have made what room they can.
-  template <typename Allocate>
-  auto WithRoom(Card& card, Bytes bytes, const Allocate& allocate) {
-    const Awaiting awaiting(*this, card, bytes);
-    const Lock lock(mutex);
-    return allocate();
-  }
+  void WithRoom(Card& card, Bytes bytes, absl::FunctionRef<void()> allocate);
 
   // Frees an allocation that has left the address map, once the device has finished its work.
   Result Free(Block& block);
@@ -69,16 +64,6 @@ class Shim : public Shared {
   std::map<void*, PoolUse> pools ABSL_GUARDED_BY(mutex);
 
  private:
-  class Awaiting {
-   public:
-    Awaiting(Shim& shim, Card& card, Bytes bytes);
-    ~Awaiting() { grant_.awaited -= bytes_; }
-
-   private:
-    Grant& grant_;
-    const Bytes bytes_;
-  };
-
   static constexpr int kMostDevices = 256;
 
   Shim();

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <span>
+#include <vector>
 
 #include "libpager/base/log.h"
 #include "libpager/device/fence.h"
-#include "libpager/preload/fingerprinter.h"
+#include "libpager/preload/block.h"
 
 namespace libpager::preload {
 
@@ -18,23 +18,27 @@ class SideStream {
   Device& device() const { return *device_; }
   EventPool& events() { return events_; }
   Stream stream() const { return stream_; }
+  StreamHandle handle() const { return reinterpret_cast<StreamHandle>(stream_); }
   // The program's own context that it lives in, or null for the primary one.
   Context created_context() const { return created_context_; }
 
   // Calls `work` with its context, or on HIP its device, current.
-  void Within(const std::function<void()>& work) const;
+  void Within(absl::FunctionRef<void()> work) const;
   bool IsCurrent() const;
 
   // These queue on its stream, and are not thread-safe.
   void Copy(Address to, Address from, Bytes bytes);
-  bool QueueFingerprint(Address address, Bytes bytes) {
-    return fingerprinter_.Queue(address, bytes);
-  }
+  // False if the kernel cannot run, or too many are waiting.
+  bool QueueFingerprint(Address address, Bytes bytes);
   // Waits for the stream. Returns the fingerprints that were queued, in order.
   std::vector<Fingerprint> Finish();
 
  private:
   std::unique_ptr<Device> Open(int device);
+  bool LoadKernel();
+  bool KernelAgreesWithHost();
+  FingerprintJob JobFor(Address address, Bytes bytes, unsigned blocks, Residue* shares);
+  Result Launch(FingerprintJob job);
 
   const Runtime& runtime_;
   Log& log_;
@@ -45,7 +49,11 @@ class SideStream {
   const std::unique_ptr<Device> device_;
   EventPool events_;
   const Stream stream_;
-  Fingerprinter fingerprinter_;
+
+  bool may_run_kernel_ = options_.kernels;
+  Function kernel_ = nullptr;
+  Residue* shares_ = nullptr;  // Pinned.
+  size_t queued_ = 0;
 };
 
 }  // namespace libpager::preload

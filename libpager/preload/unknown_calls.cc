@@ -1,9 +1,9 @@
-#include "libpager/preload/unknown_calls.h"
-
+// Functions that are newer than the shim's tables. Each may touch memory.
 #include <algorithm>
 #include <utility>
 
 #include "libpager/preload/bypass.h"
+#include "libpager/preload/hook.h"
 #include "libpager/preload/shim.h"
 
 namespace libpager::preload {
@@ -27,7 +27,8 @@ bool NeedsOnlyTheGate(const Hook& hook) {
                                  OnLaunchUnseen, OnLoadCode,    OnLaunchCooperative,
                                  OnFindKernel,   OnUncounted,   OnAddNodeWithEdges,
                                  OnAddNode};
-  return std::ranges::find(kHandlers, hook.handlers.usual) != kHandlers.end();
+  const auto* const handler = std::get_if<Handler*>(&hook.handler);
+  return handler != nullptr && std::ranges::find(kHandlers, *handler) != kHandlers.end();
 }
 
 void NoteMissed(const char* name) {
