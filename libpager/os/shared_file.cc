@@ -75,11 +75,11 @@ void SharedFile::RemoveUnclaimed(std::string_view prefix) {
   }
 }
 
-std::byte* SharedFile::MapForGood() const {
-  void* bytes = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_.get(), 0);
-  if (bytes == MAP_FAILED) FailTo("map", path_);
-  madvise(bytes, bytes_, MADV_DONTFORK);
-  return static_cast<std::byte*>(bytes);
+MappedRegion SharedFile::Map() const {
+  MappedRegion region(descriptor_.get(), MappedRegion::Access::kReadAndWrite, 0, bytes_,
+                      Printable(path_));
+  madvise(region.data(), bytes_, MADV_DONTFORK);
+  return region;
 }
 
 bool SharedFile::Claim(Bytes byte) const { return SetLock(F_OFD_SETLK, F_WRLCK, byte); }

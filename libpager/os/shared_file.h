@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cstddef>
 #include <string>
 #include <string_view>
 
-#include "libpager/os/descriptor.h"
+#include "libpager/os/mapping.h"
 
 namespace libpager {
 
@@ -27,8 +26,8 @@ class SharedFile {
   // or a claim. It waits for nobody, and passes over what it cannot remove.
   static void RemoveUnclaimed(std::string_view prefix);
 
-  // The mapping lasts as long as the process, and a forked child does not get it.
-  std::byte* MapForGood() const;
+  // A forked child does not get the mapping, and must not destroy it.
+  MappedRegion Map() const;
 
   bool Claim(Bytes byte) const;
   bool IsClaimedElsewhere(Bytes byte) const;

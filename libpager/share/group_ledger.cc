@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "libpager/base/error.h"
-#include "libpager/os/shared_file.h"
 
 namespace libpager {
 namespace {
@@ -30,7 +29,7 @@ GroupLedger::GroupLedger(const std::string& name, Bytes budget)
   while (!file.Claim(own_)) {
     if (++own_ == kMostMembers) Fail(PAGER_ERROR_IO, "{} has too many members", path_);
   }
-  page_ = reinterpret_cast<Page*>(file.MapForGood());
+  page_ = reinterpret_cast<Page*>(region_.emplace(file.Map()).data());
   inode_ = file.inode();
   page_->entries[own_] = {};
   page_->entries_used = std::max(page_->used(), own_ + 1);

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "libpager/base/units.h"
+#include "libpager/os/shared_file.h"
 
 namespace libpager {
-
-class SharedFile;
 
 // What each of a group of processes holds of one device's budget. Each writes only its own entry,
 // which stops counting when it ends, however it ends. Not thread-safe.
@@ -36,6 +36,7 @@ class GroupLedger {
   bool HasOtherMembers(const SharedFile& file) const;
 
   const std::string path_;
+  std::optional<MappedRegion> region_;  // It keeps our claim.
   Page* page_ = nullptr;
   uint64_t inode_ = 0;
   size_t own_ = 0;
