@@ -3,7 +3,6 @@
 #include "libpager/api/boundary.h"
 #include "libpager/api/machine.h"
 #include "libpager/api/plan_json.h"
-#include "libpager/plan/rate.h"
 
 using namespace libpager;
 

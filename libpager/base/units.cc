@@ -45,6 +45,14 @@ std::optional<long double> BytesIn(std::string_view unit) {
   return {};
 }
 
+std::string_view WithoutPerSecond(std::string_view text) {
+  text = Trimmed(text);
+  for (const std::string_view suffix : {"/s", "/ s", "/S", "/sec", "ps"}) {
+    if (text.ends_with(suffix)) return Trimmed(text.substr(0, text.size() - suffix.size()));
+  }
+  return text;
+}
+
 }  // namespace
 
 Bytes ParseSize(std::string_view text, Bytes whole) {
@@ -96,6 +104,28 @@ Seconds ParseDuration(std::string_view text) {
        Printable(text));
 }
 
+double ParseRate(std::string_view text) {
+  const auto refuse = [&](const char* why) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT,
+         "'{}' {}; write it like 25GB/s or 25 GiB/s, or in plain bytes a second", Printable(text),
+         why);
+  };
+  const std::string_view size = WithoutPerSecond(text);
+  if (size.ends_with('b') || size.ends_with("bit")) refuse("could mean bits or bytes");
+  double rate = 0;
+  try {
+    rate = static_cast<double>(ParseSize(size));
+  } catch (const Error&) {
+    refuse("is not a rate");
+  }
+  const bool has_unit = std::isalpha(static_cast<unsigned char>(size.back())) != 0;
+  if (has_unit && !size.ends_with('B') && !size.ends_with("bytes")) {
+    refuse("could mean bits or bytes");
+  }
+  if (rate < kSlowestRate) refuse(has_unit ? "is too slow to be meant" : "needs a unit");
+  return rate;
+}
+
 std::string FormatSize(Bytes bytes) {
   if (bytes < kKiB) return Format("{} B", bytes);
   constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
@@ -111,6 +141,11 @@ std::string FormatDuration(Seconds time) {
   if (seconds >= 0.9995) return Format("{:.3g} s", seconds);
   if (seconds >= 0.9995e-3) return Format("{:.3g} ms", seconds * 1e3);
   return Format("{:.3g} us", seconds * 1e6);
+}
+
+std::string FormatRate(double bytes_per_second) {
+  return bytes_per_second < 1e9 ? Format("{:.4g} MB/s", bytes_per_second / 1e6)
+                                : Format("{:.4g} GB/s", bytes_per_second / 1e9);
 }
 
 std::string FormatSizeAtLeast(Bytes bytes) {

@@ -33,9 +33,15 @@ Bytes RequireUnit(Bytes bytes);
 // "100ms", "1.5s", "250us", "2min", or plain seconds.
 Seconds ParseDuration(std::string_view text);
 
-// For people: "1.25 GiB", "130 ms".
+// A plain number below this was meant as GB/s or MB/s.
+inline constexpr double kSlowestRate = 100e3;
+// "25GB/s", "25 GiB/s", or plain bytes a second. Refuses what could mean bits or another unit.
+double ParseRate(std::string_view text);
+
+// For people: "1.25 GiB", "130 ms", "25 GB/s".
 std::string FormatSize(Bytes bytes);
 std::string FormatDuration(Seconds time);
+std::string FormatRate(double bytes_per_second);
 
 // A size that ParseSize reads back as at least `bytes`, such as "1002MiB".
 std::string FormatSizeAtLeast(Bytes bytes);

@@ -6,7 +6,6 @@
 #include "libpager/base/format.h"
 #include "libpager/plan/card.h"
 #include "libpager/plan/host_plan.h"
-#include "libpager/plan/rate.h"
 
 namespace libpager {
 namespace {

@@ -9,7 +9,6 @@
 #include "libpager/plan/caveats.h"
 #include "libpager/plan/no_cost.h"
 #include "libpager/plan/part_forecast.h"
-#include "libpager/plan/rate.h"
 
 namespace libpager {
 namespace {

@@ -14,7 +14,6 @@ layer_sources = files(
   'packing_choice.cc',
   'part_forecast.cc',
   'plan.cc',
-  'rate.cc',
   'ring.cc',
   'ring_search.cc',
   'shares.cc',

@@ -41,6 +41,21 @@ TEST(Durations, ReadAndPrint) {
   EXPECT_EQ(FormatDuration(Seconds(0.99999)), "1 s");
 }
 
+TEST(Rates, AreReadAsPeopleTypeThem) {
+  for (const char* text :
+       {"25GB/s", " 25 GB / s ", "25GBps", "25GB", "25000MB/s", "25e9", "25000000000.0"}) {
+    EXPECT_EQ(ParseRate(text), 25e9) << text;
+  }
+  EXPECT_EQ(ParseRate("25 GiB/s"), 25.0 * kGiB);
+}
+
+TEST(Rates, ThatCouldMeanSomethingElseAreRefused) {
+  for (const char* text : {"25", "25G", "25g/s", "25Gb/s", "25gb/s", "25Gbps", "25Gbit/s",
+                           "2,5GB/s", "50%", "0", "-1GB/s", "nan", "/s", ""}) {
+    EXPECT_THROW(ParseRate(text), Error) << text;
+  }
+}
+
 TEST(Printable, KeepsTextAndEscapesWhatATerminalWouldObey) {
   EXPECT_EQ(Printable("größe.重み"), "größe.重み");
   EXPECT_EQ(Printable("a\n\033[2J\xc2\x9b"), R"(a\x0a\x1b[2J\xc2\x9b)");

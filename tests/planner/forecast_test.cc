@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 
 #include "libpager/base/error.h"
-#include "libpager/plan/rate.h"
 #include "tests/planner/llama.h"
 
 namespace libpager::test {
@@ -106,21 +105,6 @@ TEST_F(Forecasts, TheCurveFallsFromTheMinimumToTheComputeTime) {
   EXPECT_TRUE(std::ranges::is_sorted(curve, std::greater(), &CurvePoint::step));
   EXPECT_GT(curve.front().step.count(), 0.25);
   EXPECT_NEAR(curve.back().step.count(), 0.01, 1e-9);
-}
-
-TEST(Rates, AreReadAsPeopleTypeThem) {
-  for (const char* text :
-       {"25GB/s", " 25 GB / s ", "25GBps", "25GB", "25000MB/s", "25e9", "25000000000.0"}) {
-    EXPECT_EQ(ParseRate(text), 25e9) << text;
-  }
-  EXPECT_EQ(ParseRate("25 GiB/s"), 25.0 * kGiB);
-}
-
-TEST(Rates, ThatCouldMeanSomethingElseAreRefused) {
-  for (const char* text : {"25", "25G", "25g/s", "25Gb/s", "25gb/s", "25Gbps", "25Gbit/s",
-                           "2,5GB/s", "50%", "0", "-1GB/s", "nan", "/s", ""}) {
-    EXPECT_THROW(ParseRate(text), Error) << text;
-  }
 }
 
 }  // namespace

@@ -6,7 +6,6 @@
 #include "libpager/api/machine.h"
 #include "libpager/api/plan_json.h"
 #include "libpager/base/error.h"
-#include "libpager/plan/rate.h"
 #include "tools/pagerctl/output.h"
 #include "tools/pagerctl/page_file.h"
 #include "tools/pagerctl/plan_html.h"
