@@ -13,6 +13,13 @@ PackingUse ParsePackingUse(std::string_view text) {
   Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is not auto, off or always", Printable(text));
 }
 
+Bytes CheckHostBudget(Bytes bytes) {
+  constexpr Bytes kLeast = kMiB;
+  if (bytes >= kLeast) return bytes;
+  Fail(PAGER_ERROR_INVALID_ARGUMENT, "a host budget of {} is too small; the smallest is {}{}",
+       FormatSize(bytes), FormatSizeAtLeast(kLeast), AskForUnit(bytes));
+}
+
 }  // namespace
 
 bool ParseSwitch(std::string_view text) {
@@ -35,19 +42,11 @@ std::optional<MemoryPath> ParseMemoryPath(std::string_view text) {
        "'{}' is not a memory path; use auto, aliased, unaliased or plain", Printable(text));
 }
 
-Bytes CheckHostBudget(Bytes bytes) {
-  constexpr Bytes kLeast = kMiB;
-  if (bytes >= kLeast) return bytes;
-  Fail(PAGER_ERROR_INVALID_ARGUMENT, "a host budget of {} is too small; the smallest is {}{}",
-       FormatSize(bytes), FormatSizeAtLeast(kLeast), AskForUnit(bytes));
-}
-
-Bytes ParseHostBudget(std::string_view text) { return CheckHostBudget(ParseSize(text)); }
-
 Options WithEnvironment(Options options) {
   Override("PAGER_PINNING_BUDGET", options.pinning_budget,
            [](const char* text) { return ParseSize(text); });
-  Override("PAGER_HOST_BUDGET", options.host_budget, ParseHostBudget);
+  Override("PAGER_HOST_BUDGET", options.host_budget,
+           [](const char* text) { return CheckHostBudget(ParseSize(text)); });
   Override("PAGER_MEMORY_PATH", options.memory_path, ParseMemoryPath);
   Override("PAGER_UNIFIED", options.unified, ParseSwitch);
   Override("PAGER_KERNELS", options.kernels, ParseSwitch);

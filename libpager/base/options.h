@@ -23,10 +23,6 @@ std::optional<MemoryPath> ParseMemoryPath(std::string_view text);
 
 bool ParseSwitch(std::string_view text);
 
-// These throw if it is too small for any model.
-Bytes CheckHostBudget(Bytes bytes);
-Bytes ParseHostBudget(std::string_view text);
-
 // Sets `value` from an environment variable, if that is set. A bad one's error names it.
 template <typename Value, typename Parse>
 void Override(const char* name, Value& value, Parse parse) {

@@ -72,13 +72,9 @@ Bytes ParseSize(std::string_view text, Bytes whole) {
        Printable(text));
 }
 
-Bytes ParseBudget(std::string_view text, Bytes whole) {
+Bytes ParseBudget(std::string_view text, Bytes whole, bool may_be_zero) {
   const Bytes bytes = ParseSize(text, whole);
-  if (bytes == 0) Fail(PAGER_ERROR_INVALID_ARGUMENT, "a budget must be above zero");
-  return RequireUnit(bytes);
-}
-
-Bytes RequireUnit(Bytes bytes) {
+  if (bytes == 0 && !may_be_zero) Fail(PAGER_ERROR_INVALID_ARGUMENT, "a budget must be above zero");
   if (const std::string advice = AskForUnit(bytes); !advice.empty())
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "a budget of {} is too small{}", FormatSize(bytes), advice);
   return bytes;

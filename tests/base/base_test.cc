@@ -25,6 +25,13 @@ TEST(Sizes, ThatAreNoneAreRefused) {
   }
 }
 
+TEST(Budgets, NeedAUnitAndAreZeroOnlyWhereThatIsAllowed) {
+  EXPECT_EQ(ParseBudget("50%", kGiB), kGiB / 2);
+  EXPECT_THROW(ParseBudget("0"), Error);
+  EXPECT_EQ(ParseBudget("0", 0, /*may_be_zero=*/true), 0U);
+  EXPECT_THROW(ParseBudget("8", 0, /*may_be_zero=*/true), Error);
+}
+
 TEST(Sizes, PrintForPeopleAndForTypingBack) {
   EXPECT_EQ(FormatSize(1023), "1023 B");
   EXPECT_EQ(FormatSize(5 * kGiB / 4), "1.25 GiB");

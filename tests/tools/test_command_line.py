@@ -65,6 +65,7 @@ def test_a_budget_with_no_unit_is_asked_for_one(run, small_model):
         ["run", small_model, "--budget=50%", "--host-budget=8"],
         ["plan", small_model, "--budget=8"],
         ["plan", small_model, "--vram=8"],
+        ["plan", small_model, "--budget=1GiB", "--ram=8"],
         ["exec", "--budget=8", "--", "true"],
         ["stress", "--budget=8"],
     ]

@@ -77,7 +77,9 @@ uint64_t ParseTokens(const std::string& text) {
 Machine MachineOf(const PlanOptions& options, Bytes model_bytes) {
   const auto size = [](const std::string& text) { return ParseSize(text); };
   const auto size_or_share = [&](const std::string& text) { return ParseSize(text, model_bytes); };
-  const auto ram = [](const std::string& text) { return RequireUnit(ParseSize(text)); };
+  const auto ram = [](const std::string& text) {
+    return ParseBudget(text, 0, /*may_be_zero=*/true);
+  };
   const bool is_whole_card = !options.cards.empty();
   return CompleteMachine(
       {.memory = is_whole_card ? ParseLists("--vram", options.cards, size_or_share)

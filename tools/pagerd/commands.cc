@@ -103,9 +103,10 @@ share::Account Changed(const Enrolment& client, const Command& command, Bytes de
     account.priority = static_cast<int32_t>(command.priority);
   }
   if (const std::string limit = command.limit.text(); !limit.empty()) {
-    if (limit != "none") RequireUnit(ParseSize(limit, device_total));
-    account.limit = limit == "none" ? client.terms.limit
-                                    : std::min(ParseSize(limit, device_total), share::kUnlimited);
+    account.limit =
+        limit == "none"
+            ? client.terms.limit
+            : std::min(ParseBudget(limit, device_total, /*may_be_zero=*/true), share::kUnlimited);
     if (account.limit > client.terms.limit) {
       Fail(PAGER_ERROR_INVALID_ARGUMENT, "the operator limits '{}' to {}", client.name,
            FormatSize(client.terms.limit));
