@@ -9,7 +9,6 @@ layer_sources = files(
   'host_plan.cc',
   'layout.cc',
   'networks.cc',
-  'no_cost.cc',
   'packed_plan.cc',
   'packing_choice.cc',
   'part_forecast.cc',
