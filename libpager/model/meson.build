@@ -3,7 +3,6 @@ layer_sources = files(
   'checkpoint.cc',
   'config_cache.cc',
   'config_families.cc',
-  'config_layers.cc',
   'file_name.cc',
   'folder.cc',
   'gguf.cc',
