@@ -34,7 +34,7 @@ const Family& FindFamily(const Settings& config, const std::string& prefix) {
     throw UnknownCache("the architecture '{}' is not one whose cache is known", outer);
   }
   if (type.empty()) type = outer;
-  if (const std::string_view inner = LanguageModelOf(type); !inner.empty()) type = inner;
+  if (const std::string inner = LanguageModelOf(type); !inner.empty()) type = inner;
   // Mistral's params.json names no architecture.
   const std::string class_name = config.String("architectures");
   if (type.empty() && class_name.empty()) return kPlainFamily;

@@ -709,63 +709,40 @@ constexpr Family kFamilies[] = {
      .attention = InklingHeads},
 };
 
+// The language model of each has the same name, with "_text" after it.
+constexpr std::string_view kWrappersOfTheirOwn =
+    "apertus1p5 aria cohere_compass cosmos3_edge deepseek_ocr2 dots3_note ernie4_5_vl_moe gemma3n "
+    "gemma4 gemma4_unified glm4v_moe glm5_next glm_ocr granite_docling inkling2 llama4 "
+    "minimax_m3_vl mistral_large4 molmo2 molmo3 muse_glimmer muse_spark paddleocr_vl qwen2_5_vl "
+    "qwen2_vl qwen3_5_moe qwen3_vl_moe qwen4_exp qwen4_moe qwen4";
+
 struct Wrappers {
   std::string_view language_model;
   std::string_view names;
 };
 
 constexpr Wrappers kWrappers[] = {
-    {"apertus1p5_text", "apertus1p5"},
-    {"aria_text", "aria"},
     {"cohere2", "aya_vision cohere2_vision"},
-    {"cohere_compass_text", "cohere_compass"},
-    {"cosmos3_edge_text", "cosmos3_edge"},
-    {"deepseek_ocr2_text", "deepseek_ocr2"},
     {"deepseek_v3", "kimi_k25"},
-    {"dots3_note_text", "dots3_note"},
     {"emu3_text_model", "emu3"},
-    {"ernie4_5_vl_moe_text", "ernie4_5_vl_moe"},
     {"exaone4", "exaone4_5"},
     {"gemma", "paligemma"},
     {"gemma3_text", "gemma3 shieldgemma2"},
-    {"gemma3n_text", "gemma3n"},
-    {"gemma4_text", "gemma4"},
-    {"gemma4_unified_text", "gemma4_unified"},
-    {"glm4v_moe_text", "glm4v_moe"},
     {"glm4v_text", "glm46v glm4v glmga"},
-    {"glm5_next_text", "glm5_next"},
-    {"glm_ocr_text", "glm_ocr"},
-    {"granite_docling_text", "granite_docling"},
     {"hyperclovax", "hyperclovax_vision_v2"},
-    {"inkling2_text", "inkling2"},
     {"inkling_text", "inkling_mm_model"},
     {"lfm2", "lfm2_vl"},
     {"lfm3", "lfm3_vl"},
     {"llama",
      "deepseek_vl deepseek_vl_hybrid idefics3 janus llava llava_next llava_next_video smolvlm "
      "video_llava vipllava"},
-    {"llama4_text", "llama4"},
-    {"minimax_m3_vl_text", "minimax_m3_vl"},
     {"mistral", "idefics2 mistral3"},
-    {"mistral_large4_text", "mistral_large4"},
-    {"molmo2_text", "molmo2"},
-    {"molmo3_text", "molmo3"},
-    {"muse_glimmer_text", "muse_glimmer"},
-    {"muse_spark_text", "muse_spark"},
     {"nemotron_h", "nemotron_h_omni"},
-    {"paddleocr_vl_text", "paddleocr_vl"},
     {"persimmon", "fuyu"},
     {"qwen2", "got_ocr2 internvl llava_onevision ovis2 pp_chart2table video_llama_3"},
-    {"qwen2_5_vl_text", "qwen2_5_vl"},
-    {"qwen2_vl_text", "qwen2_vl"},
     {"qwen3", "lighton_ocr llava_onevision1_5 moss_transcribe_diarize ovis2_5 qianfan_ocr"},
-    {"qwen3_5_moe_text", "qwen3_5_moe"},
     {"qwen3_5_text", "minicpm_ocr minicpmv4_6 minicpmv4_7 qwen3_5"},
-    {"qwen3_vl_moe_text", "qwen3_vl_moe"},
     {"qwen3_vl_text", "cosmos3_omni qwen3_vl"},
-    {"qwen4_exp_text", "qwen4_exp"},
-    {"qwen4_moe_text", "qwen4_moe"},
-    {"qwen4_text", "qwen4"},
     {"step3p5", "step3p7"},
 };
 
@@ -811,9 +788,10 @@ const Family* FamilyOf(std::string_view model_type) {
   return nullptr;
 }
 
-std::string_view LanguageModelOf(std::string_view model_type) {
+std::string LanguageModelOf(std::string_view model_type) {
+  if (IsListed(model_type, kWrappersOfTheirOwn)) return std::string(model_type) + "_text";
   for (const Wrappers& wrappers : kWrappers) {
-    if (IsListed(model_type, wrappers.names)) return wrappers.language_model;
+    if (IsListed(model_type, wrappers.names)) return std::string(wrappers.language_model);
   }
   return {};
 }

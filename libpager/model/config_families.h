@@ -47,6 +47,6 @@ const Family* FamilyOf(std::string_view model_type);  // Null if it is not known
 
 // For a model that feeds images or sound to a language model as tokens: that model's usual type.
 // Empty for any other.
-std::string_view LanguageModelOf(std::string_view model_type);
+std::string LanguageModelOf(std::string_view model_type);
 
 }  // namespace libpager::transformers
