@@ -67,12 +67,10 @@ void CacheSettings::SelectLayer(int64_t layer, int64_t layer_count) {
 void CacheSettings::UseLayerSettings(std::string_view group) {
   if (std::exchange(layer_group_, group) == group) return;
   const std::string start = prefix_ + layer_group_ + ".";
-  const Settings::Entries& entries = settings_.entries();
-  for (auto entry = entries.lower_bound(start);
-       entry != entries.end() && entry->first.starts_with(start); ++entry) {
+  for (const auto& [key, values] : settings_.Under(start)) {
     // The number may be written with zeros in front.
-    if (const auto layer = AsNumber(std::string_view(entry->first).substr(start.size()))) {
-      layer_prefixes_[*layer] = entry->first.substr(prefix_.size()) + ".";
+    if (const auto layer = AsNumber(std::string_view(key).substr(start.size()))) {
+      layer_prefixes_[*layer] = key.substr(prefix_.size()) + ".";
     }
   }
 }
@@ -181,14 +179,11 @@ void CacheSettings::Ignore(std::string_view keys) {
 }
 
 void CacheSettings::CheckNothingIsLeft() const {
-  const Settings::Entries& entries = settings_.entries();
-  for (auto entry = entries.lower_bound(prefix_);
-       entry != entries.end() && entry->first.starts_with(prefix_); ++entry) {
-    const std::string_view key = std::string_view(entry->first).substr(prefix_.size());
+  for (const auto& [whole_key, values] : settings_.Under(prefix_)) {
+    const std::string_view key = std::string_view(whole_key).substr(prefix_.size());
     // What is inside an object such as "vision_config" is about something else.
     const std::string_view object = key.substr(0, key.find('.'));
-    if (!read_.contains(key) && IsOn(entry->second) && SpeaksOfCache(object) &&
-        SpeaksOfCache(key)) {
+    if (!read_.contains(key) && IsOn(values) && SpeaksOfCache(object) && SpeaksOfCache(key)) {
       throw UnknownCache("its setting {} is not understood", key);
     }
   }

@@ -1,3 +1,4 @@
+// Sizes a model's key-value cache from its settings, for each engine.
 #pragma once
 
 #include <map>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "libpager/base/format.h"
+#include "libpager/model/attention.h"
 #include "libpager/model/names.h"
 #include "libpager/model/settings.h"
 
@@ -80,5 +82,15 @@ class CacheSettings {
   int64_t layer_ = 0;
   int64_t layer_count_ = 0;
 };
+
+// Not a key of any file: the type of the weights, which counts if the config names none.
+inline constexpr const char* kWeightsTypeKey = "<dtype of the weights>";
+
+// The cache that transformers allocates for a config.json, whose language model's settings start
+// with `prefix`.
+AttentionGeometry CacheFromConfig(const Settings& config, const std::string& prefix);
+
+// The cache that llama.cpp allocates for a GGUF file with these keys.
+AttentionGeometry CacheFromGgufKeys(const Settings& keys, const std::string& architecture);
 
 }  // namespace libpager

@@ -1,5 +1,4 @@
-#include "libpager/model/config_cache.h"
-
+#include "libpager/model/cache_settings.h"
 #include "libpager/model/config_families.h"
 
 namespace libpager::transformers {

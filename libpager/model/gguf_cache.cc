@@ -1,7 +1,5 @@
 // GGUF keys leave much to the engine's code for each architecture, such as which layers slide. The
 // table here says what llama.cpp does with them.
-#include "libpager/model/gguf_cache.h"
-
 #include "libpager/base/units.h"
 #include "libpager/model/cache_settings.h"
 

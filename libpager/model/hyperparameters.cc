@@ -1,9 +1,8 @@
 #include "libpager/model/hyperparameters.h"
 
 #include "libpager/base/error.h"
-#include "libpager/model/config_cache.h"
+#include "libpager/model/cache_settings.h"
 #include "libpager/model/file_name.h"
-#include "libpager/model/gguf_cache.h"
 #include "libpager/model/names.h"
 
 namespace libpager {
@@ -13,41 +12,24 @@ namespace {
 constexpr int64_t kLargestCount = int64_t{1} << 20;
 constexpr int64_t kLargestContext = int64_t{1} << 32;
 
-// The settings under one prefix.
-class Scope {
- public:
-  Scope(const Settings& settings, std::string prefix)
-      : settings_(settings), prefix_(std::move(prefix)) {}
-
-  const std::string& prefix() const { return prefix_; }
-
-  const Settings::Values& operator[](std::string_view key) const {
-    return settings_.Find(prefix_ + std::string(key));
+// The first of `keys` with a sensible value. Of a value for each layer, the largest.
+std::optional<int64_t> FindCount(const Settings& settings, const std::string& prefix, Words keys,
+                                 int64_t largest = kLargestCount) {
+  for (const std::string_view key : keys) {
+    const std::vector<int64_t>& values = settings.Find(prefix + std::string(key)).integers;
+    const int64_t value = values.empty() ? 0 : std::ranges::max(values);
+    if (value > 0 && value <= largest) return value;
   }
-
-  // The first of `keys` with a sensible value. Of a value for each layer, the largest.
-  std::optional<int64_t> Count(Words keys, int64_t largest = kLargestCount) const {
-    for (const std::string_view key : keys) {
-      const std::vector<int64_t>& values = (*this)[key].integers;
-      const int64_t value = values.empty() ? 0 : std::ranges::max(values);
-      if (value > 0 && value <= largest) return value;
-    }
-    return std::nullopt;
-  }
-
- private:
-  const Settings& settings_;
-  std::string prefix_;
-};
+  return std::nullopt;
+}
 
 // A model that also sees or hears keeps its language model's settings apart.
-Scope FindLanguageModel(const Settings& config) {
+std::string PrefixOfLanguageModel(const Settings& config) {
   for (const char* prefix :
        {"text_config.", "llm_config.", "language_config.", "thinker_config.text_config."}) {
-    const auto next = config.entries().lower_bound(prefix);
-    if (next != config.entries().end() && next->first.starts_with(prefix)) return {config, prefix};
+    if (!config.Under(prefix).empty()) return prefix;
   }
-  return {config, ""};
+  return "";
 }
 
 // The type that transformers computes in when a config names none.
@@ -82,43 +64,44 @@ Settings ReadConfig(Checkpoint& checkpoint) {
 }
 
 Hyperparameters FromConfig(const Settings& config) {
-  const Scope text = FindLanguageModel(config);
-  const Scope root(config, "");
+  const std::string text = PrefixOfLanguageModel(config);
   const std::string class_name = config.String("architectures");
   Hyperparameters declared{
       .architecture = config.String("model_type"),
-      .experts = text.Count({"num_local_experts", "num_experts", "n_routed_experts",
-                             "moe_num_experts", "moe.num_experts"}),
+      .experts = FindCount(config, text,
+                           {"num_local_experts", "num_experts", "n_routed_experts",
+                            "moe_num_experts", "moe.num_experts"}),
       .active_experts =
-          text.Count({"num_experts_per_tok", "experts_per_token", "num_experts_per_token",
-                      "top_k_experts", "moe_k", "moe.num_experts_per_tok"}),
+          FindCount(config, text,
+                    {"num_experts_per_tok", "experts_per_token", "num_experts_per_token",
+                     "top_k_experts", "moe_k", "moe.num_experts_per_tok"}),
       .is_headless = !class_name.empty() && !class_name.ends_with("LM") &&
                      !ContainsAny(class_name, {"LMHead", "Generation", "PreTraining"}),
   };
   if (declared.architecture.empty()) declared.architecture = config.String("_class_name");
-  for (const Scope& scope : {root, text}) {
-    const std::vector<int64_t>& flag = scope["tie_word_embeddings"].integers;
-    if (!flag.empty() && !declared.ties_embedding) declared.ties_embedding = flag.front() != 0;
-  }
+  std::optional<int64_t> ties = config.Integer("tie_word_embeddings");
+  if (!ties) ties = config.Integer(text + "tie_word_embeddings");
+  if (ties) declared.ties_embedding = *ties != 0;
   // A diffusion network has heads and layers too, but keeps no cache.
   if (config.String("_diffusers_version").empty()) {
-    declared.attention = CacheFromConfig(config, text.prefix());
+    declared.attention = CacheFromConfig(config, text);
     declared.attention.max_context =
-        text.Count({"max_position_embeddings", "max_target_positions", "n_positions", "max_seq_len",
-                    "seq_length", "n_ctx", "model_max_length"},
-                   kLargestContext);
+        FindCount(config, text,
+                  {"max_position_embeddings", "max_target_positions", "n_positions", "max_seq_len",
+                   "seq_length", "n_ctx", "model_max_length"},
+                  kLargestContext);
   }
   return declared;
 }
 
 Hyperparameters FromGgufKeys(const Settings& keys) {
   Hyperparameters declared{.architecture = keys.String("general.architecture")};
-  const Scope model(keys, declared.architecture + ".");
-  declared.experts = model.Count({"expert_count"});
-  declared.active_experts = model.Count({"expert_used_count"});
+  const std::string prefix = declared.architecture + ".";
+  declared.experts = FindCount(keys, prefix, {"expert_count"});
+  declared.active_experts = FindCount(keys, prefix, {"expert_used_count"});
   declared.is_headless = ContainsAny(declared.architecture, {"bert", "encoder", "clip"});
   declared.attention = CacheFromGgufKeys(keys, declared.architecture);
-  declared.attention.max_context = model.Count({"context_length"}, kLargestContext);
+  declared.attention.max_context = FindCount(keys, prefix, {"context_length"}, kLargestContext);
   return declared;
 }
 

@@ -1,5 +1,6 @@
 #include "libpager/model/settings.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 
@@ -82,6 +83,13 @@ void Settings::Append(const std::string& key, std::string_view value) {
   Values& values = entries_[key];
   values.has_more |= values.strings.size() == kLongestList;
   if (values.strings.size() < kLongestList) values.strings.emplace_back(value);
+}
+
+std::ranges::subrange<Settings::Entries::const_iterator> Settings::Under(
+    std::string_view prefix) const {
+  const auto is_under = [&](const auto& entry) { return entry.first.starts_with(prefix); };
+  const auto first = entries_.lower_bound(prefix);
+  return {first, std::find_if_not(first, entries_.end(), is_under)};
 }
 
 const Settings::Values& Settings::Find(std::string_view key) const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,6 +37,7 @@ class Settings {
   void Merge(Settings other) { entries_.merge(other.entries_); }
 
   const Entries& entries() const { return entries_; }
+  std::ranges::subrange<Entries::const_iterator> Under(std::string_view prefix) const;
   const Values& Find(std::string_view key) const;  // Empty lists if there is no such key.
   std::optional<int64_t> Integer(std::string_view key) const;
   std::string String(std::string_view key) const;  // Empty if there is none.
