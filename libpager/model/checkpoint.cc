@@ -8,28 +8,16 @@
 #include "libpager/model/read_limits.h"
 
 namespace libpager {
-namespace {
-
-template <typename T>
-void MoveAll(std::vector<T>& from, std::vector<T>& to) {
-  if (to.empty()) {
-    to.swap(from);
-  } else {
-    to.insert(to.end(), std::move_iterator(from.begin()), std::move_iterator(from.end()));
-  }
-}
-
-}  // namespace
 
 void Checkpoint::Append(Checkpoint part) {
   if (tensors.size() + part.tensors.size() > kMaxTensors) {
-    Fail(PAGER_ERROR_BAD_FILE, "{} takes the model over the limit of {} tensors",
-         Printable(part.files.front()->path()), kMaxTensors);
+    FailFile(part.files.front()->path(), "takes the model over the limit of {} tensors",
+             kMaxTensors);
   }
   format = part.format;
-  MoveAll(part.files, files);
-  MoveAll(part.tensors, tensors);
-  MoveAll(part.warnings, warnings);
+  std::ranges::move(part.files, std::back_inserter(files));
+  std::ranges::move(part.tensors, std::back_inserter(tensors));
+  std::ranges::move(part.warnings, std::back_inserter(warnings));
   metadata.Merge(std::move(part.metadata));
 }
 
@@ -45,9 +33,9 @@ std::optional<uint64_t> CountElements(std::span<const int64_t> shape) {
 }
 
 void FailTruncated(const File& file, Bytes needed) {
-  Fail(PAGER_ERROR_BAD_FILE,
-       "{} is truncated, as by a cut download: it has {} bytes, and its header calls for {}",
-       Printable(file.path()), file.size(), needed);
+  FailFile(file.path(),
+           "is truncated, as by a cut download: it has {} bytes, and its header calls for {}",
+           file.size(), needed);
 }
 
 void FailTensor(const File& file, const std::string& name, const std::string& problem) {

@@ -30,11 +30,6 @@ Checkpoint ReadGguf(const std::shared_ptr<const File>& file);
 
 // What the two readers share.
 
-inline Bytes OffsetOf(const Tensor& tensor) { return std::get<FileExtent>(tensor.origin).offset; }
-inline const File& FileOf(const Tensor& tensor) {
-  return *std::get<FileExtent>(tensor.origin).file;
-}
-
 // Nothing if a dimension is negative, or if no file could hold so many.
 std::optional<uint64_t> CountElements(std::span<const int64_t> shape);
 

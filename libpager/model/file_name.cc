@@ -1,5 +1,6 @@
 #include "libpager/model/file_name.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "libpager/base/error.h"
@@ -132,13 +133,9 @@ std::optional<std::string> LinkTarget(const std::string& path) {
 }
 
 bool StaysInside(std::string_view relative) {
-  if (relative.empty() || relative.starts_with('/') || relative.find('\0') != relative.npos) {
-    return false;
-  }
-  while (!relative.empty()) {
-    if (TakeSegment(relative, '/') == "..") return false;
-  }
-  return true;
+  const fs::path path(relative);
+  return !path.empty() && path.is_relative() && relative.find('\0') == relative.npos &&
+         std::find(path.begin(), path.end(), "..") == path.end();
 }
 
 }  // namespace libpager

@@ -22,13 +22,12 @@ std::optional<std::string> FindPickle(const std::string& folder) {
 
 [[noreturn]] void FailNoModel(const std::string& folder) {
   if (const std::optional<std::string> pickle = FindPickle(folder)) {
-    Fail(
-        PAGER_ERROR_BAD_FILE,
-        "{} has only a pickle checkpoint ({}), which is never unpickled: convert it to safetensors",
-        Printable(folder), Printable(*pickle));
+    FailFile(
+        folder,
+        "has only a pickle checkpoint ({}), which is never unpickled: convert it to safetensors",
+        Printable(*pickle));
   }
-  Fail(PAGER_ERROR_BAD_FILE, "{} holds no model: it has no safetensors or GGUF file",
-       Printable(folder));
+  FailFile(folder, "holds no model: it has no safetensors or GGUF file");
 }
 
 std::string ListNames(const std::vector<FileName>& files) {
@@ -103,8 +102,7 @@ Checkpoint ReadFolder(const std::string& folder, const std::string& variant) {
     std::erase_if(chosen, [](const FileName& file) { return file.stem == "consolidated"; });
   }
   if (best != kLoose && chosen.size() > 1) {
-    Fail(PAGER_ERROR_BAD_FILE, "{} holds several models ({}): name one of them", Printable(folder),
-         ListNames(chosen));
+    FailFile(folder, "holds several models ({}): name one of them", ListNames(chosen));
   }
 
   Checkpoint whole;
@@ -144,14 +142,12 @@ std::string ResolveSnapshot(const std::string& folder) {
   const std::vector<std::string> revisions = ListFolder(snapshots);
   if (const std::string reference = JoinPath(folder, "refs/main"); Exists(reference)) {
     const File file(reference);
-    std::string text(std::min<Bytes>(file.size(), 256), '\0');
-    file.Read(0, std::as_writable_bytes(std::span(text)));
+    std::string text = ReadString(file, 0, std::min<Bytes>(file.size(), 256));
     text.resize(std::min(text.size(), text.find_first_of(" \r\n")));
     if (std::ranges::binary_search(revisions, text)) return JoinPath(snapshots, text);
   }
   if (revisions.size() > 1) {
-    Fail(PAGER_ERROR_BAD_FILE, "{} has several snapshots and none is refs/main: name one of them",
-         Printable(folder));
+    FailFile(folder, "has several snapshots and none is refs/main: name one of them");
   }
   return revisions.empty() ? folder : JoinPath(snapshots, revisions.front());
 }

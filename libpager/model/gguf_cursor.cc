@@ -39,9 +39,7 @@ int64_t ExtendSign(uint32_t type, uint64_t bits) {
 
 }  // namespace
 
-void GgufCursor::Refuse(const std::string& problem) const {
-  Fail(PAGER_ERROR_BAD_FILE, "{} {}", Printable(file_.path()), problem);
-}
+void GgufCursor::Refuse(const std::string& problem) const { FailFile(file_.path(), "{}", problem); }
 
 void GgufCursor::Require(Bytes count, Bytes each) const {
   if (count > kMaxHeaderBytes || position_ + count * each > kMaxHeaderBytes) {

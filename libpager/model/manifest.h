@@ -44,6 +44,12 @@ struct Tensor {
   WeightId weight = 0;  // Set by Manifest::Add.
 };
 
+// For a tensor that lies in a file.
+inline Bytes OffsetOf(const Tensor& tensor) { return std::get<FileExtent>(tensor.origin).offset; }
+inline const File& FileOf(const Tensor& tensor) {
+  return *std::get<FileExtent>(tensor.origin).file;
+}
+
 enum class WeightKind {
   kDense,   // Read whole in every step.
   kTable,   // An untied embedding: a step reads a few rows.

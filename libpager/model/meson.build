@@ -11,7 +11,6 @@ layer_sources = files(
   'grouping.cc',
   'hyperparameters.cc',
   'json.cc',
-  'json_text.cc',
   'manifest.cc',
   'open.cc',
   'order.cc',

@@ -38,8 +38,7 @@ Checkpoint ReadSeries(const std::string& path, const FileName& name, FileFormat 
     Checkpoint next = ReadPart(path_of(part), format);
     const std::optional<int64_t> number = next.metadata.Integer("split.no");
     if (number && *number != part - first) {
-      Fail(PAGER_ERROR_BAD_FILE, "{} is not the part that its name says: its split.no is {}",
-           Printable(path_of(part)), *number);
+      FailFile(path_of(part), "is not the part that its name says: its split.no is {}", *number);
     }
     whole.Append(std::move(next));
   }
@@ -54,10 +53,10 @@ Checkpoint ReadGgufParts(const std::shared_ptr<const File>& file,
   const int64_t count = whole.metadata.Integer("split.count").value_or(1);
   if (count <= 1) return whole;
   if (!name || name->part_count != count) {
-    Fail(PAGER_ERROR_BAD_FILE,
-         "{} is one of {} parts, and the others cannot be found: name them "
-         "NAME-00001-of-{:05}.gguf and so on",
-         Printable(path), count, count);
+    FailFile(path,
+             "is one of {} parts, and the others cannot be found: name them "
+             "NAME-00001-of-{:05}.gguf and so on",
+             count, count);
   }
   whole = ReadSeries(path, *name, FileFormat::kGguf);
   const std::optional<int64_t> expected = whole.metadata.Integer("split.tensors.count");

@@ -41,8 +41,8 @@ std::optional<Pipeline> FindPipeline(const std::string& path) {
     std::string subfolder = index.String(name + ".subfolder");
     if (subfolder.empty()) subfolder = name;
     if (!StaysInside(subfolder)) {
-      Fail(PAGER_ERROR_BAD_FILE, "{} names the component '{}', which is outside its folder",
-           Printable(*index_path), Printable(subfolder));
+      FailFile(*index_path, "names the component '{}', which is outside its folder",
+               Printable(subfolder));
     }
     std::string folder = JoinPath(root, subfolder);
     if (HoldsWeights(folder)) {
@@ -57,9 +57,7 @@ std::optional<Pipeline> FindPipeline(const std::string& path) {
   if (pipeline.stages.empty()) {
     // Some repositories are cloned for the single file that lies beside the index.
     if (*index_path != path && HoldsWeights(path)) return std::nullopt;
-    Fail(PAGER_ERROR_BAD_FILE,
-         "{} holds no model: none of the components that it names has weights",
-         Printable(*index_path));
+    FailFile(*index_path, "holds no model: none of the components that it names has weights");
   }
   std::ranges::sort(pipeline.stages, {}, [](const Pipeline::Stage& stage) {
     return std::pair(TurnOf(stage), std::string_view(stage.name));

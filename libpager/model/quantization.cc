@@ -30,9 +30,7 @@ Settings ParseNote(std::string_view json) {
 Settings ReadNote(const Tensor& tensor) {
   constexpr Bytes kLongestNote = 4 * kKiB;
   if (tensor.bytes > kLongestNote) return {};
-  std::string json(tensor.bytes, '\0');
-  FileOf(tensor).Read(OffsetOf(tensor), std::as_writable_bytes(std::span(json)));
-  return ParseNote(json);
+  return ParseNote(ReadString(FileOf(tensor), OffsetOf(tensor), tensor.bytes));
 }
 
 std::string CompressedTensorsScheme(const Group& group) {

@@ -1,4 +1,4 @@
-#include <array>
+#include <boost/endian/buffers.hpp>
 #include <utility>
 
 #include "libpager/base/error.h"
@@ -26,18 +26,15 @@ std::optional<uint64_t> BitsPerElement(std::string_view dtype) {
 }
 
 std::string ReadHeaderText(const File& file) {
-  std::array<uint8_t, kLengthBytes> prefix{};
-  file.Read(0, std::as_writable_bytes(std::span(prefix)));
-  Bytes length = 0;
-  for (size_t i = 0; i < prefix.size(); ++i) length |= Bytes{prefix[i]} << (8 * i);
+  boost::endian::little_uint64_buf_t prefix;
+  file.Read(0, std::as_writable_bytes(std::span(&prefix, 1)));
+  const Bytes length = prefix.value();
   if (length > kMaxHeaderBytes) {
-    Fail(PAGER_ERROR_BAD_FILE, "{} declares a header of {} bytes, over the limit of {}",
-         Printable(file.path()), length, kMaxHeaderBytes);
+    FailFile(file.path(), "declares a header of {} bytes, over the limit of {}", length,
+             kMaxHeaderBytes);
   }
   if (kLengthBytes + length > file.size()) FailTruncated(file, kLengthBytes + length);
-  std::string text(length, '\0');
-  file.Read(kLengthBytes, std::as_writable_bytes(std::span(text)));
-  return text;
+  return ReadString(file, kLengthBytes, length);
 }
 
 // Collects the tensors as the header's values go by.
@@ -73,8 +70,7 @@ class HeaderReader {
   struct Entry {
     Tensor tensor;
     bool has_shape = false;
-    std::array<Bytes, 2> offsets{};
-    size_t offset_count = 0;
+    std::vector<Bytes> offsets;
   };
 
   [[noreturn]] void Refuse(const std::string& problem) const {
@@ -85,8 +81,7 @@ class HeaderReader {
   void VisitMetadata(JsonPath path, const JsonValue& value) {
     if (path.size() != 2 || value.type != JsonValue::kString) return;
     if (part_.metadata.entries().size() == kMaxKeys) {
-      Fail(PAGER_ERROR_BAD_FILE, "{} has more metadata keys than the limit of {}",
-           Printable(file_->path()), kMaxKeys);
+      FailFile(file_->path(), "has more metadata keys than the limit of {}", kMaxKeys);
     }
     part_.metadata.Append(path[1], value.text);
   }
@@ -113,18 +108,19 @@ class HeaderReader {
       }
       tensor.shape.push_back(value.integer);
     } else {
-      if (entry_->offset_count == 2) Refuse("has more than two data_offsets");
-      entry_->offsets[entry_->offset_count++] = value.integer;
+      if (entry_->offsets.size() == 2) Refuse("has more than two data_offsets");
+      entry_->offsets.push_back(value.integer);
     }
   }
 
   void FinishTensor() {
     if (!entry_) return;
     Tensor& tensor = entry_->tensor;
-    if (tensor.dtype.empty() || !entry_->has_shape || entry_->offset_count != 2) {
+    if (tensor.dtype.empty() || !entry_->has_shape || entry_->offsets.size() != 2) {
       Refuse("needs a dtype, a shape and two data_offsets");
     }
-    const auto [begin, end] = entry_->offsets;
+    const Bytes begin = entry_->offsets.front();
+    const Bytes end = entry_->offsets.back();
     if (end < begin || end > kMaxFileBytes) {
       Refuse(Format("has the impossible data_offsets [{}, {}]", begin, end));
     }

@@ -29,16 +29,13 @@ ShardIndex::ShardIndex(std::string path) : path_(std::move(path)) {
 
 void ShardIndex::AddEntry(const std::string& tensor, std::string_view shard) {
   if (entries_.size() == kMaxTensors) {
-    Fail(PAGER_ERROR_BAD_FILE, "{} lists more than the limit of {} tensors", Printable(path_),
-         kMaxTensors);
+    FailFile(path_, "lists more than the limit of {} tensors", kMaxTensors);
   }
   if (shard.empty() || std::max(tensor.size(), shard.size()) > kMaxNameBytes) {
-    Fail(PAGER_ERROR_BAD_FILE, "{} has a weight_map entry that is not a tensor and a file name",
-         Printable(path_));
+    FailFile(path_, "has a weight_map entry that is not a tensor and a file name");
   }
   if (!StaysInside(shard)) {
-    Fail(PAGER_ERROR_BAD_FILE, "{} names the shard '{}', which is outside its folder",
-         Printable(path_), Printable(shard));
+    FailFile(path_, "names the shard '{}', which is outside its folder", Printable(shard));
   }
   if (entry_index_.Find(tensor, entries_)) return;
   auto known = shards_.find(shard);
@@ -109,8 +106,8 @@ Checkpoint ReadPart(const std::string& path, FileFormat format) {
   const auto file = std::make_shared<const File>(path);
   const bool is_gguf = format == FileFormat::kGguf;
   if (Sniff(*file) != format) {
-    Fail(PAGER_ERROR_BAD_FILE, "{} is not a {} file, as its name or its index says",
-         Printable(path), is_gguf ? "GGUF" : "safetensors");
+    FailFile(path, "is not a {} file, as its name or its index says",
+             is_gguf ? "GGUF" : "safetensors");
   }
   return is_gguf ? ReadGguf(file) : ReadSafetensors(file);
 }

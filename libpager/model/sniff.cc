@@ -12,9 +12,7 @@ constexpr Bytes kSampleBytes = 512;
 constexpr std::string_view kBlanks = " \t\r\n";
 
 std::string ReadSample(const File& file) {
-  std::string sample(std::min(file.size(), kSampleBytes), '\0');
-  file.Read(0, std::as_writable_bytes(std::span(sample)));
-  return sample;
+  return ReadString(file, 0, std::min(file.size(), kSampleBytes));
 }
 
 // Enough of a decoding to recognise ASCII in UTF-8 or UTF-16, after a byte-order mark and blanks.
@@ -58,31 +56,33 @@ const char* DescribeImpostor(std::string_view sample) {
   return nullptr;
 }
 
-void RefuseImpostor(const File& file, std::string_view sample) {
-  if (const char* what = DescribeImpostor(sample)) {
-    Fail(PAGER_ERROR_BAD_FILE, "{} {}", Printable(file.path()), what);
-  }
-}
-
 }  // namespace
+
+std::string ReadString(const File& file, Bytes offset, Bytes bytes) {
+  std::string text(bytes, '\0');
+  file.Read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
 
 FileFormat Sniff(const File& file) {
   const std::string sample = ReadSample(file);
   if (sample.starts_with("GGUF")) return FileFormat::kGguf;
   // Before the impostors: a header of 640 bytes starts just as a pickle does.
   if (LooksLikeSafetensors(sample)) return FileFormat::kSafetensors;
-  RefuseImpostor(file, sample);
+  RefuseWellKnownImpostors(file);
   // The JSON parser can say where a damaged index goes wrong.
   if (AsPlainText(sample).starts_with('{') || file.path().ends_with(".json"))
     return FileFormat::kJson;
   if (sample.size() < 8) {
-    Fail(PAGER_ERROR_BAD_FILE, "{} is truncated: it has {} bytes, and any header needs at least 8",
-         Printable(file.path()), sample.size());
+    FailFile(file.path(), "is truncated: it has {} bytes, and any header needs at least 8",
+             sample.size());
   }
-  Fail(PAGER_ERROR_BAD_FILE, "{} is not a safetensors or GGUF file: it starts with '{}'",
-       Printable(file.path()), Printable(sample.substr(0, 16)));
+  FailFile(file.path(), "is not a safetensors or GGUF file: it starts with '{}'",
+           Printable(sample.substr(0, 16)));
 }
 
-void RefuseWellKnownImpostors(const File& file) { RefuseImpostor(file, ReadSample(file)); }
+void RefuseWellKnownImpostors(const File& file) {
+  if (const char* what = DescribeImpostor(ReadSample(file))) FailFile(file.path(), "{}", what);
+}
 
 }  // namespace libpager
