@@ -7,7 +7,6 @@ layer_sources = files(
   'folder.cc',
   'gguf.cc',
   'gguf_cache.cc',
-  'gguf_cursor.cc',
   'grouping.cc',
   'hyperparameters.cc',
   'json.cc',
