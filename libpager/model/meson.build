@@ -19,7 +19,6 @@ layer_sources = files(
   'roles.cc',
   'safetensors.cc',
   'settings.cc',
-  'shard_index.cc',
   'sniff.cc',
   'stages.cc',
 )
