@@ -20,5 +20,4 @@ layer_sources = files(
   'safetensors.cc',
   'settings.cc',
   'sniff.cc',
-  'stages.cc',
 )

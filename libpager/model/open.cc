@@ -1,5 +1,7 @@
 #include "libpager/model/open.h"
 
+#include <algorithm>
+#include <functional>
 #include <map>
 
 #include "libpager/base/error.h"
@@ -92,7 +94,9 @@ void AddComponent(const std::string& name, const std::string& path, Checkpoint c
   std::vector<Group> groups = GroupByModule(std::move(checkpoint.tensors));
   SortByUse(groups);
   const Embedding embedding = ExamineEmbedding(groups, declared, checkpoint.metadata);
-  if (embedding.is_tied == true) MoveEmbeddingLast(groups);
+  // The start of a step reads a few rows of a tied table, and the end reads them all.
+  if (embedding.is_tied == true)
+    std::ranges::stable_partition(groups, std::not_fn(IsTokenEmbedding));
 
   Component& component = model.components.emplace_back(Component{
       .name = name,

@@ -10,7 +10,4 @@ namespace libpager {
 // alone, so the result does not depend on how the files were written.
 void SortByUse(std::vector<Group>& groups);
 
-// For a tied table: the start of a step reads a few of its rows, and the end reads them all.
-void MoveEmbeddingLast(std::vector<Group>& groups);
-
 }  // namespace libpager
