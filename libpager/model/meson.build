@@ -14,7 +14,6 @@ layer_sources = files(
   'open.cc',
   'order.cc',
   'parts.cc',
-  'pipeline.cc',
   'quantization.cc',
   'roles.cc',
   'safetensors.cc',

@@ -11,7 +11,6 @@
 #include "libpager/model/names.h"
 #include "libpager/model/order.h"
 #include "libpager/model/parts.h"
-#include "libpager/model/pipeline.h"
 #include "libpager/model/quantization.h"
 #include "libpager/model/roles.h"
 
