@@ -4,7 +4,6 @@
 
 #include "libpager/base/error.h"
 #include "libpager/os/process.h"
-#include "libpager/pack/cache_directory.h"
 #include "libpager/pack/cache_folder.h"
 
 namespace libpager {

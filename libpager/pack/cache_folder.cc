@@ -4,7 +4,7 @@
 
 #include "libpager/base/error.h"
 #include "libpager/os/process.h"
-#include "libpager/pack/cache_directory.h"
+#include "libpager/pack/cache_format.h"
 
 namespace libpager {
 namespace {

@@ -2,9 +2,12 @@
 // describes it.
 #pragma once
 
+#include <string>
 #include <type_traits>
+#include <vector>
 
 #include "libpager/device/host_device.h"
+#include "libpager/os/file.h"
 #include "libpager/pack/block.h"
 
 namespace libpager {
@@ -39,6 +42,20 @@ struct CachedBlock {
 
 static_assert(sizeof(CacheHeader) == 48 && sizeof(CachedBlock) == 808);
 static_assert(std::has_unique_object_representations_v<CachedBlock>);
+
+// What a cache says of itself, beside its tiles.
+struct CacheDirectory {
+  // Throws PAGER_ERROR_BAD_FILE, with a message that completes "the cache ...".
+  static CacheDirectory Read(const File& cache);
+
+  // All that follows the tiles, and the header for that.
+  std::vector<std::byte> Tail() const;
+  CacheHeader Header() const;
+
+  Bytes model_file_bytes = 0;
+  std::string model_path;  // Empty in format 1.
+  std::vector<CachedBlock> blocks;
+};
 
 inline uint64_t SumOf(std::span<const std::byte> bytes) {
   return Checksum(bytes.data(), bytes.size());

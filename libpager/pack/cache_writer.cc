@@ -3,8 +3,8 @@
 #include "libpager/base/error.h"
 #include "libpager/os/new_file.h"
 #include "libpager/os/parallel.h"
-#include "libpager/pack/cache_directory.h"
 #include "libpager/pack/cache_folder.h"
+#include "libpager/pack/cache_format.h"
 
 namespace libpager {
 namespace {
@@ -55,14 +55,11 @@ class CacheWriter {
   };
 
   void CutIntoBlocks(std::vector<const Tensor*> tensors) {
-    const auto start = [](const Tensor* tensor) {
-      return std::get<FileExtent>(tensor->origin).offset;
-    };
-    std::ranges::sort(tensors, {}, start);
+    std::ranges::sort(tensors, {}, [](const Tensor* tensor) { return OffsetOf(*tensor); });
     Bytes done = 0;  // Tensors may share bytes.
     for (const Tensor* tensor : tensors) {
-      const Bytes end = start(tensor) + tensor->bytes;
-      for (done = std::max(done, start(tensor)); done < end; done += parts_.back().bytes) {
+      const Bytes end = OffsetOf(*tensor) + tensor->bytes;
+      for (done = std::max(done, OffsetOf(*tensor)); done < end; done += parts_.back().bytes) {
         parts_.push_back({tensor, done, std::min(kBlockBytes, end - done)});
       }
     }
@@ -129,6 +126,10 @@ Packing WriteCaches(const Manifest& manifest, const std::function<void(Bytes)>& 
   }
   Packing packing;
   Bytes done = 0;
+  const auto advance = [&](Bytes bytes) {
+    done += bytes;
+    if (progress) progress(done);
+  };
   for (const auto& [path, tensors] : by_cache) {
     std::error_code error;
     std::filesystem::create_directories(path.parent_path(), error);
@@ -136,12 +137,7 @@ Packing WriteCaches(const Manifest& manifest, const std::function<void(Bytes)>& 
       Fail(PAGER_ERROR_IO, "cannot make {}: {}", Printable(path.parent_path().native()),
            error.message());
     }
-    CacheWriter(*std::get<FileExtent>(tensors.front()->origin).file, path, packing,
-                [&](Bytes bytes) {
-                  done += bytes;
-                  if (progress) progress(done);
-                })
-        .Write(tensors);
+    CacheWriter(FileOf(*tensors.front()), path, packing, advance).Write(tensors);
   }
   return packing;
 }

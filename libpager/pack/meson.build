@@ -1,8 +1,8 @@
 layer_sources = files(
   'block.cc',
   'cache.cc',
-  'cache_directory.cc',
   'cache_folder.cc',
+  'cache_format.cc',
   'cache_writer.cc',
   'page_index.cc',
   'prefix_code.cc',

@@ -6,8 +6,8 @@
 #include <random>
 
 #include "libpager/base/error.h"
-#include "libpager/pack/cache_directory.h"
 #include "libpager/pack/cache_folder.h"
+#include "libpager/pack/cache_format.h"
 #include "libpager/pack/cache_writer.h"
 #include "tests/support/temp_folder.h"
 

@@ -1,4 +1,4 @@
-#include "libpager/pack/cache_directory.h"
+#include "libpager/pack/cache_format.h"
 
 #include <algorithm>
 
