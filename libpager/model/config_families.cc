@@ -1,5 +1,6 @@
 // tests/tools/test_kv_cache.py runs these in transformers, and compares the caches.
 #include "libpager/model/config_families.h"
+
 #include <algorithm>
 
 namespace libpager::transformers {

@@ -2,7 +2,7 @@
 
 #include <tuple>
 
-#include "libpager/base/error.h"
+#include "libpager/base/format.h"
 #include "libpager/model/file_name.h"
 #include "libpager/model/names.h"
 #include "libpager/model/parts.h"

@@ -3,7 +3,7 @@
 #include <set>
 #include <utility>
 
-#include "libpager/base/error.h"
+#include "libpager/base/format.h"
 #include "libpager/model/checkpoint.h"
 #include "libpager/model/ggml_types.h"
 #include "libpager/model/read_limits.h"

@@ -1,7 +1,7 @@
 #include <boost/endian/buffers.hpp>
 #include <utility>
 
-#include "libpager/base/error.h"
+#include "libpager/base/format.h"
 #include "libpager/model/checkpoint.h"
 #include "libpager/model/json.h"
 #include "libpager/model/names.h"

@@ -1,6 +1,6 @@
 #include "libpager/model/sniff.h"
 
-#include "libpager/base/error.h"
+#include "libpager/base/format.h"
 #include "libpager/model/names.h"
 
 namespace libpager {

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <utility>
+
 #include "libpager/base/error.h"
 #include "libpager/os/file.h"
 
