@@ -24,18 +24,22 @@ constexpr Bytes Less(Bytes bytes, Bytes taken) { return bytes > taken ? bytes - 
 // "8GiB" and "8g" are powers of 1024, "7.5 GB" of 1000, and "50%" is of `whole` (0 if none).
 Bytes ParseSize(std::string_view text, Bytes whole = 0);
 // The same, but it must be enough for something.
-Bytes ParseBudget(std::string_view text, Bytes whole = 0);
+Bytes ParseBudget(std::string_view text, Bytes whole = 0, bool may_be_zero = false);
 // To add to a message about a budget: nothing, unless it is so small that its unit was forgotten.
 std::string AskForUnit(Bytes budget);
-// Throws with that advice, if there is any.
-Bytes RequireUnit(Bytes bytes);
 
 // "100ms", "1.5s", "250us", "2min", or plain seconds.
 Seconds ParseDuration(std::string_view text);
 
-// For people: "1.25 GiB", "130 ms".
+// A plain number below this was meant as GB/s or MB/s.
+inline constexpr double kSlowestRate = 100e3;
+// "25GB/s", "25 GiB/s", or plain bytes a second. Refuses what could mean bits or another unit.
+double ParseRate(std::string_view text);
+
+// For people: "1.25 GiB", "130 ms", "25 GB/s".
 std::string FormatSize(Bytes bytes);
 std::string FormatDuration(Seconds time);
+std::string FormatRate(double bytes_per_second);
 
 // A size that ParseSize reads back as at least `bytes`, such as "1002MiB".
 std::string FormatSizeAtLeast(Bytes bytes);

@@ -1,5 +1,4 @@
-#include "libpager/model/config_cache.h"
-
+#include "libpager/model/cache_settings.h"
 #include "libpager/model/config_families.h"
 
 namespace libpager::transformers {
@@ -34,7 +33,7 @@ const Family& FindFamily(const Settings& config, const std::string& prefix) {
     throw UnknownCache("the architecture '{}' is not one whose cache is known", outer);
   }
   if (type.empty()) type = outer;
-  if (const std::string_view inner = LanguageModelOf(type); !inner.empty()) type = inner;
+  if (const std::string inner = LanguageModelOf(type); !inner.empty()) type = inner;
   // Mistral's params.json names no architecture.
   const std::string class_name = config.String("architectures");
   if (type.empty() && class_name.empty()) return kPlainFamily;

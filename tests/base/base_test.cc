@@ -54,6 +54,13 @@ TEST(Sizes, ThatAreNoneAreRefused) {
   }
 }
 
+TEST(Budgets, NeedAUnitAndAreZeroOnlyWhereThatIsAllowed) {
+  EXPECT_EQ(ParseBudget("50%", kGiB), kGiB / 2);
+  EXPECT_THROW(ParseBudget("0"), Error);
+  EXPECT_EQ(ParseBudget("0", 0, /*may_be_zero=*/true), 0U);
+  EXPECT_THROW(ParseBudget("8", 0, /*may_be_zero=*/true), Error);
+}
+
 TEST(Sizes, PrintForPeopleAndForTypingBack) {
   EXPECT_EQ(FormatSize(1023), "1023 B");
   EXPECT_EQ(FormatSize(5 * kGiB / 4), "1.25 GiB");
@@ -68,6 +75,21 @@ TEST(Durations, ReadAndPrint) {
   EXPECT_THROW(ParseDuration("2m"), Error);
   EXPECT_EQ(FormatDuration(Seconds(0.1304)), "130 ms");
   EXPECT_EQ(FormatDuration(Seconds(0.99999)), "1 s");
+}
+
+TEST(Rates, AreReadAsPeopleTypeThem) {
+  for (const char* text :
+       {"25GB/s", " 25 GB / s ", "25GBps", "25GB", "25000MB/s", "25e9", "25000000000.0"}) {
+    EXPECT_EQ(ParseRate(text), 25e9) << text;
+  }
+  EXPECT_EQ(ParseRate("25 GiB/s"), 25.0 * kGiB);
+}
+
+TEST(Rates, ThatCouldMeanSomethingElseAreRefused) {
+  for (const char* text : {"25", "25G", "25g/s", "25Gb/s", "25gb/s", "25Gbps", "25Gbit/s",
+                           "2,5GB/s", "50%", "0", "-1GB/s", "nan", "/s", ""}) {
+    EXPECT_THROW(ParseRate(text), Error) << text;
+  }
 }
 
 TEST(Printable, KeepsTextAndEscapesWhatATerminalWouldObey) {
