@@ -1,30 +1,9 @@
-// The architectures of transformers whose caches are known, and how their classes turn the settings
-// of a config.json into a layer's cache. A function that takes a `config` is about the layer that
-// it has selected, and throws UnknownCache if it cannot say.
+// The architectures of transformers whose caches are known, by their model_type.
 #pragma once
 
-#include "libpager/model/attention.h"
-#include "libpager/model/cache_settings.h"
+#include "libpager/model/config_layers.h"
 
 namespace libpager::transformers {
-
-inline constexpr std::string_view kFull = "full_attention";
-inline constexpr std::string_view kSliding = "sliding_attention";
-inline constexpr std::string_view kChunked = "chunked_attention";
-inline constexpr std::string_view kIndexed = "indexed_attention";
-inline constexpr std::string_view kLinear = "linear_attention";  // Any recurrent layer.
-inline constexpr std::string_view kHybrid = "hybrid";            // Both attention and a state.
-
-// The most tokens that a layer of this type keeps, or 0 if it keeps them all.
-int64_t WindowOf(CacheSettings& config, std::string_view type);
-
-bool HasLayerCount(CacheSettings& config);
-
-// What most families do.
-int64_t Layers(CacheSettings& config);
-std::string_view Uniform(CacheSettings& config);
-LayerCache Grouped(CacheSettings& config, std::string_view type);
-LayerCache NoState(CacheSettings& config);
 
 // Architectures that cache alike. The lists have spaces between their words.
 struct Family {

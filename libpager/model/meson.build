@@ -3,6 +3,7 @@ layer_sources = files(
   'checkpoint.cc',
   'config_cache.cc',
   'config_families.cc',
+  'config_layers.cc',
   'file_name.cc',
   'folder.cc',
   'gguf.cc',
