@@ -70,6 +70,19 @@ void RecordEvent(benchmark::State& state, Bench* bench) {
   bench->device->DestroyEvent(event);
 }
 
+// All that a pin and its unpin ask the driver.
+void StreamCalls(benchmark::State& state, Bench* bench) {
+  Device& device = *bench->device;
+  const Event event = device.CreateEvent();
+  for (auto _ : state) {
+    device.IsCapturing(bench->stream);
+    device.IsCapturing(bench->stream);
+    device.StreamId(bench->stream);
+    device.Record(event, bench->stream);
+  }
+  device.DestroyEvent(event);
+}
+
 // Cycles through the first `state.range(0)` weights.
 void PinAndUnpinResident(benchmark::State& state, Bench* bench) {
   pager::Pager pager({.budget = 2 * bench->bytes});
@@ -155,6 +168,7 @@ int main(int argc, char** argv) {
   Bench bench;
   bench.device->AdoptThread();  // An engine has its context current too.
   benchmark::RegisterBenchmark("RecordEvent", RecordEvent, &bench);
+  benchmark::RegisterBenchmark("StreamCalls", StreamCalls, &bench);
   benchmark::RegisterBenchmark("AllocateAndFreeCached", AllocateAndFreeCached, &bench)
       ->ArgName("live")
       ->Arg(1)

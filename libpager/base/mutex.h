@@ -2,7 +2,9 @@
 
 #include <absl/base/thread_annotations.h>
 
+#include <atomic>
 #include <mutex>
+#include <thread>
 
 namespace libpager {
 
@@ -21,6 +23,18 @@ class ABSL_LOCKABLE Mutex {
 
  private:
   std::mutex mutex_;
+};
+
+// For a few instructions that every pin runs. It costs half of what a Mutex does.
+class ABSL_LOCKABLE SpinLock {
+ public:
+  void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
+    while (is_held_.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
+  }
+  void unlock() ABSL_UNLOCK_FUNCTION() { is_held_.clear(std::memory_order_release); }
+
+ private:
+  std::atomic_flag is_held_;
 };
 
 template <typename Lockable>

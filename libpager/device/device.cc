@@ -4,8 +4,7 @@
 
 namespace libpager {
 
-void Device::ThrowIfLost() const {
-  if (!lost()) return;
+void Device::ThrowLoss() const {
   const Lock lock(loss_mutex_);
   Fail(PAGER_ERROR_DEVICE_LOST, "device lost: {}", loss_cause_);
 }

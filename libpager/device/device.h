@@ -55,7 +55,9 @@ class Device {
 
   // Once lost, a device fails every call at once, except those that give resources back.
   bool lost() const { return lost_.load(std::memory_order_acquire); }
-  void ThrowIfLost() const;
+  void ThrowIfLost() const {
+    if (lost()) ThrowLoss();
+  }
 
   // From now on `meter`, unless it is null, follows the memory that is created and allocated.
   void SetMeter(std::atomic<uint64_t>* meter) { meter_ = meter; }
@@ -134,6 +136,8 @@ class Device {
   DeviceInfo info_;
 
  private:
+  [[noreturn]] void ThrowLoss() const;
+
   std::atomic<std::atomic<uint64_t>*> meter_ = nullptr;
   std::atomic<bool> lost_ = false;
   mutable Mutex loss_mutex_;

@@ -1,40 +1,18 @@
 #include "libpager/device/fence.h"
 
-#include <algorithm>
+#include <limits>
 
 #include "libpager/base/error.h"
 #include "libpager/base/ordering.h"
 
 namespace libpager {
 
-Fence::Fence(EventPool& pool) : pool_(pool) {
-  {
-    const Lock lock(pool.mutex_);
-    if (!pool.spare_.empty()) {
-      event_ = pool.spare_.back();
-      pool.spare_.pop_back();
-      return;
-    }
-  }
-  event_ = pool.device_.CreateEvent();
-}
+Fence::Fence(EventPool& pool) : pool_(pool), event_(pool.device_.CreateEvent()) {}
 
 // The event need not be done: waits that are already queued stay bound to this record.
-Fence::~Fence() {
+void Fence::Recycle() const {
   const Lock lock(pool_.mutex_);
-  pool_.spare_.push_back(event_);
-}
-
-void Fence::Record(Stream stream) {
-  stream_ = pool_.device_.StreamId(stream);
-  pool_.device_.Record(event_, stream);
-  sequence_ = ++pool_.records_;
-}
-
-void Fence::Defer(Stream stream) {
-  deferred_on_ = stream;
-  stream_ = pool_.device_.StreamId(stream);
-  open_ = unrecorded_ = true;
+  next_spare_ = std::exchange(pool_.spare_, const_cast<Fence*>(this));
 }
 
 void Fence::Seal() const {
@@ -62,12 +40,39 @@ void Fence::HoldBack(Stream stream) const {
 }
 
 EventPool::~EventPool() {
-  for (const Event event : spare_) device_.DestroyEvent(event);
+  while (spare_ != nullptr) {
+    const std::unique_ptr<Fence> fence(std::exchange(spare_, spare_->next_spare_));
+    device_.DestroyEvent(fence->event_);
+  }
+}
+
+boost::intrusive_ptr<Fence> EventPool::Take(Stream stream) {
+  const std::optional<uint64_t> stream_id = device_.StreamId(stream);
+  Fence* fence = nullptr;
+  {
+    const Lock lock(mutex_);
+    if (spare_ != nullptr) fence = std::exchange(spare_, spare_->next_spare_);
+  }
+  if (fence == nullptr) fence = new Fence(*this);
+  fence->stream_ = stream_id;
+  for (std::atomic<bool>* flag : {&fence->done_, &fence->open_, &fence->unrecorded_})
+    flag->store(false, std::memory_order_relaxed);
+  fence->owners_.store(1, std::memory_order_relaxed);
+  return {fence, /*add_ref=*/false};
 }
 
 FencePtr EventPool::Record(Stream stream) {
-  auto fence = std::make_shared<Fence>(*this);
-  fence->Record(stream);
+  boost::intrusive_ptr<Fence> fence = Take(stream);
+  device_.Record(fence->event_, stream);
+  fence->sequence_.store(++records_, std::memory_order_relaxed);
+  return fence;
+}
+
+FencePtr EventPool::Defer(Stream stream) {
+  boost::intrusive_ptr<Fence> fence = Take(stream);
+  fence->deferred_on_ = stream;
+  fence->sequence_ = std::numeric_limits<uint64_t>::max();
+  fence->open_ = fence->unrecorded_ = true;
   return fence;
 }
 

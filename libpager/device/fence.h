@@ -3,9 +3,8 @@
 #include <absl/container/inlined_vector.h>
 
 #include <atomic>
-#include <limits>
+#include <boost/smart_ptr/intrusive_ptr.hpp>
 #include <memory>
-#include <vector>
 
 #include "libpager/device/device.h"
 
@@ -16,18 +15,8 @@ class EventPool;
 // A point in a stream: an event that is recorded once. It outlives the stream. Thread-safe.
 class Fence {
  public:
-  explicit Fence(EventPool& pool);
-  ~Fence();
-  Fence(const Fence&) = delete;
-  Fence& operator=(const Fence&) = delete;
-
-  // Records on one stream must not race, since their order decides which fence covers which.
-  void Record(Stream stream);
-
-  // Instead of Record, for a stream that outlives the fence. It is recorded when it is first
-  // sealed, asked or waited for, and covers all that is queued while it is_open(). A failed seal is
-  // retried.
-  void Defer(Stream stream);
+  // One that was deferred covers all that is queued while it is open. It is recorded when it is
+  // first sealed, asked or waited for. A failed seal is retried.
   bool is_open() const { return open_; }
   void Seal() const;
 
@@ -44,34 +33,52 @@ class Fence {
   bool IsLaterThan(const Fence& other) const { return sequence_ > other.sequence_; }
 
  private:
+  friend class EventPool;
+  friend void intrusive_ptr_add_ref(const Fence* fence) {
+    fence->owners_.fetch_add(1, std::memory_order_relaxed);
+  }
+  friend void intrusive_ptr_release(const Fence* fence) {
+    if (fence->owners_.fetch_sub(1, std::memory_order_acq_rel) == 1) fence->Recycle();
+  }
+
+  explicit Fence(EventPool& pool);
+  void Recycle() const;
+
   EventPool& pool_;
-  Event event_;
+  const Event event_;
+  mutable Fence* next_spare_ = nullptr;
+  mutable std::atomic<uint32_t> owners_ = 0;
   Stream deferred_on_{};
   std::optional<uint64_t> stream_;
-  mutable std::atomic<uint64_t> sequence_ = std::numeric_limits<uint64_t>::max();
+  mutable std::atomic<uint64_t> sequence_ = 0;
   mutable std::atomic<bool> done_ = false;
   mutable std::atomic<bool> open_ = false;
   mutable std::atomic<bool> unrecorded_ = false;
 };
 
-using FencePtr = std::shared_ptr<const Fence>;
+using FencePtr = boost::intrusive_ptr<const Fence>;
 
-// Keeps events for reuse, so that a steady step creates none. It must outlive its fences.
+// Keeps fences for reuse, so that a steady step creates none. It must outlive them.
 class EventPool {
  public:
   explicit EventPool(Device& device) : device_(device) {}
   ~EventPool();
 
+  // Records on one stream must not race, since their order decides which fence covers which.
   FencePtr Record(Stream stream);
+  // For a stream that outlives the fence.
+  FencePtr Defer(Stream stream);
 
  private:
   friend class Fence;
 
+  boost::intrusive_ptr<Fence> Take(Stream stream);
+
   Device& device_;
   std::atomic<uint64_t> records_ = 0;
   Mutex sealing_;
-  Mutex mutex_;
-  std::vector<Event> spare_ ABSL_GUARDED_BY(mutex_);
+  SpinLock mutex_;
+  Fence* spare_ ABSL_GUARDED_BY(mutex_) = nullptr;
 };
 
 // Work that something must wait for: the latest fence of each stream. Not thread-safe.

@@ -356,12 +356,15 @@ class GpuDevice final : public Device {
 
   template <typename Call>
   Outcome Try(Call call) {
-    if (lost()) ThrowIfLost();
+    ThrowIfLost();
     return driver_->Run(call);
   }
 
   void Check(Outcome outcome) {
-    if (outcome.result == kSuccess) return;
+    if (outcome.result != kSuccess) Throw(outcome);
+  }
+
+  [[noreturn]] void Throw(Outcome outcome) {
     const std::string cause = driver_->Describe(outcome);
     if (driver_->LosesDevice(outcome.result)) Lose(cause);
     Fail(outcome.result == kOutOfMemory ? PAGER_ERROR_OUT_OF_MEMORY : PAGER_ERROR_DEVICE, "{}",

@@ -21,14 +21,12 @@ Lane::Queued Lane::Queue(const FenceSet& after, const std::string& label, const 
     ForgetFinished();
     // A step that is bound by the host makes a thousand of these, so no call is made in vain.
     for (const FencePtr& earlier : after) {
-      if (earlier->IsOn(stream_id_) || earlier == last_awaited_.lock()) continue;
+      if (earlier->IsOn(stream_id_) || earlier == last_awaited_) continue;
       if (Keeps(Ordering::kCopyAfterWork)) earlier->HoldBack(stream_.get());
       last_awaited_ = earlier;
     }
     // Deferred, so that whatever fails from here on, the copies that were queued have a fence.
-    const auto fence = std::make_shared<Fence>(events_);
-    fence->Defer(stream_.get());
-    queued.fence = fence;
+    const FencePtr& fence = queued.fence = events_.Defer(stream_.get());
     InFlight unwatched;
     const bool watches = direction_ != Direction::kDecode || trace_ != nullptr;
     work(watches ? in_flight_.emplace_back(InFlight{fence, after, label}) : unwatched);

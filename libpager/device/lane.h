@@ -71,7 +71,7 @@ class Lane {
   const OwnedStream stream_;
   const std::optional<uint64_t> stream_id_ = device_.StreamId(stream_.get());
   Mutex mutex_;
-  std::weak_ptr<const Fence> last_awaited_ ABSL_GUARDED_BY(mutex_);
+  FencePtr last_awaited_ ABSL_GUARDED_BY(mutex_);
   std::deque<InFlight> in_flight_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -87,8 +87,7 @@ void AddressSpace::Disown(Frame& frame) {
   frame.owner = nullptr;
 }
 
-Obstacle AddressSpace::UpdatePlan() {
-  if (!planner.is_stale()) return {};
+Obstacle AddressSpace::FollowNewPlan() {
   std::optional<Plan> plan = planner.TakePlan();
   if (!plan) return planner.Start(pages, plan_);
   Follow(std::move(*plan));

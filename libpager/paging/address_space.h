@@ -79,7 +79,7 @@ class AddressSpace {
   uint64_t plans_made() const { return plans_made_; }
   // Follows a new plan if this one is stale, keeping in place what is on the device already. Until
   // that is made, making it is the obstacle.
-  Obstacle UpdatePlan();
+  Obstacle UpdatePlan() { return planner.is_stale() ? FollowNewPlan() : Obstacle{}; }
   bool has_room_for_all() const { return planner.units() == layout.UnitsIn(layout.bytes()); }
   // Whether it remains on the device once it is there. Outside the plan, only if all pages do.
   bool Stays(const Page& page) const {
@@ -130,6 +130,7 @@ class AddressSpace {
   uint64_t pins_at_step_end = 0;
 
  private:
+  Obstacle FollowNewPlan();
   void Follow(Plan plan);
   void ReplaceBuffers(const Plan& plan);
 

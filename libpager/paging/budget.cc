@@ -159,8 +159,7 @@ Obstacle Budget::Fit() {
   return table_.store().is_releasing() || table_.is_over_budget() ? obstacle : Obstacle{};
 }
 
-void Budget::FitInBackground() {
-  if (!table_.has_excess()) return;
+void Budget::StartFitting() {
   const bool is_planned = !scheduler_.UpdatePlans();
   if (is_planned) table_.Trim();
   if (is_fitting_ || (is_planned && !table_.pool().is_releasing())) return;

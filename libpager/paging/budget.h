@@ -65,10 +65,13 @@ class Budget {
   void UpdateBookkeeping();
   void Unload(AddressSpace& space);
   Obstacle Fit();
-  void FitInBackground();
+  void FitInBackground() {
+    if (table_.has_excess()) StartFitting();
+  }
 
  private:
   Bytes ForGraphs() const;
+  void StartFitting();
 
   PagerLock& lock_;
   PageTable& table_;

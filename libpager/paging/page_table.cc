@@ -17,11 +17,6 @@ void ForEachPage(AddressSpace& space, const Lease& lease, const auto& visit) {
   for (const GraphFootprint::Buffer& buffer : lease.footprint->buffers) visit(*buffer.page);
 }
 
-// A buffer's frame goes with it, or the mappings of every earlier plan's would pile up.
-bool IsReusable(const Frame& frame) {
-  return !frame.shared && (frame.holder == nullptr || !frame.holder->is_buffer());
-}
-
 }  // namespace
 
 bool PageTable::WillHaveRoom(Bytes bytes) const {
@@ -56,18 +51,23 @@ Obstacle PageTable::PlaceEmptySlots(AddressSpace& space) {
     slots.push_back(slot);
     sizes.push_back(space.plan().slot_bytes[slot]);
   }
-  const Need all{space.pages.data(), std::reduce(sizes.begin(), sizes.end())};
   for (Frame* frame : std::vector(space.frames())) {
     if (frame->slot == kNoSlot && (frame->holder == nullptr || !frame->holder->held))
       pool_.Retire(*frame);
   }
-  while (!slots.empty() && !(WillHaveRoom(all.bytes) && HasRoomInShare(space, all.bytes))) {
+  Need all{space.pages.data(), std::reduce(sizes.begin(), sizes.end())};
+  size_t placed = 0;
+  while (all.bytes > 0 && !(WillHaveRoom(all.bytes) && HasRoomInShare(space, all.bytes))) {
     const Victim victim = ChooseVictim(pool_.frames(), all);
     if (victim.frame == nullptr || victim.standing > Standing::kOwnCache) return {};
-    pool_.Retire(*victim.frame);
+    // Between models of one shape, frames change hands with no wait.
+    if (TakeOver(*victim.frame, space, sizes[placed])) {
+      space.Adopt(*victim.frame, slots[placed]);
+      all.bytes -= sizes[placed++];
+    }
   }
   bool is_short = false;
-  for (size_t i = 0; i < slots.size(); ++i) {
+  for (size_t i = placed; i < slots.size(); ++i) {
     if (Obstacle releasing = pool_.Reap()) return releasing.awaits_idle ? Obstacle{} : releasing;
     const std::optional<Obstacle> obstacle = MakeRoom(
         {all.page, sizes[i]}, loan_bytes_, Standing::kOwnCache, std::span(sizes).subspan(i));
@@ -174,6 +174,18 @@ PageTable::Choice PageTable::Choose(Page& page, Urgency urgency) {
   return choice;
 }
 
+// Gives the vbar a victim that has this size, and retires any other. A buffer's frame goes with it,
+// or the mappings of every earlier plan's would pile up.
+bool PageTable::TakeOver(Frame& frame, AddressSpace& space, Bytes bytes) {
+  if (frame.bytes != bytes || frame.shared || (frame.holder && frame.holder->is_buffer())) {
+    pool_.Retire(frame);
+    return false;
+  }
+  if (frame.owner != &space) pool_.Evict(frame);
+  space.Adopt(frame, kNoSlot);
+  return true;
+}
+
 // The frame is the page's vbar's.
 PageTable::Choice PageTable::Acquire(Page& page, Bytes bytes, Urgency urgency) {
   AddressSpace& space = *page.space;
@@ -186,12 +198,7 @@ PageTable::Choice PageTable::Acquire(Page& page, Bytes bytes, Urgency urgency) {
     if (costly && !demand) return {};
     if (costly && room) break;
     if (victim.frame == nullptr) return {};
-    if (victim.frame->bytes == bytes && IsReusable(*victim.frame) && !page.is_buffer()) {
-      if (victim.frame->owner != &space) pool_.Evict(*victim.frame);
-      space.Adopt(*victim.frame, kNoSlot);
-      return {victim.frame};
-    }
-    pool_.Retire(*victim.frame);
+    if (TakeOver(*victim.frame, space, page.is_buffer() ? 0 : bytes)) return {victim.frame};
   }
   // No pin ever demands the buffer of a plan, so it would never get a place if it did not make one.
   const Standing dearest =

@@ -25,11 +25,11 @@ class PageTable {
   FrameStore& store() const { return pool_.store(); }
   Bytes budget() const { return budget_; }
   // For all frames, and for those of the vbars.
-  Bytes memory_budget() const { return ForMemory(budget_); }
+  Bytes memory_budget() const { return memory_budget_; }
   Bytes frame_budget() const { return Less(memory_budget(), loan_bytes_); }
   // The parts of those that need not be shared frames. Dropping one makes no room in these.
   Bytes own_budget() const { return own_budget_; }
-  Bytes own_frame_budget() const { return Less(ForMemory(own_budget_), loan_bytes_); }
+  Bytes own_frame_budget() const { return Less(own_memory_budget_, loan_bytes_); }
   Bytes loan_bytes() const { return loan_bytes_; }
   Bytes bookkeeping_bytes() const { return bookkeeping_bytes_; }
   Bytes device_bytes() const { return pool_.taken_bytes() + charged_bytes_; }
@@ -46,10 +46,13 @@ class PageTable {
   void SetBudget(Bytes budget, Bytes own) {
     budget_ = budget;
     own_budget_ = own;
+    memory_budget_ = ForMemory(budget);
+    own_memory_budget_ = ForMemory(own);
   }
   void SetBookkeeping(Bytes bytes) {
     bookkeeping_bytes_ = bytes;
     charged_bytes_ = std::min(charged_bytes_, bytes);
+    SetBudget(budget_, own_budget_);
   }
   void SetLoans(Bytes bytes) { loan_bytes_ = bytes; }
   // Room has been made for the bookkeeping, and the driver may now take it.
@@ -99,7 +102,7 @@ class PageTable {
     return RoundDown(Less(budget, bookkeeping_bytes_), granularity_);
   }
   bool FitsBudget(Bytes all) const {
-    return all <= memory_budget() && all - pool_.shared_bytes() <= ForMemory(own_budget_);
+    return all <= memory_budget() && all - pool_.shared_bytes() <= own_memory_budget_;
   }
   // For that much more of its own, once the retiring frames have been released.
   bool WillHaveRoom(Bytes bytes) const;
@@ -110,6 +113,7 @@ class PageTable {
   void StartDueFills(AddressSpace& space);
   Choice Choose(Page& page, Urgency urgency);
   Choice Acquire(Page& page, Bytes bytes, Urgency urgency);
+  bool TakeOver(Frame& frame, AddressSpace& space, Bytes bytes);
   Choice Squeeze(Page& page);
   std::optional<Obstacle> MakeRoom(Need need, Bytes lent, Standing dearest,
                                    std::span<const Bytes> next = {});
@@ -128,6 +132,8 @@ class PageTable {
   Bytes budget_;
   Bytes own_budget_;
   Bytes bookkeeping_bytes_ = 0;
+  Bytes memory_budget_ = ForMemory(budget_);  // Every pin asks, and a division is slow.
+  Bytes own_memory_budget_ = memory_budget_;
   Bytes charged_bytes_ = 0;
   Bytes loan_bytes_ = 0;  // With those that are being made.
   Bytes peak_bytes_ = 0;

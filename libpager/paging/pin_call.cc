@@ -35,12 +35,9 @@ bool PinCall::Grant() {
   }
   pager_.membership().NoteUse();
   pager_.headroom().Follow(lease_.access == Access::kGraph);
-  pager_.lock().Overcome(
-      [this] {
-        if (Obstacle obstacle = lease_.is_held() ? Obstacle{} : Admit()) return obstacle;
-        return Bring();
-      },
-      &space_.counters.host_waits, pager_.link().trace() != nullptr ? name() : std::string_view());
+  if (!TakeAtOnce()) {
+    pager_.lock().Overcome([this] { return Bring(); }, &space_.counters.host_waits, name());
+  }
   if (lease_.in_place && !FindAddressesInPlace()) return false;
   if (lease_.footprint != nullptr) CommitFootprint();
   OrderAfterFills();
@@ -109,25 +106,47 @@ void PinCall::JoinCapture() {
   for (Lease::Span& span : lease_.spans) span.address = space_.AddressOf(span.tensor);
 }
 
-// It waits for one plan at most: any plan is correct.
-Obstacle PinCall::Admit() {
+// Most pins meet no obstacle, and are too short to look for one.
+bool PinCall::TakeAtOnce() {
+  const Lock lock(pager_.lock());
+  RequireAdmissible();
+  first_new_frame_ = pager_.table().pool().creations();
+  has_begun_ = true;
+  const size_t uses = lease_.footprint ? space_.follower.step_length() : lease_.weights.size();
+  pager_.BeginUse(space_, CouldReadInPlace() ? 0 : uses);
+  if (space_.planner.is_stale() || space_.placement != AddressSpace::Placement::kDone) return false;
+  Admit();
+  if (!IsAllThere()) return false;
+  Take();
+  return true;
+}
+
+Obstacle PinCall::Bring() {
+  if (!lease_.is_held()) {
+    RequireAdmissible();
+    // It waits for one plan at most: any plan is correct.
+    if (Obstacle planning = space_.UpdatePlan(); planning && !std::exchange(has_planned_, true))
+      return planning;
+    if (lease_.whole_weights || lease_.footprint != nullptr) {
+      if (Obstacle placing = pager_.table().PlaceSlots(space_)) return placing;
+    }
+    Admit();
+  }
+  if (Obstacle obstacle = FillMissing()) return obstacle;
+  Take();
+  return {};
+}
+
+void PinCall::RequireAdmissible() {
   CacheClaims& claims = pager_.host_budget().claims();
   if (claims.are_given_up()) claims.Review();
   space_.leases.RequireNoConflict(lease_, space_.capture != nullptr);
   if (lease_.footprint != nullptr) RequireReplayable();
+}
+
+void PinCall::Admit() {
   if (lease_.changes_memory() && Keeps(Ordering::kUnshareBeforeWrite)) StopSharing();
   const bool could_be_in_place = CouldReadInPlace();
-  const bool is_first_try = !std::exchange(has_begun_, true);
-  if (is_first_try) {
-    first_new_frame_ = pager_.table().pool().creations();
-    const size_t uses = lease_.footprint ? space_.follower.step_length() : lease_.weights.size();
-    pager_.BeginUse(space_, could_be_in_place ? 0 : uses);
-  }
-  if (Obstacle planning = space_.UpdatePlan(); planning && is_first_try) return planning;
-  if (lease_.whole_weights || lease_.footprint != nullptr) {
-    if (Obstacle placing = pager_.table().PlaceSlots(space_)) return placing;
-  }
-
   const bool in_cycle = lease_.whole_weights && !could_be_in_place;
   // The work of a lease with no stream is on the host's clock.
   const bool has_clock = lease_.stream || pager_.device().info().is_host;
@@ -148,7 +167,6 @@ Obstacle PinCall::Admit() {
     const uint64_t ticket = space_.follower.Pinned(weight, lease_.first_ticket.has_value());
     if (!lease_.first_ticket) lease_.first_ticket = ticket;
   }
-  return {};
 }
 
 void PinCall::RequireReplayable() const {
@@ -223,10 +241,8 @@ bool PinCall::ShouldReadInPlace() {
              [&](PageRange range) { return !std::ranges::all_of(space_.In(range), &Page::held); });
 }
 
-Obstacle PinCall::Bring() {
-  if (!IsAllThere()) {
-    if (Obstacle obstacle = FillMissing()) return obstacle;
-  }
+// Its pages are all held.
+void PinCall::Take() {
   for (const PageRange range : lease_.pages) {
     for (Page& page : space_.In(range)) {
       space_.cache.Touch(page, space_.planner.units());
@@ -236,15 +252,17 @@ Obstacle PinCall::Bring() {
         fences_.Add(page.reads);
     }
   }
-  if (lease_.in_place) return {};
+  if (lease_.in_place) return;
   for (Lease::Span& span : lease_.spans) span.address = space_.AddressOf(span.tensor);
-  return {};
 }
 
 bool PinCall::IsAllThere() {
-  return lease_.footprint == nullptr && std::ranges::all_of(lease_.pages, [&](PageRange range) {
-           return std::ranges::all_of(space_.In(range), IsThere);
-         });
+  for (const PageRange range : lease_.pages) {
+    for (const Page& page : space_.In(range)) {
+      if (!IsThere(page)) return false;
+    }
+  }
+  return lease_.footprint == nullptr;
 }
 
 Obstacle PinCall::FillMissing() {

@@ -16,19 +16,22 @@ class PinCall {
 
  private:
   bool Grant();
+  bool TakeAtOnce();
   bool MayTryAgain();
   void RollBack() noexcept;
   void JoinCapture();
 
   // These run under the pager's lock.
-  Obstacle Admit();
+  Obstacle Bring();
+  void RequireAdmissible();
+  void Admit();
   void RequireReplayable() const;
   void StopSharing();
   void SetAside();
   [[noreturn]] void RefuseForRoom();
   bool CouldReadInPlace() const;
   bool ShouldReadInPlace();
-  Obstacle Bring();
+  void Take();
   bool IsAllThere();
   Obstacle FillMissing();
   std::optional<Obstacle> BringPages(Filler& filler);
@@ -48,6 +51,7 @@ class PinCall {
   Lease& lease_;
 
   bool has_begun_ = false;
+  bool has_planned_ = false;
   uint64_t first_new_frame_ = 0;
   decltype(Lease::pages) pages_in_place_;  // Those that it would have needed otherwise.
   std::optional<StepMeter::Ticket> timed_;

@@ -50,9 +50,7 @@ FencePtr Unpinner::RecordEnd(const Lease& lease, std::optional<Event> after) {
 FencePtr Unpinner::ShareEnd() {
   constexpr uint32_t kMostLeases = 16;
   if (shared_end_ == nullptr || !shared_end_->is_open()) {
-    auto fresh = std::make_shared<Fence>(pager_.link().events());
-    fresh->Defer(Stream::kNull);
-    shared_end_ = std::move(fresh);
+    shared_end_ = pager_.link().events().Defer(Stream::kNull);
     shared_end_leases_ = 0;
   }
   if (++shared_end_leases_ >= kMostLeases || space_.follower.between_steps()) shared_end_->Seal();

@@ -26,7 +26,7 @@ class Unpinner final : public Lessor {
   Pager& pager_;
   AddressSpace& space_;
   // Of the latest leases. The pager's lock guards them.
-  std::shared_ptr<Fence> shared_end_;
+  FencePtr shared_end_;
   uint32_t shared_end_leases_ = 0;
 };
 
