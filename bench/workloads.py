@@ -26,6 +26,7 @@ import libpager.torch
 COMPUTE_OVER_LINK = (0.25, 1, 2)
 H3_BUDGET = 12 << 30
 TOKEN_MULTIPLE = 128
+TIGHT_BUDGET, TIGHT_TOKENS = 176 * MIB, 640
 
 Step = Callable[[Any, int], torch.Tensor]
 
@@ -46,6 +47,10 @@ def find_load(model: Any, step: Step, seconds: float) -> Load:
         fastest = min(timed(functools.partial(step, model, tokens)) for _ in range(2))
         scale = (seconds / fastest) ** 0.9
         tokens = max(1, round(tokens * min(scale, 4) / TOKEN_MULTIPLE)) * TOKEN_MULTIPLE
+    return load_of(model, step, tokens)
+
+
+def load_of(model: Any, step: Step, tokens: int) -> Load:
     before = reset_peak()
     output = step(model, tokens)
     activations = peak() - before
@@ -76,14 +81,25 @@ def write_flux(folder: Path) -> Path:
     return file
 
 
+def offload_groups(level: str, model: Any) -> None:
+    options = {"use_stream": True, "record_stream": True, "non_blocking": True}
+    blocks = 1 if level == "block_level" else None
+    model.enable_group_offload(
+        torch.device("cuda"), offload_type=level, num_blocks_per_group=blocks, **options
+    )
+
+
 class Benchmark:
     def __init__(self, folder: Path) -> None:
         self.file = write_flux(folder)
         self.link = machine.Link(self.file)
         self.report = Report()
+        self.flux_bytes = size_of(networks.flux())
+
+    @functools.cached_property
+    def flux_loads(self) -> list[Load]:
         plain = networks.randomized(networks.flux())
-        self.flux_bytes = size_of(plain)
-        self.flux_loads = self.loads(plain, networks.flux_step, self.flux_bytes // 2)
+        return self.loads(plain, networks.flux_step, self.flux_bytes // 2)
 
     def loads(self, plain: Any, step: Step, budget: int) -> list[Load]:
         link_seconds = (size_of(plain) - budget) / self.link.rate()
@@ -119,6 +135,12 @@ class Benchmark:
     def paged_flux(self, budget: int) -> Any:
         return libpager.torch.page(networks.flux(), budget, "cuda", weights=self.file)
 
+    def offloaded_flux(self, offload: Callable[[Any], object]) -> Any:
+        model = networks.flux()
+        model.load_state_dict(safetensors.torch.load_file(self.file), assign=True)
+        offload(model)
+        return model
+
     def flux(self) -> None:
         model = self.paged_flux(self.flux_bytes // 2)
         self.against_floor("FLUX", model, networks.flux_step, self.flux_loads)
@@ -130,12 +152,11 @@ class Benchmark:
 
     def race(self, name: str, offload: Callable[[Any], object], lead: float) -> None:
         """libpager gets the peer's peak of device memory, less the plain model's activations."""
+        loads = self.flux_loads[0], self.flux_loads[-1]
         before = reset_peak()
-        peer = networks.flux()
-        peer.load_state_dict(safetensors.torch.load_file(self.file), assign=True)
-        offload(peer)
+        peer = self.offloaded_flux(offload)
         results = []
-        for load in (self.flux_loads[0], self.flux_loads[-1]):
+        for load in loads:
             reset_peak()
             seconds = self.steady(peer, networks.flux_step, load, 1, 2)
             results.append((load, seconds, peak() - before))
@@ -169,18 +190,28 @@ class Benchmark:
         self.race("accelerate", offload, 5)
 
     def diffusers(self) -> None:
-        for level, blocks in (("block_level", 1), ("leaf_level", None)):
-            options = {"offload_type": level, "num_blocks_per_group": blocks}
-            options |= {"use_stream": True, "record_stream": True, "non_blocking": True}
+        for level in ("block_level", "leaf_level"):
+            self.race(f"diffusers {level}", functools.partial(offload_groups, level), 1)
 
-            def offload(model: Any, options: dict[str, Any] = options) -> None:
-                model.enable_group_offload(torch.device("cuda"), **options)
-
-            self.race(f"diffusers {level}", offload, 1)
+    def tight(self) -> None:
+        """In the budget that offloading by leaf leaves, which barely holds the largest weight."""
+        step = networks.flux_step
+        load = load_of(networks.randomized(networks.flux()), step, TIGHT_TOKENS)
+        peer = self.offloaded_flux(functools.partial(offload_groups, "leaf_level"))
+        model = self.paged_flux(TIGHT_BUDGET)
+        runs = []
+        for _ in range(3):
+            ours = self.steady(model, step, load, 3 if not runs else 1, 2)
+            settle()
+            runs.append((ours, self.steady(peer, step, load, 1, 2), self.link.rate()))
+        ours, theirs, rate = map(statistics.median, zip(*runs, strict=True))
+        link = self.flux_bytes / rate
+        detail = f"{ours * 1e3:.0f} ms against {theirs * 1e3:.0f}; link {link * 1e3:.0f}"
+        self.report("speed / diffusers by leaf, 176 MiB", theirs / ours, "at least", 1, detail)
 
 
 def main() -> int:
-    parts = ["flux", "h3", "accelerate", "diffusers"]
+    parts = ["flux", "h3", "accelerate", "diffusers", "tight"]
     arguments = parse_arguments(__doc__, parts)
     with torch.no_grad():
         benchmark = Benchmark(arguments.folder)
