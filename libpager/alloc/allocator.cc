@@ -39,7 +39,7 @@ Heap& Allocator::HeapFor(Bytes bytes) { return IsSmall(bytes) ? small_ : large_;
 
 std::optional<Address> Allocator::TakeCached(Bytes bytes, Stream stream) {
   Heap& heap = HeapFor(bytes);
-  const std::optional<uint64_t> stream_id = device_.StreamId(stream);
+  const uint64_t stream_id = device_.StreamId(stream);
   const std::optional<Heap::Entry> entry = heap.Find(bytes, stream_id);
   if (!entry) return {};
   for (const FencePtr& fence : (*entry)->second.work) {

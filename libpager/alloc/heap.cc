@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kCandidates = 8;  // To look at for one that needs no wait.
 
-bool NeedsNoWait(const Heap::Block& block, std::optional<uint64_t> stream_id) {
+bool NeedsNoWait(const Heap::Block& block, uint64_t stream_id) {
   return std::ranges::all_of(
       block.work, [&](const FencePtr& fence) { return fence->IsOn(stream_id) || fence->Done(); });
 }
@@ -25,7 +25,7 @@ std::vector<Heap::Entry>& Heap::ParkedLike(Bytes bytes) {
   return parked_[(bytes * 0x9e3779b97f4a7c15 >> 32) % parked_.size()];
 }
 
-std::optional<Heap::Entry> Heap::FindHole(Bytes bytes, std::optional<uint64_t> stream_id) const {
+std::optional<Heap::Entry> Heap::FindHole(Bytes bytes, uint64_t stream_id) const {
   auto hole = holes_.lower_bound({bytes, 0});
   for (int tried = 0; tried < kCandidates && hole != holes_.end(); ++tried, ++hole) {
     if (NeedsNoWait(hole->entry->second, stream_id)) return hole->entry;
@@ -33,7 +33,7 @@ std::optional<Heap::Entry> Heap::FindHole(Bytes bytes, std::optional<uint64_t> s
   return {};
 }
 
-std::optional<Heap::Entry> Heap::Find(Bytes bytes, std::optional<uint64_t> stream_id) {
+std::optional<Heap::Entry> Heap::Find(Bytes bytes, uint64_t stream_id) {
   const std::vector<Entry>& parked = ParkedLike(bytes);
   for (auto next = parked.rbegin(); next != parked.rend() && next - parked.rbegin() < kCandidates;
        ++next) {

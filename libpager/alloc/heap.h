@@ -29,7 +29,7 @@ class Heap {
 
   // One of the smallest free blocks that hold `bytes`: if there is one, whose work `stream_id` need
   // not wait for.
-  std::optional<Entry> Find(Bytes bytes, std::optional<uint64_t> stream_id);
+  std::optional<Entry> Find(Bytes bytes, uint64_t stream_id);
   Address Take(Entry entry, Bytes bytes);
 
   // The taken block that starts there.
@@ -52,7 +52,7 @@ class Heap {
 
   static Hole HoleOf(Entry entry) { return {entry->second.bytes, entry->first, entry}; }
   std::vector<Entry>& ParkedLike(Bytes bytes);
-  std::optional<Entry> FindHole(Bytes bytes, std::optional<uint64_t> stream_id) const;
+  std::optional<Entry> FindHole(Bytes bytes, uint64_t stream_id) const;
   void Unpark();
   void MakeHole(Entry entry);
   bool AreFreeNeighbours(Entry left, Entry right) const;

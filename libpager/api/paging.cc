@@ -68,7 +68,7 @@ pager_status Pin(pager_vbar* vbar, const Item* items, size_t count, void* stream
   });
 }
 
-pager_status Unpin(pager_lease* lease, std::optional<Event> after) {
+pager_status Unpin(pager_lease* lease, const std::optional<Event>& after) {
   if (lease == nullptr || lease->inherited()) return PAGER_OK;
   const pager_status status = Guarded([&] { lease->lease.Unpin(after); });
   if (!lease->lease.is_held()) delete lease;

@@ -22,7 +22,9 @@ inline constexpr Result kSuccess = 0;
 inline constexpr Result kInvalidValue = 1;
 inline constexpr Result kOutOfMemory = 2;
 inline constexpr Result kDeinitialized = 4;
+inline constexpr Result kInvalidContext = 201;
 inline constexpr Result kNotReady = 600;
+inline constexpr Result kContextIsDestroyed = 709;
 inline constexpr Result kNotSupported = 801;
 
 inline constexpr int kAttributeIntegrated = 18;

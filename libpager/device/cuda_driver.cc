@@ -79,7 +79,8 @@ class CudaDriver final : public Driver {
                 Attribute(kAttributeVirtualMemory, device_) ? "" : "the driver reports none",
             .registers_files = Attribute(kAttributeReadOnlyRegistration, device_),
             .shares_memory = Attribute(kAttributeSharesByDescriptor, device_),
-            .is_integrated = Attribute(kAttributeIntegrated, device_)};
+            .is_integrated = Attribute(kAttributeIntegrated, device_),
+            .streams_know_context = true};
   }
 
   Visit Enter() const override {

@@ -20,6 +20,8 @@ enum class Stream : uintptr_t { kNull = 0 };
 enum class Event : uintptr_t {};
 enum class Memory : uint64_t {};
 
+inline constexpr uint64_t kUnknownStream = ~uint64_t{0};
+
 // Whether a new stream and the null stream wait for each other.
 enum class NullStream { kIndependent, kOrdered };
 
@@ -97,8 +99,8 @@ class Device {
   // Work queued on a stream still runs after the stream is destroyed.
   virtual Stream CreateStream(NullStream null_stream) = 0;
   virtual void DestroyStream(Stream stream) noexcept = 0;
-  // Unlike its handle, never reused. Old drivers cannot tell.
-  virtual std::optional<uint64_t> StreamId(Stream stream) = 0;
+  // Unlike its handle, never reused. Old drivers give kUnknownStream.
+  virtual uint64_t StreamId(Stream stream) = 0;
   // Whether work queued on it goes into a graph instead of running. Throws if it is no stream.
   virtual bool IsCapturing(Stream stream) = 0;
 

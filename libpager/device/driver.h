@@ -41,6 +41,7 @@ struct Claims {
   bool registers_files = false;
   bool shares_memory = false;
   bool is_integrated = false;
+  bool streams_know_context = false;  // A call on one needs none to be current.
   unsigned memory_type_host = kMemoryTypeHost;
 };
 

@@ -47,7 +47,7 @@ EventPool::~EventPool() {
 }
 
 boost::intrusive_ptr<Fence> EventPool::Take(Stream stream) {
-  const std::optional<uint64_t> stream_id = device_.StreamId(stream);
+  const uint64_t stream_id = device_.StreamId(stream);
   Fence* fence = nullptr;
   {
     const Lock lock(mutex_);

@@ -27,7 +27,7 @@ class Fence {
   // Holds back the work queued on `stream` from now on.
   void HoldBack(Stream stream) const;
 
-  bool IsOn(std::optional<uint64_t> stream_id) const { return stream_ && stream_ == stream_id; }
+  bool IsOn(uint64_t stream_id) const { return stream_ != kUnknownStream && stream_ == stream_id; }
   bool SharesStream(const Fence& other) const { return IsOn(other.stream_); }
   // A fence that is yet to be recorded is later than any that has been.
   bool IsLaterThan(const Fence& other) const { return sequence_ > other.sequence_; }
@@ -49,7 +49,7 @@ class Fence {
   mutable Fence* next_spare_ = nullptr;
   mutable std::atomic<uint32_t> owners_ = 0;
   Stream deferred_on_{};
-  std::optional<uint64_t> stream_;
+  uint64_t stream_ = kUnknownStream;
   mutable std::atomic<uint64_t> sequence_ = 0;
   mutable std::atomic<bool> done_ = false;
   mutable std::atomic<bool> open_ = false;

@@ -18,6 +18,7 @@ using namespace gpu;
 constexpr Bytes kUsualGranularity = 2 * kMiB;
 constexpr Bytes kLeastAlignment = 4096;  // The most that a tensor may ask for.
 constexpr int kNotReadyRetries = 5;
+constexpr Stream kLastDefaultStream{2};  // Up to here, a handle means one of the current context.
 
 StreamHandle Handle(Stream stream) { return reinterpret_cast<StreamHandle>(stream); }
 EventHandle Handle(Event event) { return reinterpret_cast<EventHandle>(event); }
@@ -219,17 +220,17 @@ class GpuDevice final : public Device {
     PAGER_GIVE_BACK(cuStreamDestroy, Handle(stream));
   }
 
-  std::optional<uint64_t> StreamId(Stream stream) override {
-    if (driver_->cuStreamGetId.function == nullptr) return {};
+  uint64_t StreamId(Stream stream) override {
+    if (driver_->cuStreamGetId.function == nullptr) return kUnknownStream;
     unsigned long long id = 0;
-    const Outcome outcome = Try(PAGER_BIND(cuStreamGetId, Handle(stream), &id));
-    return outcome.result == kSuccess ? std::optional(id) : std::nullopt;
+    const Outcome outcome = TryOn(stream, PAGER_BIND(cuStreamGetId, Handle(stream), &id));
+    return outcome.result == kSuccess ? id : kUnknownStream;
   }
 
   bool IsCapturing(Stream stream) override {
     if (stream == Stream::kNull) return false;  // The driver does not capture it.
     int status = kCaptureStatusNone;
-    Check(Try(PAGER_BIND(cuStreamIsCapturing, Handle(stream), &status)));
+    Check(TryOn(stream, PAGER_BIND(cuStreamIsCapturing, Handle(stream), &status)));
     return status != kCaptureStatusNone;
   }
 
@@ -247,7 +248,7 @@ class GpuDevice final : public Device {
   }
 
   void Record(Event event, Stream stream) override {
-    PAGER_QUEUE(cuEventRecord, Handle(event), Handle(stream));
+    Check(TryOn(stream, PAGER_BIND(cuEventRecord, Handle(event), Handle(stream))));
   }
 
   bool Query(Event event) override {
@@ -358,6 +359,16 @@ class GpuDevice final : public Device {
   Outcome Try(Call call) {
     ThrowIfLost();
     return driver_->Run(call);
+  }
+
+  // Every lease makes these calls, and looking at the thread's context would add a third to them.
+  template <typename Call>
+  Outcome TryOn(Stream stream, Call call) {
+    if (!claims_.streams_know_context || stream <= kLastDefaultStream || lost()) return Try(call);
+    const Outcome outcome = call();
+    const bool needs_one =
+        outcome.result == kInvalidContext || outcome.result == kContextIsDestroyed;
+    return needs_one ? Try(call) : outcome;
   }
 
   void Check(Outcome outcome) {

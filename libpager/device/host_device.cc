@@ -149,7 +149,7 @@ class HostDevice final : public Device {
     undertaker_.Post([finishing = Streams::Get().Remove(stream)] {});
   }
 
-  std::optional<uint64_t> StreamId(Stream stream) override { return static_cast<uint64_t>(stream); }
+  uint64_t StreamId(Stream stream) override { return static_cast<uint64_t>(stream); }
 
   bool IsCapturing(Stream stream) override {
     if (stream != Stream::kNull) Streams::Get().Find(stream);

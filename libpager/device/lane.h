@@ -69,7 +69,7 @@ class Lane {
   EventPool& events_;
   Trace* const trace_;
   const OwnedStream stream_;
-  const std::optional<uint64_t> stream_id_ = device_.StreamId(stream_.get());
+  const uint64_t stream_id_ = device_.StreamId(stream_.get());
   Mutex mutex_;
   FencePtr last_awaited_ ABSL_GUARDED_BY(mutex_);
   std::deque<InFlight> in_flight_ ABSL_GUARDED_BY(mutex_);

@@ -79,7 +79,7 @@ void AddressSpace::Adopt(Frame& frame, SlotId slot) {
 }
 
 void AddressSpace::Disown(Frame& frame) {
-  if (frame.slot != kNoSlot && placement == Placement::kDone) placement = Placement::kDue;
+  if (frame.slot != kNoSlot && placement == SlotPlacing::kDone) placement = SlotPlacing::kDue;
   if (frame.slot != kNoSlot) slots_[frame.slot] = nullptr;
   std::erase(frames_, &frame);
   device_bytes_ -= frame.bytes;
@@ -115,7 +115,7 @@ void AddressSpace::Follow(Plan plan) {
   slots_ = std::move(slots);
   plan_ = std::move(plan);
   ++plans_made_;
-  placement = Placement::kDue;
+  placement = SlotPlacing::kDue;
 
   for (Frame* frame : frames_) frame->slot = kNoSlot;
   for (Page& page : pages) page.slot = plan_.slots[page.id];
@@ -151,6 +151,8 @@ const Fill* AddressSpace::DueFill() {
     const Fill& fill = plan_.fills[next_fill_];
     const int64_t next_use = follower.position() - fill_step_start_;
     if (fill.last_use < next_use) continue;  // Too late for this step.
+    // Its slot is never free in time, and the fills after it need not wait for that.
+    if (fill.after >= fill.first_use && fill.first_use < next_use + uses) continue;
     if (fill.after >= next_use || fill.first_use >= next_use + uses) return nullptr;
     if (!pages[fill.page].held) return &fill;
   }

@@ -34,13 +34,13 @@ struct Counters {
   }
 };
 
+// Of a plan's empty slots: yet to be tried, being tried in emptied memory, or not needed.
+enum class SlotPlacing { kDue, kAnew, kDone };
+
 // One vbar's part of the page table: its pages, its frames, and the plan that they follow. The
 // pager's lock guards all of it.
 class AddressSpace {
  public:
-  // Of the plan's empty slots: yet to be tried, being tried in emptied memory, or not needed.
-  enum class Placement { kDue, kAnew, kDone };
-
   // The host tier's notes on what a step reads from disk.
   struct DiskPlan {
     using Basis = std::tuple<uint64_t, uint64_t, bool>;
@@ -112,7 +112,7 @@ class AddressSpace {
   Planner planner;
   DemandCache cache;
   std::optional<size_t> next_to_load;  // Among the plan's fills, from a load until a pin.
-  Placement placement = Placement::kDue;
+  SlotPlacing placement = SlotPlacing::kDue;
   DiskPlan disk;
   Counters counters;
 

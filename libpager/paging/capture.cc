@@ -202,7 +202,7 @@ Capture::Node Capture::Run(Recipe recipe, std::span<const PageId> pages,
 }
 
 // The lease ends whatever the driver says: a capture that has failed cannot be tried again.
-void Capture::Unpin(Lease& lease, std::optional<Event> after) {
+void Capture::Unpin(Lease& lease, const std::optional<Event>& after) {
   if (after) Fail(PAGER_ERROR_UNSUPPORTED, "a lease of a capture ends on its own stream");
   const Lock lock(pagers_lock_);
   lease.lessor = nullptr;

@@ -20,7 +20,7 @@ class Capture final : public Lessor {
   bool CanFill(PageId page) const;
 
   void Pin(Lease& lease);
-  void Unpin(Lease& lease, std::optional<Event> after) override;
+  void Unpin(Lease& lease, const std::optional<Event>& after) override;
   Log& log() const override { return space_.runner.link().log(); }
   size_t leases() const { return leases_; }
 

@@ -82,7 +82,7 @@ void Graph::EndCapture() {
   *listing_ = footprint_->device_bytes;
 }
 
-void Graph::Pin(std::optional<Stream> stream, Lease& lease) {
+void Graph::Pin(const std::optional<Stream>& stream, Lease& lease) {
   if (footprint_ == nullptr) {
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "the graph's capture has {}",
          capturing() ? "not ended" : "failed");

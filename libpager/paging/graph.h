@@ -19,7 +19,7 @@ class Graph {
   void EndCapture();
   bool capturing() const { return capture_ != nullptr; }
 
-  void Pin(std::optional<Stream> stream, Lease& lease);
+  void Pin(const std::optional<Stream>& stream, Lease& lease);
 
  private:
   void Plan();

@@ -55,7 +55,7 @@ Lease::~Lease() {
   }
 }
 
-void Lease::Unpin(std::optional<Event> after) {
+void Lease::Unpin(const std::optional<Event>& after) {
   if (is_held()) lessor->Unpin(*this, after);
 }
 

@@ -15,7 +15,7 @@ enum class Access { kRead, kRows, kWrite, kGraph };
 class Lessor {
  public:
   // Sets the lease's `lessor` to null once it has ended.
-  virtual void Unpin(Lease& lease, std::optional<Event> after) = 0;
+  virtual void Unpin(Lease& lease, const std::optional<Event>& after) = 0;
   virtual Log& log() const = 0;
 
  protected:
@@ -49,7 +49,7 @@ struct Lease {
   std::vector<const Segment*> Segments(const Manifest& manifest, const Layout& layout) const;
 
   // Does nothing if it is not held. It may have ended although this throws.
-  void Unpin(std::optional<Event> after = {});
+  void Unpin(const std::optional<Event>& after = {});
 
   Lessor* lessor = nullptr;
   std::optional<Stream> stream;

@@ -1,5 +1,7 @@
 #include "libpager/paging/loader.h"
 
+#include "libpager/paging/placement.h"
+
 namespace libpager {
 namespace {
 
@@ -25,7 +27,7 @@ void Loader::KeepLoading() noexcept try {
     pager_.lock().Overcome([&] {
       if (!space_.next_to_load) return Obstacle{};
       Obstacle obstacle = space_.UpdatePlan();
-      if (!obstacle) obstacle = pager_.table().PlaceSlots(space_);
+      if (!obstacle) obstacle = PlaceSlots(pager_.table(), space_);
       if (!obstacle) next = pager_.table().LoadNext(space_);
       return obstacle;
     });

@@ -24,6 +24,7 @@ layer_sources = files(
   'page_table.cc',
   'pager.cc',
   'pin_call.cc',
+  'placement.cc',
   'planner.cc',
   'scheduler.cc',
   'sharing.cc',

@@ -1,7 +1,5 @@
 #include "libpager/paging/page_table.h"
 
-#include <numeric>
-
 #include "libpager/base/ordering.h"
 
 namespace libpager {
@@ -38,63 +36,6 @@ void PageTable::Unpin(AddressSpace& space, const Lease& lease) {
   ForEachPage(space, lease, [this](Page& page) {
     if (--page.pins == 0) pinned_bytes_ -= page.bytes;
   });
-}
-
-Obstacle PageTable::PlaceEmptySlots(AddressSpace& space) {
-  using enum AddressSpace::Placement;
-  if (store().keeps_addresses()) space.placement = kDone;
-  if (space.placement == kDone || space.planner.is_stale()) return {};
-  std::vector<SlotId> slots;
-  std::vector<Bytes> sizes;
-  for (SlotId slot = 0; slot < space.plan().slot_count; ++slot) {
-    if (space.InSlot(slot) != nullptr) continue;
-    slots.push_back(slot);
-    sizes.push_back(space.plan().slot_bytes[slot]);
-  }
-  for (Frame* frame : std::vector(space.frames())) {
-    if (frame->slot == kNoSlot && (frame->holder == nullptr || !frame->holder->held))
-      pool_.Retire(*frame);
-  }
-  Need all{space.pages.data(), std::reduce(sizes.begin(), sizes.end())};
-  size_t placed = 0;
-  while (all.bytes > 0 && !(WillHaveRoom(all.bytes) && HasRoomInShare(space, all.bytes))) {
-    const Victim victim = ChooseVictim(pool_.frames(), all);
-    if (victim.frame == nullptr || victim.standing > Standing::kOwnCache) return {};
-    // Between models of one shape, frames change hands with no wait.
-    if (TakeOver(*victim.frame, space, sizes[placed])) {
-      space.Adopt(*victim.frame, slots[placed]);
-      all.bytes -= sizes[placed++];
-    }
-  }
-  bool is_short = false;
-  for (size_t i = placed; i < slots.size(); ++i) {
-    if (Obstacle releasing = pool_.Reap()) return releasing.awaits_idle ? Obstacle{} : releasing;
-    const std::optional<Obstacle> obstacle = MakeRoom(
-        {all.page, sizes[i]}, loan_bytes_, Standing::kOwnCache, std::span(sizes).subspan(i));
-    if (obstacle && *obstacle) return *obstacle;
-    if (obstacle) space.Adopt(pool_.Create(space, sizes[i]), slots[i]);
-    is_short |= !obstacle;
-    NotePeak();
-  }
-  if (is_short) return pinned_bytes_ > 0 ? Obstacle{} : MakeSlotsFit(space);
-  space.placement = kDone;
-  return {};
-}
-
-// What is free lies in pieces. Loading the model anew joins all but the ends of chunks.
-Obstacle PageTable::MakeSlotsFit(AddressSpace& space) {
-  using enum AddressSpace::Placement;
-  const Bytes stranded = store().StrandedBytes();
-  const Bytes negligible =
-      space.planner.keeps_residents() ? space.share / 32 : space.plan().streamed_bytes / 100;
-  if (stranded > negligible && space.placement != kAnew) {
-    pool_.RetireUnpinned(&space);
-    space.placement = kAnew;
-    return PlaceEmptySlots(space);
-  }
-  if (space.planner.DoWithout(stranded)) return space.UpdatePlan();
-  space.placement = kDone;
-  return {};
 }
 
 std::optional<Obstacle> PageTable::Demand(Page& page, Filler& filler, bool tightly) {
@@ -174,8 +115,7 @@ PageTable::Choice PageTable::Choose(Page& page, Urgency urgency) {
   return choice;
 }
 
-// Gives the vbar a victim that has this size, and retires any other. A buffer's frame goes with it,
-// or the mappings of every earlier plan's would pile up.
+// A buffer's frame goes with it, or the mappings of every earlier plan's would pile up.
 bool PageTable::TakeOver(Frame& frame, AddressSpace& space, Bytes bytes) {
   if (frame.bytes != bytes || frame.shared || (frame.holder && frame.holder->is_buffer())) {
     pool_.Retire(frame);
@@ -203,9 +143,14 @@ PageTable::Choice PageTable::Acquire(Page& page, Bytes bytes, Urgency urgency) {
   // No pin ever demands the buffer of a plan, so it would never get a place if it did not make one.
   const Standing dearest =
       demand || page.is_buffer() ? Standing::kOthersShare : Standing::kOwnCache;
-  const std::optional<Obstacle> obstacle = MakeRoom({&page, bytes}, loan_bytes_, dearest);
+  return NewFrame(page, {&bytes, 1}, dearest);
+}
+
+PageTable::Choice PageTable::NewFrame(const Page& page, std::span<const Bytes> sizes,
+                                      Standing dearest) {
+  const std::optional<Obstacle> obstacle = MakeRoom(&page, sizes, loan_bytes_, dearest);
   if (!obstacle || *obstacle) return {.obstacle = obstacle.value_or(Obstacle{})};
-  Frame& frame = pool_.Create(space, bytes);
+  Frame& frame = pool_.Create(*page.space, sizes.front());
   NotePeak();
   return {&frame};
 }
@@ -222,13 +167,13 @@ PageTable::Choice PageTable::Squeeze(Page& page) {
 
 // Says what to wait for, or with an empty obstacle that a frame can be created beside loans of
 // `lent`. Nothing if there is no way.
-std::optional<Obstacle> PageTable::MakeRoom(Need need, Bytes lent, Standing dearest,
-                                            std::span<const Bytes> next) {
-  if (next.empty()) next = {&need.bytes, 1};
+std::optional<Obstacle> PageTable::MakeRoom(const Page* page, std::span<const Bytes> sizes,
+                                            Bytes lent, Standing dearest) {
+  const Need need{page, sizes.front()};
   for (;;) {
     Obstacle releasing = pool_.Reap();
     if (FitsBudget(pool_.bytes() + lent + need.bytes)) {
-      if (std::optional<Obstacle> obstacle = store().Prepare(next)) return obstacle;
+      if (std::optional<Obstacle> obstacle = store().Prepare(sizes)) return obstacle;
     }
     if (releasing) return releasing;
     if (Evacuate(need, Standing::kOwnCache)) continue;
@@ -302,7 +247,7 @@ std::optional<Obstacle> PageTable::MakeLoan(Bytes bytes, Frame*& frame) {
   Trim();
   store().Widen(bytes);
   std::optional<Obstacle> obstacle =
-      MakeRoom({.bytes = bytes}, pool_.lent_bytes(), Standing::kOthersShare);
+      MakeRoom(nullptr, {&bytes, 1}, pool_.lent_bytes(), Standing::kOthersShare);
   if (!obstacle || *obstacle) return obstacle;
   frame = &pool_.CreateLoan(bytes);
   NotePeak();

@@ -11,6 +11,14 @@ namespace libpager {
 // needed, the obstacle is returned. The pager's lock guards it.
 class PageTable {
  public:
+  // A frame for a page, or what to wait for. Neither, if a prefetch cannot have one yet.
+  struct Choice {
+    Frame* frame = nullptr;
+    Obstacle obstacle;
+
+    bool empty() const { return frame == nullptr && !obstacle; }
+  };
+
   PageTable(Link& link, PagerLock& lock, Registrar& registrar, HostTier& host_tier, Bytes budget)
       : link_(link),
         lock_(lock),
@@ -62,11 +70,14 @@ class PageTable {
   void Pin(AddressSpace& space, const Lease& lease);
   void Unpin(AddressSpace& space, const Lease& lease);
 
-  // Where a frame's place matters, gives the plan's empty slots theirs, in the order in which they
-  // would be given up. Or says what to do first. What it leaves, their fills see to.
-  Obstacle PlaceSlots(AddressSpace& space) {
-    return space.placement == AddressSpace::Placement::kDone ? Obstacle{} : PlaceEmptySlots(space);
-  }
+  // For that much more of its own: now, and once the retiring frames have been released.
+  bool HasRoom(Bytes bytes) const { return FitsBudget(pool_.bytes() + loan_bytes_ + bytes); }
+  bool WillHaveRoom(Bytes bytes) const;
+  // Gives the vbar a victim that has this size, and returns true. It retires any other.
+  bool TakeOver(Frame& frame, AddressSpace& space, Bytes bytes);
+  // For the page's vbar, of the first of these sizes, which the others will follow. Frames that are
+  // in its way go, up to that standing.
+  Choice NewFrame(const Page& page, std::span<const Bytes> sizes, Standing dearest);
 
   // Makes a pinned page held, or says what to wait for first. Nothing if pinned frames leave it no
   // place. With `tightly`, its frame is no larger than it is.
@@ -90,33 +101,20 @@ class PageTable {
   void Trim();
 
  private:
-  // A frame for a page, or what to wait for. Neither, if a prefetch cannot have one yet.
-  struct Choice {
-    Frame* frame = nullptr;
-    Obstacle obstacle;
-
-    bool empty() const { return frame == nullptr && !obstacle; }
-  };
-
   Bytes ForMemory(Bytes budget) const {
     return RoundDown(Less(budget, bookkeeping_bytes_), granularity_);
   }
   bool FitsBudget(Bytes all) const {
     return all <= memory_budget() && all - pool_.shared_bytes() <= own_memory_budget_;
   }
-  // For that much more of its own, once the retiring frames have been released.
-  bool WillHaveRoom(Bytes bytes) const;
   bool WillHaveOwnRoom(Bytes bytes) const;
 
-  Obstacle PlaceEmptySlots(AddressSpace& space);
-  Obstacle MakeSlotsFit(AddressSpace& space);
   void StartDueFills(AddressSpace& space);
   Choice Choose(Page& page, Urgency urgency);
   Choice Acquire(Page& page, Bytes bytes, Urgency urgency);
-  bool TakeOver(Frame& frame, AddressSpace& space, Bytes bytes);
   Choice Squeeze(Page& page);
-  std::optional<Obstacle> MakeRoom(Need need, Bytes lent, Standing dearest,
-                                   std::span<const Bytes> next = {});
+  std::optional<Obstacle> MakeRoom(const Page* page, std::span<const Bytes> sizes, Bytes lent,
+                                   Standing dearest);
   bool Evacuate(Need need, Standing dearest);
   void NotePeak() { peak_bytes_ = std::max(peak_bytes_, device_bytes()); }
   void PlaceBufferOf(const Page& page);

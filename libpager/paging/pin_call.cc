@@ -5,6 +5,7 @@
 #include "libpager/base/ordering.h"
 #include "libpager/paging/capture.h"
 #include "libpager/paging/changed_files.h"
+#include "libpager/paging/placement.h"
 
 namespace libpager {
 namespace {
@@ -114,7 +115,7 @@ bool PinCall::TakeAtOnce() {
   has_begun_ = true;
   const size_t uses = lease_.footprint ? space_.follower.step_length() : lease_.weights.size();
   pager_.BeginUse(space_, CouldReadInPlace() ? 0 : uses);
-  if (space_.planner.is_stale() || space_.placement != AddressSpace::Placement::kDone) return false;
+  if (space_.planner.is_stale() || space_.placement != SlotPlacing::kDone) return false;
   Admit();
   if (!IsAllThere()) return false;
   Take();
@@ -128,7 +129,7 @@ Obstacle PinCall::Bring() {
     if (Obstacle planning = space_.UpdatePlan(); planning && !std::exchange(has_planned_, true))
       return planning;
     if (lease_.whole_weights || lease_.footprint != nullptr) {
-      if (Obstacle placing = pager_.table().PlaceSlots(space_)) return placing;
+      if (Obstacle placing = PlaceSlots(pager_.table(), space_)) return placing;
     }
     Admit();
   }

@@ -7,7 +7,7 @@
 
 namespace libpager {
 
-void Unpinner::Unpin(Lease& lease, std::optional<Event> after) try {
+void Unpinner::Unpin(Lease& lease, const std::optional<Event>& after) try {
   pager_.device().ThrowIfLost();
   if (lease.stream && pager_.device().IsCapturing(*lease.stream)) {
     Fail(PAGER_ERROR_UNSUPPORTED, "the stream has begun capturing a CUDA graph since the pin");
@@ -29,7 +29,7 @@ void Unpinner::Unpin(Lease& lease, std::optional<Event> after) try {
 }
 
 // Under the lock, so that the fences of one stream are numbered in the order they are recorded.
-FencePtr Unpinner::RecordEnd(const Lease& lease, std::optional<Event> after) {
+FencePtr Unpinner::RecordEnd(const Lease& lease, const std::optional<Event>& after) {
   Link& link = pager_.link();
   if (after) return link.Relay(*after);
   if (!lease.stream) return nullptr;
@@ -120,7 +120,7 @@ void Unpinner::Release(Lease& lease) {
   pager_.budget().FitInBackground();
 }
 
-void Unpinner::UnpinSlowly(Lease& lease, std::optional<Event> after) {
+void Unpinner::UnpinSlowly(Lease& lease, const std::optional<Event>& after) {
   Checker* const checker = pager_.checker();
   const std::string_view name = lease.Name(space_.manifest);
   FenceSet finished;

@@ -9,19 +9,19 @@ class Unpinner final : public Lessor {
  public:
   Unpinner(Pager& pager, AddressSpace& space) : pager_(pager), space_(space) {}
 
-  void Unpin(Lease& lease, std::optional<Event> after) override;
+  void Unpin(Lease& lease, const std::optional<Event>& after) override;
   Log& log() const override { return pager_.log(); }
 
   // Under the pager's lock, for a lease whose work has its fences, or that has none.
   void Release(Lease& lease);
 
  private:
-  FencePtr RecordEnd(const Lease& lease, std::optional<Event> after);
+  FencePtr RecordEnd(const Lease& lease, const std::optional<Event>& after);
   FencePtr ShareEnd();
   void Guard(const Lease& lease, const FencePtr& end);
   void GuardFootprint(const GraphFootprint& footprint, const FencePtr& end);
   Lane::Queued WriteBack(std::span<const Overlay> overlays, const FencePtr& end);
-  void UnpinSlowly(Lease& lease, std::optional<Event> after);
+  void UnpinSlowly(Lease& lease, const std::optional<Event>& after);
 
   Pager& pager_;
   AddressSpace& space_;

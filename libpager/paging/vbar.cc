@@ -164,9 +164,9 @@ void Vbar::RequireTensor(uint64_t tensor) const {
   }
 }
 
-void Vbar::Pin(std::span<const WeightId> weights, std::optional<Stream> stream, Access access,
-               Lease& lease) {
-  lease.stream = stream;
+void Vbar::Pin(std::span<const WeightId> weights, const std::optional<Stream>& stream,
+               Access access, Lease& lease) {
+  if (stream) lease.stream = *stream;
   lease.access = access;
   for (const WeightId weight : weights) {
     RequireWeight(weight);
@@ -181,9 +181,9 @@ void Vbar::Pin(std::span<const WeightId> weights, std::optional<Stream> stream, 
   Acquire(lease);
 }
 
-void Vbar::Pin(std::span<const pager_range> ranges, std::optional<Stream> stream, Access access,
-               Lease& lease) {
-  lease.stream = stream;
+void Vbar::Pin(std::span<const pager_range> ranges, const std::optional<Stream>& stream,
+               Access access, Lease& lease) {
+  if (stream) lease.stream = *stream;
   lease.access = access;
   lease.whole_weights = false;
   for (const pager_range& range : ranges) AddRange(range, lease);
@@ -193,9 +193,9 @@ void Vbar::Pin(std::span<const pager_range> ranges, std::optional<Stream> stream
   Acquire(lease);
 }
 
-void Vbar::Pin(std::shared_ptr<const GraphFootprint> footprint, std::optional<Stream> stream,
+void Vbar::Pin(std::shared_ptr<const GraphFootprint> footprint, const std::optional<Stream>& stream,
                Lease& lease) {
-  lease.stream = stream;
+  if (stream) lease.stream = *stream;
   lease.access = Access::kGraph;
   lease.whole_weights = false;
   for (const PageId page : footprint->held) {
@@ -222,7 +222,7 @@ void Vbar::AddRange(const pager_range& range, Lease& lease) const {
 
 // Before a write to a part of a tensor, the rest is written with its own bytes, a page at a time. A
 // tensor that has been edited so never needs its file again.
-void Vbar::DetachFromSource(const pager_range& range, std::optional<Stream> stream) {
+void Vbar::DetachFromSource(const pager_range& range, const std::optional<Stream>& stream) {
   std::unique_lock lock(pager_.lock());
   const std::vector<const Segment*> unwritten = source_.overlays().UnwrittenOf(range.tensor);
   lock.unlock();

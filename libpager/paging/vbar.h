@@ -36,11 +36,11 @@ class Vbar {
   void CheckFiles();
 
   // These fill in `lease`, which must be new. With no stream, they wait for the bytes.
-  void Pin(std::span<const WeightId> weights, std::optional<Stream> stream, Access access,
+  void Pin(std::span<const WeightId> weights, const std::optional<Stream>& stream, Access access,
            Lease& lease);
-  void Pin(std::span<const pager_range> ranges, std::optional<Stream> stream, Access access,
+  void Pin(std::span<const pager_range> ranges, const std::optional<Stream>& stream, Access access,
            Lease& lease);
-  void Pin(std::shared_ptr<const GraphFootprint> footprint, std::optional<Stream> stream,
+  void Pin(std::shared_ptr<const GraphFootprint> footprint, const std::optional<Stream>& stream,
            Lease& lease);
   // Under the pager's lock: ends a lease under which nothing has run.
   void Release(Lease& lease) { unpinner_.Release(lease); }
@@ -52,7 +52,7 @@ class Vbar {
   void RequireWeight(WeightId weight) const;
   void RequireTensor(uint64_t tensor) const;
   void AddRange(const pager_range& range, Lease& lease) const;
-  void DetachFromSource(const pager_range& range, std::optional<Stream> stream);
+  void DetachFromSource(const pager_range& range, const std::optional<Stream>& stream);
   void Acquire(Lease& lease);
   Obstacle UnmapAll();
 

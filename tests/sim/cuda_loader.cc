@@ -60,7 +60,9 @@ const char* ErrorName(Result error) {
     PAGER_SIM_CASE(kInvalidValue, INVALID_VALUE, )
     PAGER_SIM_CASE(kOutOfMemory, OUT_OF_MEMORY, )
     PAGER_SIM_CASE(kDeinitialized, DEINITIALIZED, )
+    PAGER_SIM_CASE(kInvalidContext, INVALID_CONTEXT, )
     PAGER_SIM_CASE(kNotReady, NOT_READY, )
+    PAGER_SIM_CASE(kContextIsDestroyed, CONTEXT_IS_DESTROYED, )
     PAGER_SIM_CASE(kNotSupported, NOT_SUPPORTED, )
     case kSuccess:
       return "CUDA_SUCCESS";

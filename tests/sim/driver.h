@@ -77,7 +77,6 @@ using namespace cuda;
   X(kNotInitialized, NOT_INITIALIZED, 3)                     \
   X(kNoDevice, NO_DEVICE, 100)                               \
   X(kInvalidDevice, INVALID_DEVICE, 101)                     \
-  X(kInvalidContext, INVALID_CONTEXT, 201)                   \
   X(kNoBinaryForGpu, NO_BINARY_FOR_GPU, 209)                 \
   X(kEccUncorrectable, ECC_UNCORRECTABLE, 214)               \
   X(kInvalidHandle, INVALID_HANDLE, 400)                     \
@@ -85,7 +84,6 @@ using namespace cuda;
   X(kNotFound, NOT_FOUND, 500)                               \
   X(kIllegalAddress, ILLEGAL_ADDRESS, 700)                   \
   X(kPeerAlreadyEnabled, PEER_ACCESS_ALREADY_ENABLED, 704)   \
-  X(kContextIsDestroyed, CONTEXT_IS_DESTROYED, 709)          \
   X(kAlreadyRegistered, HOST_MEMORY_ALREADY_REGISTERED, 712) \
   X(kNotRegistered, HOST_MEMORY_NOT_REGISTERED, 713)         \
   X(kLaunchFailed, LAUNCH_FAILED, 719)                       \
