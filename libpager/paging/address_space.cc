@@ -151,8 +151,6 @@ const Fill* AddressSpace::DueFill() {
     const Fill& fill = plan_.fills[next_fill_];
     const int64_t next_use = follower.position() - fill_step_start_;
     if (fill.last_use < next_use) continue;  // Too late for this step.
-    // Its slot is never free in time, and the fills after it need not wait for that.
-    if (fill.after >= fill.first_use && fill.first_use < next_use + uses) continue;
     if (fill.after >= next_use || fill.first_use >= next_use + uses) return nullptr;
     if (!pages[fill.page].held) return &fill;
   }

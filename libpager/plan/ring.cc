@@ -98,11 +98,22 @@ Plan RingPlanner::Assemble(const Selection& streamed, uint32_t ring, Laps laps) 
   size_t pages_left = count;
   size_t lap_length = 0;
   SlotId slot = 0;
-  for (const Visit& visit : visits_) {
+  // A page that is visited again has its slot already, which the others of that use pass over.
+  std::vector<int32_t> revisited_until(ring, -1);
+  for (size_t next = 0, noted = 0; next < visits_.size(); ++next) {
+    const Visit& visit = visits_[next];
+    for (; noted < visits_.size() && visits_[noted].first_use <= visit.first_use; ++noted) {
+      if (const SlotId its = plan.slots[visits_[noted].page]; its != kNoSlot)
+        revisited_until[its] = visits_[noted].last_use;
+    }
     if (!streamed[visit.page] || plan.slots[visit.page] != kNoSlot) continue;
-    if (slot == lap_length) {
-      lap_length = laps == Laps::kFull ? ring : DivideUp(pages_left, laps_left--);
-      slot = 0;
+    for (uint32_t passed = 0;; ++passed, ++slot) {
+      if (slot == lap_length) {
+        const bool is_even = laps == Laps::kEven && laps_left > 0;
+        lap_length = is_even ? std::min<size_t>(ring, DivideUp(pages_left, laps_left--)) : ring;
+        slot = 0;
+      }
+      if (revisited_until[slot] < visit.first_use || passed == ring) break;
     }
     plan.slots[visit.page] = slot++;
     plan.ring_slots = std::max(plan.ring_slots, slot);

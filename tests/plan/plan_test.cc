@@ -150,6 +150,20 @@ TEST(Plans, GiveEveryUsedPageASlotAndNeverTwoOfOneWeightTheSame) {
   }
 }
 
+// As in FLUX, neighbours in the layout share a page, and are not neighbours in the step.
+TEST(Plans, InTheTightestRingGiveNoUseOneSlotTwice) {
+  std::minstd_rand random;
+  std::vector<Bytes> sizes(200);
+  for (Bytes& bytes : sizes) bytes = std::array{18, 72, 108}[random() % 3] * kMiB + 6 * kKiB;
+  const Manifest manifest = OfSizes(sizes);
+  std::vector<WeightId> order = manifest.Order();
+  for (size_t i = 0; i + 3 < order.size(); i += 10) std::swap(order[i], order[i + 3]);
+  const Plan plan =
+      MakePlan(manifest, Layout(manifest, 2 * kMiB), OneAtATime(order), 62, Fills::kDirect);
+  const auto clashes = [](const Fill& fill) { return fill.after >= fill.first_use; };
+  EXPECT_EQ(std::ranges::count_if(plan.fills, clashes), 0);
+}
+
 TEST(Plans, KeepAWeightThatIsUsedTwiceResident) {
   const Manifest manifest = OfSizes(std::vector<Bytes>(40, 4096));
   std::vector<WeightId> order = manifest.Order();
