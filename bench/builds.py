@@ -1,4 +1,4 @@
-"""Times this build of libpager beside another, in turns, on the dense models of the other benchmarks.
+"""Times this build of libpager beside another, in turns, on the other benchmarks' dense models.
 
     python bench/builds.py FOLDER OTHER PAGERCTL
 
@@ -26,13 +26,10 @@ from report import Report
 
 TOKENS = (1, 1024, 4096, 8192)
 SLOWEST = 1.02
+CLEARLY_APART = 1.25
 PACKED = Case("llama", "50%", packing="auto")
 CASES = {
-    **{
-        f"{path}, {percent}%": Case("llama", f"{percent}%", TOKENS, path)
-        for path in ("aliased", "unaliased", "plain")
-        for percent in (25, 50, 75)
-    },
+    "H3": Case("h3", "12GiB", (256, 1152, 2304)),
     **{f"graph, {n}%": Case("llama", f"{n}%", is_graph=True) for n in (25, 50, 75)},
     **{f"staged, {n}%": Case("llama", f"{n}%", pinning_budget=0) for n in (25, 50, 75)},
     "resident": Case("llama", "110%", (1, 4096)),
@@ -44,9 +41,13 @@ CASES = {
     "packed, fp8": PACKED._replace(model="fp8"),
     "packed, graph": PACKED._replace(is_graph=True),
     "packed, plain": PACKED._replace(path="plain"),
+    **{
+        f"{path}, {percent}%": Case("llama", f"{percent}%", TOKENS, path)
+        for path in ("aliased", "unaliased", "plain")
+        for percent in (25, 50, 75)
+    },
     "FLUX, 50%": Case("flux", "50%", (640, 5120, 9600)),
     **{f"FLUX, {n} MiB": Case("flux", f"{n}MiB", (640,)) for n in (176, 220, 400, 1024)},
-    "H3": Case("h3", "12GiB", (256, 1152, 2304)),
 }
 # These are to be nearly as fast as the other build's packed step on a stream.
 LIKE_PACKED = ("packed, graph", "packed, plain")
@@ -96,13 +97,17 @@ class Comparison:
         self.report.require_equal_bits(first[0].digest == first[1].digest, f"at {tokens} tokens")
         # Short steps are limited by Python, and vary most.
         count = max(2, round(0.25 / min(first[0].seconds)))
-        turns = (0, 1, 1, 0) * (1 if min(first[0].seconds) > 0.06 else 4)
+        rounds = 1 if min(first[0].seconds) > 0.06 else 4
         runs: list[list[builds_worker.Steps]] = [[], []]
-        for turn in turns:
-            runs[turn].append(self.builds[turn](builds_worker.steps, tokens, 1 + count))
+        # A difference either way may be the link's drift, and so is timed for longer.
+        for more in (rounds, 2 * rounds):
+            for turn in (0, 1, 1, 0) * more:
+                runs[turn].append(self.builds[turn](builds_worker.steps, tokens, 1 + count))
+            # The first step of a turn finds the ring full.
+            ours, theirs = (statistics.median(s for r in of for s in r.seconds[1:]) for of in runs)
+            if not SLOWEST < max(ours / theirs, theirs / ours) < CLEARLY_APART:
+                break
         self.report.require_equal_bits(runs[0][-1].digest == runs[1][-1].digest, "when steady")
-        # The first step of a turn finds the ring full.
-        ours, theirs = (statistics.median(s for r in one for s in r.seconds[1:]) for one in runs)
         moved = (one[-1].uploaded // MIB for one in runs)
         return ours, theirs, "; {} MiB a step against {}".format(*moved)
 

@@ -315,10 +315,10 @@ PAGER_API const char* pager_device(const pager_t* pager);
 /* How weights get their addresses. Later versions may add others.
  * "aliased": a tensor's address never changes, and a steady step maps nothing.
  * "unaliased": nor does it here, but each page that streams is mapped anew, for which a pin may
- * wait. "plain", with no virtual memory: the address may change from pin to pin, and a weight is on
- * the device whole or not at all. Memory goes back in large pieces, when the whole device is idle:
- * calls that change the budget, or open, unload or close a vbar, may wait for that and evict the
- * rest. */
+ * wait. "plain", with no virtual memory: the address may change from pin to pin, and a weight takes
+ * its room whole or not at all. Memory goes back in a few large chunks, when the whole device is
+ * idle: calls that change the budget, or open, unload or close a vbar, may wait for that and evict
+ * the rest of a chunk. So may a lease or an allocation that is too wide for the chunks. */
 PAGER_API const char* pager_memory_path(const pager_t* pager);
 
 /* Changes the budget. Lowering it waits for the queued work that reads the memory given up. What

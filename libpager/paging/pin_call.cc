@@ -300,7 +300,7 @@ std::optional<Obstacle> PinCall::BringPages(Filler& filler) {
 }
 
 std::optional<Obstacle> PinCall::BringPage(Page& page, Filler& filler) {
-  std::optional<Obstacle> obstacle = pager_.table().Demand(page, filler, repacked_);
+  std::optional<Obstacle> obstacle = pager_.table().Demand(page, filler, repacks_ > 0);
   if (obstacle && !*obstacle && page.filling != nullptr) transfers_.push_back(page.filling);
   return obstacle;
 }
@@ -326,7 +326,9 @@ void PinCall::Repack() {
   if (table.store().keeps_addresses() || table.pinned_bytes() > table.own_frame_budget()) {
     Fail(PAGER_ERROR_BUSY, "the budget is busy: it was lowered, and leases hold all of it");
   }
-  if (std::exchange(repacked_, true)) {
+  uint64_t leases = 0;
+  for (const AddressSpace* space : pager_.scheduler().spaces()) leases += space->leases.count();
+  if (++repacks_ > (leases == 1 ? 2 : 1)) {
     Fail(PAGER_ERROR_BUSY,
          "the budget is busy: without virtual memory '{}' needs its room in one piece, and other "
          "leases are in the way",
@@ -334,11 +336,11 @@ void PinCall::Repack() {
   }
   std::ranges::sort(lease_.pages, std::greater(),
                     [&](PageRange range) { return space_.layout.Units(range); });
-  uint64_t leases = 0;
-  for (const AddressSpace* space : pager_.scheduler().spaces()) leases += space->leases.count();
   if (leases == 1) {
     for (Frame& frame : table.pool().frames()) table.pool().Retire(frame);
-    return table.store().Widen(table.pinned_bytes());
+    // Last of all, since it waits until the device is idle.
+    if (repacks_ == 2) table.store().Widen(table.pinned_bytes());
+    return;
   }
   for (const PageId id : lease_.DistinctPages()) {
     const Page& page = space_.pages[id];

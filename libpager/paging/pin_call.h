@@ -62,7 +62,7 @@ class PinCall {
 
   Bytes refused_bytes_ = 0;  // What all leases would have pinned, if that was too much.
   bool lacked_room_ = false;
-  bool repacked_ = false;  // Its pages are placed anew, tightly.
+  int repacks_ = 0;  // How often its pages have been placed anew, tightly.
 };
 
 }  // namespace libpager

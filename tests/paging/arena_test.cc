@@ -185,6 +185,10 @@ TEST_F(Plain, ALeaseThatIsWiderThanAnyChunkGetsOneOfItsOwn) {
   EXPECT_GT(sim::Calls("cuMemAlloc"), 1U);
   std::vector<uint32_t> ids(20);
   std::iota(ids.begin(), ids.end(), 20);
+  {
+    const auto held = Hold(NewStream());  // This many fit the chunks as they are.
+    UseTogether(vbar, model, std::span(ids).first(16), stream);
+  }
   UseTogether(vbar, model, ids, stream);
   EXPECT_EQ(sim::PeakDeviceBytes(), 140 * page());
 }

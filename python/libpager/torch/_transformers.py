@@ -46,12 +46,10 @@ def mapping_files(
         nonlocal is_changed
         quantizer, config, device_map = plain(*args, **kwargs)
         is_changed = device_map is not None or quantizer is not None
-        if device_map is None:
-            return quantizer, config, None
         if quantizer is not None and not quantizer.pre_quantized and device.type == "cuda":
             operations = functools.partial(_operations_on, device, quantizer.get_quantize_ops)
             stack.enter_context(shadowing(quantizer, "get_quantize_ops", operations))
-        return quantizer, config, {"": torch.device("cpu")}
+        return quantizer, config, None if device_map is None else {"": torch.device("cpu")}
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(replacing(modeling_utils, "safe_open", safe_open))
@@ -72,10 +70,21 @@ def _operations_on(device: torch.device, get_quantize_ops: Callable[[], Any]) ->
     def convert_there(tensors: Any, *args: Any, **kwargs: Any) -> Any:
         there = tree_map_only(torch.Tensor, lambda one: one.to(device), dict(tensors))
         converted = dict(convert(there, *args, **kwargs))
+        _take_off(device, kwargs["model"], kwargs["full_layer_name"])
         return tree_map_only(torch.Tensor, lambda one: one.to("cpu"), converted)
 
     operation.convert = convert_there
     return operation
+
+
+def _take_off(device: torch.device, model: Any, name: str) -> None:
+    """torchao's operation puts its result into the model, and does not return it."""
+    path, _, attribute = name.rpartition(".")
+    parameters = model.get_submodule(path)._parameters
+    left = parameters.get(attribute)
+    if left is not None and left.device.type == device.type:
+        parameters[attribute] = torch.nn.Parameter(left.to("cpu"), left.requires_grad)
+        parameters[attribute]._is_hf_initialized = True
 
 
 def _shard(plain: Callable[..., Any], local: torch.Tensor, like: Any) -> Any:
