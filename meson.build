@@ -30,6 +30,10 @@ header_deps = [declare_dependency(compile_args: '-DFMT_HEADER_ONLY')]
 foreach name : ['absl_base', 'fmt', 'nlohmann_json']
   header_deps += dependency(name).partial_dependency(includes: true)
 endforeach
+# Under AddressSanitizer, abseil's B-trees check their iterators, and report through this.
+if get_option('b_sanitize').contains('address')
+  header_deps += dependency('absl_raw_logging_internal')
+endif
 cpp.has_header('boost/interprocess/mapped_region.hpp', required: true)
 threads_dep = dependency('threads')
 dl_dep = cpp.find_library('dl', required: false)
