@@ -51,4 +51,19 @@ class ABSL_SCOPED_LOCKABLE Lock {
   Lockable& mutex_;
 };
 
+// Lets go of a lock that is held, until it is destroyed.
+template <typename Lockable>
+class Unlock {
+ public:
+  explicit Unlock(Lockable& mutex) ABSL_NO_THREAD_SAFETY_ANALYSIS : mutex_(mutex) {
+    mutex.unlock();
+  }
+  ~Unlock() ABSL_NO_THREAD_SAFETY_ANALYSIS { mutex_.lock(); }
+  Unlock(const Unlock&) = delete;
+  Unlock& operator=(const Unlock&) = delete;
+
+ private:
+  Lockable& mutex_;
+};
+
 }  // namespace libpager

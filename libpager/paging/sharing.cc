@@ -198,11 +198,8 @@ Lane::Queued Sharing::Scrub(const Page& page) {
 // It drops the lock meanwhile.
 Descriptor Sharing::Export(Page& page) {
   const Memory memory = *page.frame->memory;
-  const absl::Cleanup finish = [this, transfer = Occupy(page)] {
-    lock_.lock();
-    transfer->FinishPart();
-  };
-  lock_.unlock();
+  const absl::Cleanup finish = [transfer = Occupy(page)] { transfer->FinishPart(); };
+  const Unlock unlock(lock_);
   return link_.device().Export(memory, page.address, page.bytes);
 }
 

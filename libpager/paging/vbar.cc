@@ -166,7 +166,7 @@ void Vbar::RequireTensor(uint64_t tensor) const {
 
 void Vbar::Pin(std::span<const WeightId> weights, const std::optional<Stream>& stream,
                Access access, Lease& lease) {
-  if (stream) lease.stream = *stream;
+  if (stream) lease.stream.emplace(*stream);
   lease.access = access;
   for (const WeightId weight : weights) {
     RequireWeight(weight);
@@ -183,7 +183,7 @@ void Vbar::Pin(std::span<const WeightId> weights, const std::optional<Stream>& s
 
 void Vbar::Pin(std::span<const pager_range> ranges, const std::optional<Stream>& stream,
                Access access, Lease& lease) {
-  if (stream) lease.stream = *stream;
+  if (stream) lease.stream.emplace(*stream);
   lease.access = access;
   lease.whole_weights = false;
   for (const pager_range& range : ranges) AddRange(range, lease);
@@ -195,7 +195,7 @@ void Vbar::Pin(std::span<const pager_range> ranges, const std::optional<Stream>&
 
 void Vbar::Pin(std::shared_ptr<const GraphFootprint> footprint, const std::optional<Stream>& stream,
                Lease& lease) {
-  if (stream) lease.stream = *stream;
+  if (stream) lease.stream.emplace(*stream);
   lease.access = Access::kGraph;
   lease.whole_weights = false;
   for (const PageId page : footprint->held) {
