@@ -129,14 +129,18 @@ std::vector<Frame*> Arena::InTheWayOf(Bytes bytes, MayGo may_go) const {
   return {};
 }
 
-Bytes Arena::StrandedBytes() const {
-  Bytes all = Less(size_, open_bytes());
+FrameStore::Stranded Arena::StrandedBytes() const {
+  Stranded stranded{Less(size_, open_bytes())};
   Bytes widest = 0;
   for (const Chunk& chunk : open_) {
-    all += chunk.holes.bytes();
-    for (const auto& [start, bytes] : chunk.holes) widest = std::max(widest, bytes);
+    Bytes widest_here = 0;
+    for (const auto& [start, bytes] : chunk.holes) widest_here = std::max(widest_here, bytes);
+    widest = std::max(widest, widest_here);
+    stranded.all += chunk.holes.bytes();
+    stranded.joinable += chunk.holes.bytes() - widest_here;
   }
-  return all - widest;
+  stranded.all -= widest;
+  return stranded;
 }
 
 void Arena::Close(Chunks::iterator chunk) {

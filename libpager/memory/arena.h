@@ -30,7 +30,7 @@ class Arena final : public FrameStore {
   void TrimUnused() override;
   std::vector<Frame*> InTheWayOf(Bytes bytes, MayGo may_go) const override;
   void Widen(Bytes bytes) override;
-  Bytes StrandedBytes() const override;
+  Stranded StrandedBytes() const override;
   bool is_above_size() const override { return committed_bytes() > limit_; }
   bool is_above_need() const override { return open_bytes() > size_; }
   bool IsSound() const override;

@@ -72,7 +72,11 @@ class FrameStore {
   // Gives back enough to take `bytes` again in one piece, unless it has such a piece.
   virtual void Widen(Bytes /*bytes*/) {}
   // What is free beside its widest hole.
-  virtual Bytes StrandedBytes() const { return 0; }
+  struct Stranded {
+    Bytes all = 0;
+    Bytes joinable = 0;  // By moving frames. Each chunk would still have a hole.
+  };
+  virtual Stranded StrandedBytes() const { return {}; }
   virtual bool is_above_size() const { return false; }
   virtual bool is_above_need() const { return false; }
   // Whether its frames do not overlap.

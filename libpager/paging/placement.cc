@@ -45,10 +45,11 @@ bool ClearRoom(PageTable& table, AddressSpace& space, EmptySlots& slots) {
 
 // What is free lies in pieces. Loading the model anew joins all but the ends of chunks.
 Obstacle MakeSlotsFit(PageTable& table, AddressSpace& space) {
-  const Bytes stranded = table.store().StrandedBytes();
-  const Bytes negligible =
-      space.planner.keeps_residents() ? space.share / 32 : space.plan().streamed_bytes / 100;
-  if (stranded > negligible && space.placement != SlotPlacing::kAnew) {
+  const auto [stranded, joinable] = table.store().StrandedBytes();
+  const bool repays = space.planner.keeps_residents()
+                          ? joinable > space.share / 16
+                          : stranded > space.plan().streamed_bytes / 100;
+  if (repays && space.placement != SlotPlacing::kAnew) {
     table.pool().RetireUnpinned(&space);
     space.placement = SlotPlacing::kAnew;
     return PlaceSlots(table, space);

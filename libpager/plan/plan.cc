@@ -73,19 +73,23 @@ Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle
   if (!plan) return MakePlan(manifest, layout, cycle, units, fills, rows);
   Plan best = WithSizes(std::move(*plan), layout);
 
-  // The search needs some room to choose its ring and what streams.
-  Bytes room = Less(units * layout.unit_bytes(), 2 * best.ring_bytes + layout.Size(kept));
-  std::vector<PageId> more(kept.begin(), kept.end());
-  for (const PageId page : resident) {
-    if (layout.Size(page) > room || std::ranges::binary_search(kept, page)) continue;
-    room -= layout.Size(page);
-    more.push_back(page);
+  // The search needs some room to choose its ring and what streams, and with whole weights more.
+  const Bytes most = Less(units * layout.unit_bytes(), 2 * best.ring_bytes + layout.Size(kept));
+  for (const Bytes eighths : {8, 7, 6, 4}) {
+    Bytes room = std::min(most, layout.Size(resident)) * eighths / 8;
+    std::vector<PageId> more(kept.begin(), kept.end());
+    for (const PageId page : resident) {
+      if (layout.Size(page) > room || std::ranges::binary_search(kept, page)) continue;
+      room -= layout.Size(page);
+      more.push_back(page);
+    }
+    if (more.size() == kept.size()) break;
+    plan =
+        SearchRings(layout, RingPlanner(layout, cycle, starts, more), shares, starts, units, fills);
+    if (plan && plan->slowness <= best.slowness * kWorthNoReload)
+      return WithSizes(std::move(*plan), layout);
   }
-  if (more.size() == kept.size()) return best;
-  plan =
-      SearchRings(layout, RingPlanner(layout, cycle, starts, more), shares, starts, units, fills);
-  const bool is_as_good = plan && plan->slowness <= best.slowness * kWorthNoReload;
-  return is_as_good ? WithSizes(std::move(*plan), layout) : best;
+  return best;
 }
 
 Plan OnDemand(const Layout& layout, const Cycle& cycle) {

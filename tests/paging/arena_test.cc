@@ -156,6 +156,22 @@ TEST_F(Plain, ALowerBudgetFreesSomeChunksAndKeepsTheRest) {
   EXPECT_LT(sim::Calls("cuMemFree"), chunks - 1);
 }
 
+TEST_F(Plain, ABudgetThatRisesInSmallStepsNeverReloadsTheModel) {
+  const TestModel model = OfPages(Blocks(16, {1, 4, 1, 1, 4, 14, 14, 14}));
+  pager::Pager pager(Options(400 * page()));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  Steps(vbar, model, stream, 2);
+  for (const Bytes pages : {420, 440, 450, 500, 520, 530, 600, 620}) {
+    const pager_stats before = vbar.Stats();
+    pager.SetBudget(pages * page());
+    Steps(vbar, model, stream);
+    EXPECT_LT(vbar.Stats().uploaded_bytes - before.uploaded_bytes,
+              model.bytes - before.resident_bytes / 2)
+        << pages;
+  }
+}
+
 TEST_F(Plain, ModelsOfOtherShapesSettleInEachOthersChunksWithNoFree) {
   const std::array models{OfPages(Blocks(24, {1, 4, 2, 2, 4, 14, 14, 14})),
                           OfPages(Blocks(24, {23, 9, 17})), OfPages(Blocks(100, {11}))};
