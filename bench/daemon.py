@@ -181,6 +181,7 @@ class Benchmark:
 
 
 def main() -> int:
+    os.environ["PAGER_PACKING"] = "off"  # The targets are for raw pages.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("build", type=Path)

@@ -19,9 +19,9 @@ constexpr size_t kRingPages = 12;
 constexpr int kRuns = 5;
 
 // Uploads packed pages until `input` is full, and returns their jobs.
-std::vector<UnpackJob> Load(Link& link, const Layout& layout, const PackedPages& pages,
-                            Address input, Address ring) {
-  std::vector<UnpackJob> jobs;
+std::vector<CodecJob> Load(Link& link, const Layout& layout, const PackedPages& pages,
+                           Address input, Address ring) {
+  std::vector<CodecJob> jobs;
   const PinnedBuffer buffer(link, kPage);
   Bytes used = 0;
   for (PageId id = 0; id < layout.page_count() && used + kPage <= kMostInput; ++id) {
@@ -51,7 +51,7 @@ void Measure(const std::string& path, const Options& options) {
   const PackedPages pages(model, layout, std::make_unique<CachedTensors>(model), host, nullptr);
   const Scratch input(*device, kMostInput);
   const Scratch ring(*device, kRingPages * kPage);
-  const std::vector<UnpackJob> jobs = Load(link, layout, pages, input.address(), ring.address());
+  const std::vector<CodecJob> jobs = Load(link, layout, pages, input.address(), ring.address());
   if (jobs.empty()) Fail(PAGER_ERROR_NOT_FOUND, "{} has no packed pages", Printable(path));
 
   const OwnedStream stream(*device);
@@ -59,13 +59,13 @@ void Measure(const std::string& path, const Options& options) {
   std::vector<Seconds> times;
   for (int run = 0; run < kRuns; ++run) {
     timers.Mark(0, stream.get());
-    for (const UnpackJob& job : jobs) device->LaunchUnpack(stream.get(), job);
+    for (const CodecJob& job : jobs) device->LaunchCodec(stream.get(), Codec::kUnpack, job);
     timers.Mark(1, stream.get());
     Finish(link, stream.get());
     times.push_back(timers.Between(0, 1));
   }
   double output = 0;
-  for (const UnpackJob& job : jobs) output += static_cast<double>(job.page_bytes);
+  for (const CodecJob& job : jobs) output += static_cast<double>(job.page_bytes);
   std::puts(Format("{:.1f} GB/s, over {} pages", output / Median(times).count() / 1e9, jobs.size())
                 .c_str());
 }

@@ -8,6 +8,7 @@ exit status is 1 if any output differs or any target is missed.
 """
 
 import functools
+import os
 import statistics
 import sys
 from pathlib import Path
@@ -154,6 +155,7 @@ class Benchmark:
 
 
 def main() -> int:
+    os.environ["PAGER_PACKING"] = "off"  # The targets are for raw pages.
     arguments = parse_arguments(__doc__, ["pipeline", "scarce", "together", "ample"])
     with torch.no_grad():
         benchmark = Benchmark(arguments.folder)

@@ -7,6 +7,7 @@ The exit status is 1 if any output differs or any target is missed.
 """
 
 import gc
+import os
 import statistics
 import sys
 from pathlib import Path
@@ -193,6 +194,7 @@ class Benchmark:
 
 
 def main() -> int:
+    os.environ["PAGER_PACKING"] = "off"  # The targets are for raw pages.
     parts = ["steady", "paths", "staged", "resident", "nf4", "opening", "switch", "graph"]
     arguments = parse_arguments(__doc__, parts)
     logging.disable_progress_bar()

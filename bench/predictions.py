@@ -103,6 +103,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> int:
+    os.environ["PAGER_PACKING"] = "off"  # The targets are for raw pages.
     arguments = parse_arguments()
     program, device, link = arguments.pagerctl, arguments.device, arguments.link
     start = time.monotonic()

@@ -7,6 +7,7 @@ The exit status is 1 if any output differs or any target is missed.
 """
 
 import functools
+import os
 import statistics
 import sys
 from collections.abc import Callable
@@ -211,6 +212,7 @@ class Benchmark:
 
 
 def main() -> int:
+    os.environ["PAGER_PACKING"] = "off"  # The targets are for raw pages.
     parts = ["flux", "h3", "accelerate", "diffusers", "tight"]
     arguments = parse_arguments(__doc__, parts)
     with torch.no_grad():

@@ -21,7 +21,7 @@ void AskDevice(Machine& machine, const Options& options) {
   const DeviceInfo& info = device->info();
   // People plan on a laptop for a card elsewhere, so a budget alone does not mean the host device.
   const bool stands_in = info.is_host && options.device == "auto" && !machine.memory.empty();
-  machine.kind = {info.granularity, info.is_host, stands_in || info.registers_files, info.path,
+  machine.kind = {info.granularity, info.is_host, stands_in || !info.is_host, info.path,
                   stands_in ? options.unified.value_or(false) : info.is_unified};
   if (stands_in) {
     machine.assumptions.emplace_back(

@@ -49,6 +49,7 @@ Options WithEnvironment(Options options) {
            [](const char* text) { return CheckHostBudget(ParseSize(text)); });
   Override("PAGER_MEMORY_PATH", options.memory_path, ParseMemoryPath);
   Override("PAGER_UNIFIED", options.unified, ParseSwitch);
+  Override("PAGER_REGISTRATION", options.registration, ParseSwitch);
   Override("PAGER_KERNELS", options.kernels, ParseSwitch);
   Override("PAGER_PACKING", options.packing, ParsePackingUse);
   Override("PAGER_STALL_LIMIT", options.stall_limit, ParseDuration);

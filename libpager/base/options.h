@@ -35,7 +35,7 @@ void Override(const char* name, Value& value, Parse parse) {
   }
 }
 
-// Whether a model's packed cache is used: where it is faster, never, or wherever it saves bytes.
+// Whether pages are packed: where it is faster, never, or wherever it saves bytes.
 enum class PackingUse { kAuto, kOff, kAlways };
 
 struct Options {
@@ -46,6 +46,7 @@ struct Options {
   void* context = nullptr;
   std::optional<MemoryPath> memory_path;  // By default, the best that passes the self-test.
   std::optional<bool> unified;            // By default, as the driver says.
+  bool registration = true;               // Whether files are registered, where the driver can.
   bool kernels = true;                    // Whether our device code may run.
   PackingUse packing = PackingUse::kAuto;
   bool joins_shim = true;  // Off for the shim's own use of a device.

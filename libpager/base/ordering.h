@@ -28,6 +28,16 @@ enum class Ordering {
   kDecodeAfterCopy,
   kPackedSlotReuseAfterDecode,
 
+  // Packing on the device, and copies back to pinned memory
+  kCountAfterFill,
+  kCountCountsAsRead,
+  kCodesAfterCount,
+  kPackAfterFill,
+  kPackAfterSlotWork,
+  kPackCountsAsRead,
+  kCopyBackAfterWork,
+  kCopyBackCountsAsRead,
+
   // Device memory
   kRemapAfterWork,
   kUnaliasAfterWork,

@@ -27,3 +27,7 @@ PAGER_ANY_DEVICE unsigned long long Nanoseconds() {
 
 PAGER_ANY_DEVICE void AwaitBlock() { __syncthreads(); }
 #endif
+
+PAGER_ANY_DEVICE unsigned FetchAdd(unsigned& sum, unsigned more) {
+  return __atomic_fetch_add(&sum, more, __ATOMIC_RELAXED);
+}

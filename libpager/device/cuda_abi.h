@@ -28,6 +28,7 @@ inline constexpr Result kContextIsDestroyed = 709;
 inline constexpr Result kNotSupported = 801;
 
 inline constexpr int kAttributeIntegrated = 18;
+inline constexpr int kAttributeRegistration = 99;
 inline constexpr int kAttributeVirtualMemory = 102;
 inline constexpr int kAttributeSharesByDescriptor = 103;
 inline constexpr int kAttributeReadOnlyRegistration = 113;

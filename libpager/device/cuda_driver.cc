@@ -78,8 +78,10 @@ class CudaDriver final : public Driver {
     return {.lacks_virtual_memory =
                 Attribute(kAttributeVirtualMemory, device_) ? "" : "the driver reports none",
             .registers_files = Attribute(kAttributeReadOnlyRegistration, device_),
+            .registers_memory = Attribute(kAttributeRegistration, device_),
             .shares_memory = Attribute(kAttributeSharesByDescriptor, device_),
             .is_integrated = Attribute(kAttributeIntegrated, device_),
+            .counts_page_cache = true,
             .streams_know_context = true};
   }
 

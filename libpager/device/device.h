@@ -125,7 +125,7 @@ class Device {
   virtual void LoadKernels() = 0;
   // The tools' consumer. It writes `sum_count` words at job.sums.
   virtual void LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) = 0;
-  virtual void LaunchUnpack(Stream stream, const UnpackJob& job) = 0;
+  virtual void LaunchCodec(Stream stream, Codec kernel, const CodecJob& job) = 0;
 
  protected:
   // Only for errors after which the device runs nothing more: its memory is then released at once.

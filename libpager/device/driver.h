@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "libpager/base/units.h"
 #include "libpager/device/cuda_abi.h"
 
 namespace libpager::gpu {
@@ -39,8 +40,11 @@ struct Claims {
   bool knows_granularity = true;
   int granularity_kind = kGranularityMinimum;
   bool registers_files = false;
+  bool registers_memory = false;  // As well as it allocates pinned memory.
   bool shares_memory = false;
   bool is_integrated = false;
+  bool counts_page_cache = false;     // As taken, if it is integrated.
+  Bytes set_aside = 0;                // For it alone, if it is integrated and that is known.
   bool streams_know_context = false;  // A call on one needs none to be current.
   unsigned memory_type_host = kMemoryTypeHost;
 };

@@ -3,11 +3,13 @@
 #include <absl/cleanup/cleanup.h>
 
 #include <array>
+#include <map>
 #include <thread>
 
 #include "libpager/base/error.h"
 #include "libpager/device/self_test.h"
 #include "libpager/device/unified.h"
+#include "libpager/os/mapping.h"
 #include "libpager/os/preload_services.h"
 
 namespace libpager {
@@ -17,6 +19,7 @@ using namespace gpu;
 
 constexpr Bytes kUsualGranularity = 2 * kMiB;
 constexpr Bytes kLeastAlignment = 4096;  // The most that a tensor may ask for.
+constexpr Bytes kLeastToRegister = 16 * kMiB;
 constexpr int kNotReadyRetries = 5;
 constexpr Stream kLastDefaultStream{2};  // Up to here, a handle means one of the current context.
 
@@ -55,13 +58,14 @@ class GpuDevice final : public Device {
     properties_ = {.type = kAllocationPinned, .location = {kLocationDevice, device}};
     std::array<char, 256> model{};
     PAGER_CALL(cuDeviceGetName, model.data(), static_cast<int>(model.size()) - 1, device);
-    const bool unified = options.unified.value_or(claims_.is_integrated);
+    const bool unified = options.unified.value_or(
+        claims_.is_integrated && AllocatesFromRam(ReadMemory().total, claims_.set_aside));
     info_ = {.name = Format("{}:{}", driver_->name(), device),
              .description = model.data(),
              .granularity = ReadGranularity(),
              .is_unified = unified,
              // On unified memory, a file that is locked in RAM is a second copy of the model.
-             .registers_files = claims_.registers_files && !unified,
+             .registers_files = claims_.registers_files && options.registration && !unified,
              .ordinal = device,
              .uuid = driver_->UuidOf(device)};
     const auto start = Clock::now();
@@ -96,7 +100,8 @@ class GpuDevice final : public Device {
     size_t total = 0;
     PAGER_CALL(cuMemGetInfo, &free, &total);
     DeviceMemory memory{free, total};
-    if (info_.is_unified) memory = UnifiedMemory(memory, ReadHostMemory());
+    if (info_.is_unified)
+      memory = UnifiedMemory(memory, ReadHostMemory(), claims_.counts_page_cache);
     PreloadServices::Memory granted{.total = memory.total, .free = memory.free};
     if (shim_ != nullptr) shim_->limit(driver_->name(), info_.ordinal, &granted);
     return {granted.free, granted.total, granted.owed};
@@ -119,7 +124,7 @@ class GpuDevice final : public Device {
 
   Memory Create(Bytes bytes) override {
     MemoryHandle handle = 0;
-    Charged(bytes, [&] { PAGER_CALL(cuMemCreate, &handle, bytes, &properties_, 0); });
+    Charged(bytes, [&] { CheckRoom(PAGER_TRY(cuMemCreate, &handle, bytes, &properties_, 0)); });
     return Memory{handle};
   }
 
@@ -160,7 +165,7 @@ class GpuDevice final : public Device {
 
   Address Allocate(Bytes bytes) override {
     Pointer address = 0;
-    Charged(bytes, [&] { PAGER_CALL(cuMemAlloc, &address, bytes); });
+    Charged(bytes, [&] { CheckRoom(PAGER_TRY(cuMemAlloc, &address, bytes)); });
     if (address % kLeastAlignment == 0) return address;
     Free(address, bytes);
     Fail(PAGER_ERROR_DEVICE, "{} gave {} at an address that is not aligned", info_.name,
@@ -172,13 +177,30 @@ class GpuDevice final : public Device {
     Refund(bytes);
   }
 
+  // The driver holds up its other calls while it pins. It takes a tenth of the time for memory that
+  // has been touched.
   std::byte* AllocatePinned(Bytes bytes) override {
+    if (bytes >= kLeastToRegister && claims_.registers_memory && !info_.is_unified) {
+      const PinnableRegion region(bytes);
+      const Lock lock(regions_mutex_);
+      absl::Cleanup forget = [&, added = regions_.emplace(region.data(), region).first] {
+        regions_.erase(added);
+      };
+      PAGER_CALL(cuMemHostRegister, region.data(), bytes, kHostDeviceMap);
+      std::move(forget).Cancel();
+      return region.data();
+    }
     void* memory = nullptr;
     PAGER_CALL(cuMemHostAlloc, &memory, bytes, kHostDeviceMap);
     return static_cast<std::byte*>(memory);
   }
 
-  void FreePinned(std::byte* memory) noexcept override { PAGER_GIVE_BACK(cuMemFreeHost, memory); }
+  void FreePinned(std::byte* memory) noexcept override {
+    std::unique_lock lock(regions_mutex_);
+    const auto region = regions_.extract(memory);
+    lock.unlock();
+    region.empty() ? PAGER_GIVE_BACK(cuMemFreeHost, memory) : Unregister(memory);
+  }
 
   void Register(std::byte* read_only_mapping, Bytes bytes) override {
     PAGER_CALL(cuMemHostRegister, read_only_mapping, bytes, kHostDeviceMap | kHostRegisterReadOnly);
@@ -292,10 +314,10 @@ class GpuDevice final : public Device {
                 &arguments, nullptr);
   }
 
-  void LaunchUnpack(Stream stream, const UnpackJob& job) override {
-    UnpackJob argument = job;
+  void LaunchCodec(Stream stream, Codec which, const CodecJob& job) override {
+    CodecJob argument = job;
     void* arguments = &argument;
-    const Function kernel = Loaded().unpack;
+    const Function kernel = Loaded().codec[static_cast<size_t>(which)];
     PAGER_QUEUE(cuLaunchKernel, kernel, static_cast<unsigned>(job.tiles), 1, 1, kTileLanes, 1, 1, 0,
                 Handle(stream), &arguments, nullptr);
   }
@@ -303,7 +325,7 @@ class GpuDevice final : public Device {
  private:
   struct Kernels {
     Function checksum = nullptr;
-    Function unpack = nullptr;
+    std::array<Function, std::size(kCodecKernels)> codec{};
   };
 
   Event CreateEvent(unsigned flags) {
@@ -321,7 +343,7 @@ class GpuDevice final : public Device {
         std::this_thread::sleep_for(std::chrono::microseconds(100 << retry));
         outcome = PAGER_TRY(cuMemSetAccess, address, bytes, &access, 1);
       }
-      Check(outcome);
+      CheckRoom(outcome);
     } catch (const Error&) {
       PAGER_GIVE_BACK(cuMemUnmap, address, bytes);
       throw;
@@ -375,6 +397,13 @@ class GpuDevice final : public Device {
     if (outcome.result != kSuccess) Throw(outcome);
   }
 
+  // Of a call that takes device memory. Under WSL, a full card can be "not ready".
+  void CheckRoom(Outcome outcome) {
+    if (outcome.result == kNotReady)
+      Fail(PAGER_ERROR_OUT_OF_MEMORY, "{}", driver_->Describe(outcome));
+    Check(outcome);
+  }
+
   [[noreturn]] void Throw(Outcome outcome) {
     const std::string cause = driver_->Describe(outcome);
     if (driver_->LosesDevice(outcome.result)) Lose(cause);
@@ -402,13 +431,14 @@ class GpuDevice final : public Device {
 
   Kernels Loaded() {
     const Lock lock(module_mutex_);
-    if (kernels_.unpack != nullptr) return kernels_;
+    if (kernels_.checksum != nullptr) return kernels_;
     Module module = module_;
     if (module == nullptr) PAGER_CALL(cuModuleLoadData, &module, driver_->kernels());
     module_ = module;
     Kernels kernels;
     PAGER_CALL(cuModuleGetFunction, &kernels.checksum, module, "pager_checksum");
-    PAGER_CALL(cuModuleGetFunction, &kernels.unpack, module, "pager_unpack");
+    for (size_t i = 0; i < kernels.codec.size(); ++i)
+      PAGER_CALL(cuModuleGetFunction, &kernels.codec[i], module, kCodecKernels[i]);
     return kernels_ = kernels;
   }
 
@@ -417,6 +447,9 @@ class GpuDevice final : public Device {
   Claims claims_;
   AllocationProperties properties_{};
   const PreloadServices* shim_ = nullptr;
+
+  Mutex regions_mutex_;
+  std::map<std::byte*, PinnableRegion> regions_;
 
   Mutex module_mutex_;
   Module module_ ABSL_GUARDED_BY(module_mutex_) = nullptr;

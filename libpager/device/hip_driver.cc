@@ -8,6 +8,7 @@
 #include "libpager/device/driver.h"
 #include "libpager/device/hip_abi.h"
 #include "libpager/device/kernels.h"
+#include "libpager/os/amd_gpu.h"
 #include "libpager/os/library.h"
 
 namespace libpager::gpu {
@@ -64,10 +65,7 @@ class HipDriver final : public Driver {
     Require(cuDeviceGetUuid(&uuid, device));
     std::string text(std::begin(uuid.bytes), std::end(uuid.bytes));
     if (!std::ranges::all_of(text, is_digit)) {
-      std::array<char, 32> address{};
-      Require({"hipDeviceGetPCIBusId",
-               hipDeviceGetPCIBusId(address.data(), address.size() - 1, device)});
-      text = address.data();
+      text = PciAddressOf(device);
       std::ranges::replace_if(text, std::not_fn(is_digit), '-');
     }
     return "GPU-" + text;
@@ -92,6 +90,7 @@ class HipDriver final : public Driver {
                   .registers_files = version_ >= hip::Version(6, 0),
                   .is_integrated = Attribute(hip::kAttributeIntegrated, device_),
                   .memory_type_host = hip::MemoryTypeHost(version_)};
+    if (claims.is_integrated) claims.set_aside = ReadAmdVram(PciAddressOf(device_));
     if (version_ < hip::kFirstWithVirtualMemory) {
       claims.lacks_virtual_memory = Format("ROCm has it from 6.1 on, and this is {}", Version());
     } else if (!Attribute(hip::kAttributeVirtualMemory, device_)) {
@@ -111,6 +110,13 @@ class HipDriver final : public Driver {
   }
 
  private:
+  std::string PciAddressOf(int device) const {
+    std::array<char, 32> address{};
+    Require(
+        {"hipDeviceGetPCIBusId", hipDeviceGetPCIBusId(address.data(), address.size() - 1, device)});
+    return address.data();
+  }
+
   // A failure of ours, even "not ready", would be found by the program's next check of a launch.
   void Leave(const Visit& visit, Result result) const override {
     if (visit.came_from) Insist([&] { return Outcome{.result = hipSetDevice(*visit.came_from)}; });

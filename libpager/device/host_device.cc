@@ -7,7 +7,7 @@
 
 #include "libpager/base/background.h"
 #include "libpager/base/error.h"
-#include "libpager/device/unpack_on_host.h"
+#include "libpager/device/codec_on_host.h"
 #include "libpager/os/host_memory.h"
 #include "libpager/os/mapping.h"
 
@@ -198,8 +198,8 @@ class HostDevice final : public Device {
 
   void LoadKernels() override {}
 
-  void LaunchUnpack(Stream stream, const UnpackJob& job) override {
-    Call(stream, [job] { UnpackOnHost(job); });
+  void LaunchCodec(Stream stream, Codec kernel, const CodecJob& job) override {
+    Call(stream, [kernel, job] { CodecOnHost(job).Run(kernel); });
   }
 
   void LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) override {

@@ -51,12 +51,16 @@ Lane::Queued Lane::Submit(const FenceSet& after, std::span<const Copy> copies,
   });
 }
 
-Lane::Queued Lane::Decode(const FenceSet& after, const UnpackJob& job, const std::string& label) {
+Lane::Queued Lane::Decode(const FenceSet& after, const CodecJob& job, const std::string& label) {
   return Queue(after, label, [&](InFlight& in_flight) {
-    device_.LaunchUnpack(stream_.get(), job);
+    device_.LaunchCodec(stream_.get(), Codec::kUnpack, job);
     in_flight.bytes = job.page_bytes;
     in_flight.decodes = true;
   });
+}
+
+Lane::Queued Lane::Run(const FenceSet& after, absl::FunctionRef<void()> work) {
+  return Queue(after, {}, [&](InFlight&) { work(); });
 }
 
 FencePtr Lane::Latest() {

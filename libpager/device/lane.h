@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <deque>
 #include <exception>
 #include <span>
@@ -40,7 +42,10 @@ class Lane {
   // Queues `copies`, of the weight named `label`, behind `after`.
   Queued Submit(const FenceSet& after, std::span<const Copy> copies, const std::string& label);
 
-  Queued Decode(const FenceSet& after, const UnpackJob& job, const std::string& label);
+  Queued Decode(const FenceSet& after, const CodecJob& job, const std::string& label);
+
+  // Whatever `work` queues on the stream. Nothing watches it.
+  Queued Run(const FenceSet& after, absl::FunctionRef<void()> work);
 
   // The end of the copies that are queued, or null.
   FencePtr Latest();

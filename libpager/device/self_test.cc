@@ -206,7 +206,9 @@ PathChoice StepDown(SelfTest test, const gpu::Claims& claims) {
   }
   // Without aliases every step unmaps, so more can go wrong.
   if (const std::string fault = test.Try(&SelfTest::Releases); !fault.empty()) return plain(fault);
-  if (const std::string fault = test.Try(&SelfTest::Unmaps); !fault.empty()) return plain(fault);
+  // Every ROCm that is known does that, so it is no fault to warn of.
+  if (const std::string fault = test.Try(&SelfTest::Unmaps); !fault.empty())
+    return {MemoryPath::kPlain, fault, claims.distrusts_aliases.empty()};
   return {MemoryPath::kUnaliased, reason, claims.distrusts_aliases.empty()};
 }
 

@@ -38,8 +38,25 @@ struct alignas(16) TileEntry {
   unsigned short end;
 };
 
-// The one argument of the kernel `pager_unpack`, which takes one thread block for each tile.
-struct UnpackJob {
+// It follows the entries, and takes the room of one. Only packing on a device uses it.
+struct alignas(16) PackTally {
+  unsigned end;       // Of the tiles so far.
+  unsigned verified;  // How many of them decode to the page's bytes.
+  unsigned unused[6];
+};
+static_assert(sizeof(PackTally) == sizeof(TileEntry));
+
+enum class Codec {
+  kUnpack,  // Writes the page.
+  kCount,   // Fills in some CountedRuns.
+  kPack,    // Adds the tiles to an index, and notes where each one is.
+  kVerify,  // Decodes, and compares with the page.
+};
+inline constexpr const char* kCodecKernels[]{"pager_unpack", "pager_count", "pager_pack",
+                                             "pager_verify"};
+
+// The one argument of each of those kernels, which takes one thread block for each tile or run.
+struct CodecJob {
   unsigned long long packed;
   unsigned long long packed_bytes;
   unsigned long long page;
@@ -134,27 +151,33 @@ PAGER_ANY_DEVICE inline void StoreVector(const TileEntry& entry, unsigned long l
   }
 }
 
-template <unsigned kWidth>
-PAGER_ANY_DEVICE void DecodeLane(const TileEntry& entry, unsigned long long page,
-                                 const TileCopy& tile, const CodeTable& table, unsigned lane) {
+template <unsigned kWidth, typename Take>
+PAGER_ANY_DEVICE void DecodeCodedLane(const TileCopy& tile, const CodeTable& table, unsigned lane,
+                                      Take take) {
   LaneDecoder<kWidth> decoder(tile, table, lane);
-  for (unsigned index = lane; index < kTileVectors; index += kTileLanes) {
-    StoreVector(entry, page, index, decoder.Next());
-  }
+  for (unsigned index = lane; index < kTileVectors; index += kTileLanes)
+    take(index, decoder.Next());
 }
 
-// One lane's share of a tile. A coded one must be in `tile`, and its table in `table`.
-PAGER_ANY_DEVICE inline void UnpackLane(const UnpackJob& job, const TileEntry& entry,
-                                        const TileCopy& tile, const CodeTable& table,
-                                        unsigned lane) {
-  if (entry.width == 1) return DecodeLane<1>(entry, job.page, tile, table, lane);
-  if (entry.width == 2) return DecodeLane<2>(entry, job.page, tile, table, lane);
-  if (entry.width == 4) return DecodeLane<4>(entry, job.page, tile, table, lane);
+// Calls `take` with each of a lane's vectors, after its number. A coded tile must be in `tile`, and
+// its table in `table`.
+template <typename Take>
+PAGER_ANY_DEVICE void DecodeLane(const CodecJob& job, const TileEntry& entry, const TileCopy& tile,
+                                 const CodeTable& table, unsigned lane, Take take) {
+  if (entry.width == 1) return DecodeCodedLane<1>(tile, table, lane, take);
+  if (entry.width == 2) return DecodeCodedLane<2>(tile, table, lane, take);
+  if (entry.width == 4) return DecodeCodedLane<4>(tile, table, lane, take);
   const auto* stored =
       reinterpret_cast<const PAGER_DEVICE_MEMORY Vector*>(job.packed + entry.stored);
-  for (unsigned index = lane; index * sizeof(Vector) < entry.end; index += kTileLanes) {
-    StoreVector(entry, job.page, index, entry.stored_bytes == 0 ? Vector{} : stored[index]);
-  }
+  for (unsigned index = lane; index * sizeof(Vector) < entry.end; index += kTileLanes)
+    take(index, entry.stored_bytes == 0 ? Vector{} : stored[index]);
+}
+
+PAGER_ANY_DEVICE inline void UnpackLane(const CodecJob& job, const TileEntry& entry,
+                                        const TileCopy& tile, const CodeTable& table,
+                                        unsigned lane) {
+  DecodeLane(job, entry, tile, table, lane,
+             [&](unsigned index, Vector vector) { StoreVector(entry, job.page, index, vector); });
 }
 
 }  // namespace libpager

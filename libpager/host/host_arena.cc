@@ -164,6 +164,7 @@ void HostBuffer::Place() {
   Bytes missing = bytes_;
   for (const HostSpan span : spans_) missing -= span.size();
   if (missing > 0) arena_.Place(missing, spans_);
+  is_placed_ = true;
 }
 
 std::vector<HostSpan> HostBuffer::Spans(Bytes offset, Bytes bytes) const {

@@ -71,6 +71,7 @@ class HostBuffer {
 
   // Finds its memory, unless that has been done. It may wait for copies that are queued.
   void Place();
+  bool is_placed() const { return is_placed_; }
 
   // The memory of a part of it, once it is placed.
   std::vector<HostSpan> Spans(Bytes offset, Bytes bytes) const;
@@ -86,6 +87,7 @@ class HostBuffer {
   Bytes bytes_ = 0;
   Mutex placing_;
   std::vector<HostSpan> spans_;
+  std::atomic<bool> is_placed_ = false;
   Mutex mutex_;
   FenceSet work_ ABSL_GUARDED_BY(mutex_);
 };

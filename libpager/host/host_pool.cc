@@ -16,7 +16,8 @@ HostPool::HostPool(Link& link, const Options& options, const HostMemory& host)
       ledger_(std::make_shared<HostLedger>(HostRoom(budget_))),
       registrar_(link, options.pinning_budget ? options.pinning_budget : options.host_budget, host),
       arena_(link, ledger_),
-      disk_([&link] { link.device().AdoptThread(); }, kDiskThreads) {}
+      disk_([&link] { link.device().AdoptThread(); }, kDiskThreads),
+      placer_([&link] { link.device().AdoptThread(); }) {}
 
 // Where RAM is the device's memory too, the kernel must be free to take it back.
 Bytes HostPool::lockable() const {
@@ -44,7 +45,18 @@ void HostPool::WarnOfFailedCopy(const std::string& cause) {
   link_.log().Warn(Format("a page could not be read into RAM, and is read in stages: {}", cause));
 }
 
+std::shared_future<void> HostPool::PlaceInBackground(std::weak_ptr<HostBuffer> buffer) {
+  return placer_.Submit([buffer = std::move(buffer)] {
+    if (const std::shared_ptr<HostBuffer> wanted = buffer.lock()) wanted->Place();
+  });
+}
+
+void HostPool::AwaitPlacing() {
+  placer_.Drain([this] { link_.ThrowIfStalled(); });
+}
+
 void HostPool::AwaitReleases() {
+  AwaitPlacing();
   disk_.Drain([this] { link_.ThrowIfStalled(); });
   registrar_.AwaitIdle();
   link_.slow_calls().Drain([] {});

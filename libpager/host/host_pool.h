@@ -14,8 +14,9 @@ class HostPool {
   // Bytes, by what they hold. All but the last are the arena's.
   struct Tallies {
     std::atomic<Bytes> kept = 0;
-    std::atomic<Bytes> passing = 0;   // Read ahead, for one fill.
-    std::atomic<Bytes> overlays = 0;  // With packed pages, which cannot be dropped either.
+    std::atomic<Bytes> passing = 0;  // Read ahead, for one fill.
+    std::atomic<Bytes> overlays = 0;
+    std::atomic<Bytes> streamed = 0;  // Copied back from the device.
     std::atomic<Bytes> staging = 0;
   };
 
@@ -45,6 +46,10 @@ class HostPool {
                                                DirectFile::Mode mode = DirectFile::Mode::kRead);
   void WarnOfFailedCopy(const std::string& cause);
 
+  // Unless it is dropped first.
+  std::shared_future<void> PlaceInBackground(std::weak_ptr<HostBuffer> buffer);
+  void AwaitPlacing();
+
   // Waits for the RAM that reads and the driver are about to give back. That may take until the
   // device is idle.
   void AwaitReleases();
@@ -68,6 +73,7 @@ class HostPool {
   Registrar registrar_;
   HostArena arena_;
   Background disk_;
+  Background placer_;
 };
 
 }  // namespace libpager

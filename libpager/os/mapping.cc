@@ -17,6 +17,7 @@ namespace {
 namespace ipc = boost::interprocess;
 
 constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack.
+constexpr int kPopulateWrite = 23;
 constexpr int kReserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 [[noreturn]] void FailCall(pager_status status, const char* action, Bytes bytes) {
@@ -56,6 +57,11 @@ MappedRegion::MappedRegion(int descriptor, Access access, Bytes offset, Bytes by
       bytes_(bytes) {
 } catch (const ipc::interprocess_exception& error) {
   Fail(PAGER_ERROR_IO, "cannot map {}: {}", what, error.what());
+}
+
+PinnableRegion::PinnableRegion(Bytes bytes) : MappedRegion(bytes) {
+  for (const int advice : {MADV_HUGEPAGE, MADV_DONTFORK, kPopulateWrite})
+    madvise(data(), bytes, advice);
 }
 
 FileMapping::FileMapping(const File& file, Bytes offset, Bytes bytes)

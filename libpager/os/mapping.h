@@ -30,6 +30,13 @@ class MappedRegion {
   Bytes bytes_;
 };
 
+// Private memory that is all there, in large pages where it can be. A forked child does not get it,
+// since the kernel would have to copy what is pinned.
+class PinnableRegion : public MappedRegion {
+ public:
+  explicit PinnableRegion(Bytes bytes);
+};
+
 // A shared, read-only view of part of a file, for a device to read. The CPU must not: it would get
 // SIGBUS if the file were cut.
 class FileMapping : public MappedRegion {

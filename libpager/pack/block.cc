@@ -5,6 +5,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "libpager/device/pack.h"
+
 namespace libpager {
 namespace {
 
@@ -31,16 +33,13 @@ PrefixCode::Counts CountCodedBytes(const uint8_t* raw, size_t bytes) {
 // The bytes that are not coded, as LaneDecoder reads them. Returns where they end.
 template <unsigned kWidth>
 uint8_t* WritePlainBytes(const uint8_t* raw, uint8_t* out) {
-  constexpr unsigned kPlainWords = 4 - 4 / kWidth;
   for (size_t at = 0; kWidth > 1 && at < kTileBytes; at += sizeof(Vector)) {
-    std::array<uint32_t, 4> words;
-    std::memcpy(words.data(), raw + at, sizeof words);
-    for (size_t i = 0; i < kPlainWords; ++i) {
-      words[i] = kWidth == 2 ? (words[2 * i] & 0x00ff00ff) | (words[2 * i + 1] & 0x00ff00ff) << 8
-                             : (words[i] & 0xffffff) | words[3] >> 8 * i << 24;
+    Vector vector;
+    std::memcpy(&vector, raw + at, sizeof vector);
+    for (unsigned i = 0; i < PlainWords(kWidth); ++i, out += sizeof(unsigned)) {
+      const unsigned word = PlainWord(vector, kWidth, i);
+      std::memcpy(out, &word, sizeof word);
     }
-    std::memcpy(out, words.data(), sizeof(uint32_t) * kPlainWords);
-    out += sizeof(uint32_t) * kPlainWords;
   }
   return out;
 }

@@ -29,6 +29,14 @@ struct BlockCoding {
   bool IsSound() const;
 };
 
+struct PackedSize {
+  Bytes raw = 0;
+  Bytes packed = 0;  // What does not shrink counts as it is.
+};
+
+// By enough to be worth decoding.
+inline bool Shrinks(PackedSize size) { return size.packed <= size.raw * 97 / 100; }
+
 // How far apart the bytes are that hold a type's sign and exponent: 1, 2 or 4.
 unsigned CodedWidth(std::string_view dtype);
 

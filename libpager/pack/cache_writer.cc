@@ -9,8 +9,6 @@
 namespace libpager {
 namespace {
 
-bool Shrinks(PackedSize size) { return size.packed <= size.raw * 97 / 100; }
-
 // A small block is kept even if it does not shrink, since a page is packed whole or not at all.
 bool IsWorthKeeping(const BlockCoding& coding) {
   return coding.raw_bytes < kMiB || Shrinks({coding.raw_bytes, coding.stored_bytes()});

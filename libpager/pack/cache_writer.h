@@ -4,13 +4,9 @@
 #include <map>
 
 #include "libpager/model/manifest.h"
+#include "libpager/pack/block.h"
 
 namespace libpager {
-
-struct PackedSize {
-  Bytes raw = 0;
-  Bytes packed = 0;  // What does not shrink counts as it is.
-};
 
 struct Packing {
   std::map<std::string, PackedSize> by_dtype;

@@ -4,6 +4,7 @@ layer_sources = files(
   'cache_folder.cc',
   'cache_format.cc',
   'cache_writer.cc',
+  'device_encoder.cc',
   'page_index.cc',
   'prefix_code.cc',
 )

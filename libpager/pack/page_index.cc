@@ -41,7 +41,9 @@ void PageIndex::Write(std::byte* out) const {
     std::memcpy(out, &entry, sizeof entry);
     out += sizeof entry;
   }
-  std::ranges::copy(std::as_bytes(std::span(tables_)), out);
+  const PackTally tally{.end = static_cast<unsigned>(bytes())};
+  std::memcpy(out, &tally, sizeof tally);
+  std::ranges::copy(std::as_bytes(std::span(tables_)), out + sizeof tally);
 }
 
 }  // namespace libpager

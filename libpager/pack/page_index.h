@@ -7,6 +7,8 @@ namespace libpager {
 // The start of a packed page, which tells the decoder what the stored tiles after it are.
 class PageIndex {
  public:
+  static constexpr Bytes kLargestPage = 2 * kGiB - kTileBytes;  // An entry has 32-bit offsets.
+
   // A run of a block's stored bytes.
   struct Stored {
     Bytes offset;
@@ -24,7 +26,7 @@ class PageIndex {
   void Write(std::byte* out) const;
 
  private:
-  Bytes TablesStart() const { return entries_.size() * sizeof(TileEntry); }
+  Bytes TablesStart() const { return entries_.size() * sizeof(TileEntry) + sizeof(PackTally); }
 
   std::vector<TileEntry> entries_;  // Their offsets count from the first tile and the first table.
   std::vector<CodeTable> tables_;

@@ -163,6 +163,7 @@ void AddressSpace::FinishFill() {
 }
 
 void AddressSpace::EndStep() {
+  ++steps_;
   uploaded_in_last_step_ = counters.uploaded_bytes - uploaded_at_step_end_;
   uploaded_at_step_end_ = counters.uploaded_bytes;
   planner.EndStep(counters.mapping_calls);
@@ -194,7 +195,14 @@ void AddressSpace::AddTo(pager_stats& stats) const {
   stats.ring_bytes += plan_.ring_bytes;
   stats.streamed_bytes_per_step +=
       plan_.fills.empty() ? uploaded_in_last_step_ : plan_.streamed_bytes;
-  stats.pinned_host_bytes += source.copies().locked_bytes();
+  for (PageId page = 0; page < plan_.packed.size(); ++page) {
+    const Bytes packed = plan_.packed[page].streamed_bytes;
+    if (packed > 0 && !source.packed().CanBring(page))
+      stats.streamed_bytes_per_step += layout.Payload(page) - packed;
+  }
+  stats.pinned_host_bytes += source.copies().locked_bytes() + source.pinned().bytes();
+  if (const TableCopies* tables = source.origins().tables())
+    stats.pinned_host_bytes += tables->pinned_bytes();
   stats.overlay_bytes += source.overlays().bytes_in_ram();
   stats.spilled_bytes += source.overlays().spilled_bytes();
   stats.leases += leases.count();

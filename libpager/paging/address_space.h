@@ -85,6 +85,7 @@ class AddressSpace {
   bool Stays(const Page& page) const {
     return page.slot == kNoSlot ? has_room_for_all() : page.slot >= plan_.ring_slots;
   }
+  bool Streams(const Page& page) const { return page.slot < plan_.ring_slots; }
   // Whether every slot has its frame, there is no other, and each page that is held is in its own.
   bool HasOnlyItsSlots() const;
   // That which the plan decodes the page from. Null if it is to be filled raw.
@@ -97,6 +98,7 @@ class AddressSpace {
   size_t next_fill() const { return next_fill_; }
 
   void EndStep();
+  uint64_t steps() const { return steps_; }
   Counters TotalCounters() const;
   void AddTo(pager_stats& stats) const;
 
@@ -114,6 +116,8 @@ class AddressSpace {
   std::optional<size_t> next_to_load;  // Among the plan's fills, from a load until a pin.
   SlotPlacing placement = SlotPlacing::kDue;
   DiskPlan disk;
+  bool wants_keeping = false;  // In this step, some pages may be filled the slow way.
+  bool pins_pages = false;     // The budget allows for the driver's tables of its pinned copies.
   Counters counters;
 
   std::list<Bytes> graph_bytes;  // The memory that each of its graphs needs.
@@ -144,6 +148,7 @@ class AddressSpace {
   std::vector<PackedBufferPtr> buffers_;  // The plan's come first.
   size_t next_fill_ = 0;
   int64_t fill_step_start_ = 0;  // The follower's position at the start of that fill's step.
+  uint64_t steps_ = 0;
   Bytes uploaded_at_step_end_ = 0;
   Bytes uploaded_in_last_step_ = 0;
 };

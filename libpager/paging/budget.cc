@@ -132,13 +132,17 @@ Bytes RegisteredBytes(std::span<AddressSpace* const> spaces) {
 Bytes Budget::BookkeepingOf(std::span<AddressSpace* const> spaces) const {
   if (device_.is_host) return 0;
   Bytes vbar_bytes = 0;
+  Bytes copies = 0;
   bool bypasses_cache = false;
   for (const AddressSpace* space : spaces) {
     vbar_bytes += space->manifest.bytes();
+    const TableCopies* tables = space->source.origins().tables();
+    copies += space->pins_pages ? space->manifest.bytes() : tables != nullptr ? tables->bytes() : 0;
     bypasses_cache |= space->source.origins().bypasses_cache();
   }
-  const Bytes pinned =
-      bypasses_cache ? std::min(vbar_bytes, host_.lockable()) : RegisteredBytes(spaces);
+  const Bytes pinned = bypasses_cache
+                           ? std::min(vbar_bytes, host_.lockable())
+                           : RegisteredBytes(spaces) + std::min(copies, host_.lockable());
   return BookkeepingBytes(vbar_bytes, pinned, device_.granularity);
 }
 

@@ -37,11 +37,22 @@ bool CacheClaims::ForfeitLeftover(const FileRanges& wanted) {
     both.Add(claim->ranges());
     return both.bytes() > wanted.bytes();
   });
-  if (leftover == leftovers_.end()) return ForfeitPackedCache();
+  if (leftover == leftovers_.end()) return DropPinnedPages() || ForfeitPackedCache();
   (*leftover)->Forfeit();
   Discard({std::move(*leftover)});
   leftovers_.erase(leftover);
   return true;
+}
+
+bool CacheClaims::DropPinnedPages() {
+  bool has_dropped = false;
+  for (AddressSpace* space : scheduler_.spaces()) {
+    if (space->source.pinned().bytes() == 0 || !space->graph_bytes.empty()) continue;
+    Retire(*space);
+    space->source.pinned().Clear();
+    has_dropped = true;
+  }
+  return has_dropped;
 }
 
 // A graph has the addresses of its mappings.

@@ -15,9 +15,12 @@ class CacheClaims {
   bool LeaveRoomFor(const FileRanges& ranges) const;
 
   void GiveUp();
-  // Gives up the oldest claim of a closed model that has more than `wanted`, or else that of an
-  // open model's packed cache. Returns false if there is none.
+  // Gives up the oldest claim of a closed model that has more than `wanted`, or else an open
+  // model's pinned copies or packed cache. Returns false if there is none.
   bool ForfeitLeftover(const FileRanges& wanted = {});
+
+  // Of all the vbars that have no graph. Returns false if there are none.
+  bool DropPinnedPages();
 
   // Of a vbar that is no longer in the scheduler.
   void Leave(AddressSpace& space);

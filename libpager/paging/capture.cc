@@ -26,7 +26,7 @@ Capture::Capture(const AddressSpace& space, const FrameStore& store, PagerLock& 
       spare_frames_(SpareFrames(space, store)) {
   std::map<std::pair<uint32_t, uint32_t>, Packed*> first_users;
   for (PageId page = 0; page < slot_of_.size(); ++page) {
-    if (space.BufferOf(page) == nullptr) continue;
+    if (space.BufferOf(page) == nullptr || !space.source.MayDecodeInGraph(page)) continue;
     Packed& packed = packed_[page] = {space.BufferOf(page), space.plan().packed[page]};
     const auto [first, is_new] =
         first_users.emplace(std::pair(packed.place.buffer, packed.place.index), &packed);
@@ -175,7 +175,7 @@ void Capture::FillIn(std::span<const PageId> pages) {
   for (const PageId page : pages) {
     const Bytes payload = space_.layout.Payload(page);
     if (std::optional<Recipe> packed = DescribePacked(page)) {
-      const UnpackJob job = *packed->decode;
+      const CodecJob job = *packed->decode;
       decoded_bytes_ += payload;
       if (!packed->moves_nothing()) copied_bytes_ += job.packed_bytes;
       std::optional<Node>& decoded = last_decodes_[job.packed];

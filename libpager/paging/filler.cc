@@ -88,6 +88,13 @@ void Filler::Decode(Page& page, Page& buffer, const PackedPlace& place) {
   Run(std::move(input_work));
 }
 
+void Filler::Commit(Page& buffer, const PackedPlace& place) {
+  if (buffer.is_committed) return;
+  run_.insert(run_.begin(), &buffer);
+  buffer.packed_slots[place.index].latest = transfer_;
+  Flush();
+}
+
 void Filler::Stock(const GraphFootprint::Buffer& wanted) {
   Flush();
   Page& buffer = *wanted.page;

@@ -27,6 +27,9 @@ class Filler {
   void Copy(Page& page);
   // Fills all of it from a slot of a buffer that is held. The slot must be settled.
   void Decode(Page& page, Page& buffer, const PackedPlace& place);
+  // Has the buffer mapped with the page that was just copied, which is to be packed into a slot of
+  // it. The slot must be settled.
+  void Commit(Page& buffer, const PackedPlace& place);
   // Brings the packed pages that a buffer, which is held and settled, lacks.
   void Stock(const GraphFootprint::Buffer& wanted);
 

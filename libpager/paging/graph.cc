@@ -1,5 +1,7 @@
 #include "libpager/paging/graph.h"
 
+#include <absl/cleanup/cleanup.h>
+
 namespace libpager {
 
 Graph::Graph(Vbar& vbar) : vbar_(vbar), pager_(vbar.pager()), space_(vbar.space()) {
@@ -8,9 +10,34 @@ Graph::Graph(Vbar& vbar) : vbar_(vbar), pager_(vbar.pager()), space_(vbar.space(
     if (pager_.device().info().is_host) {
       Fail(PAGER_ERROR_UNSUPPORTED, "the host device has no graphs");
     }
+    PinWhatStreams();
     Plan();
   } catch (...) {
     pager_.Rethrow();
+  }
+}
+
+// The second time round, the plan makes do with the packed pages that did find room.
+void Graph::PinWhatStreams() {
+  constexpr int kMostPasses = 4;  // One counts, one packs, and a page can miss its buffer.
+  PageKeeper& keeper = vbar_.keeper();
+  const absl::Cleanup end = [&] {
+    const Lock lock(pager_.lock());
+    keeper.EndPreparing();
+  };
+  AwaitWindows();
+  for (const bool is_last : {false, true}) {
+    for (int pass = 0; pass < kMostPasses; ++pass) {
+      std::vector<PageId> wanted;
+      pager_.lock().Overcome([&] {
+        space_.leases.RequireNone();
+        pager_.BeginUse(space_, 0);
+        space_.planner.PlanForGraphs(true);
+        return keeper.PrepareGraph(!is_last, wanted);
+      });
+      if (wanted.empty()) break;
+      for (const PageId page : wanted) vbar_.Bring(page);
+    }
   }
 }
 
@@ -47,13 +74,16 @@ void Graph::RequireSameSources(const GraphFootprint& planned) const {
 }
 
 // Nothing may wait for the driver during the capture, so every window that it could use is awaited.
-void Graph::RequireDirectCopies(const GraphFootprint& planned) {
+void Graph::AwaitWindows() {
   std::vector<std::shared_ptr<Window>> windows;
   {
     const Lock lock(pager_.lock());
     windows = space_.source.AllWindows();
   }
   for (const std::shared_ptr<Window>& window : windows) pager_.host().registrar().Await(window);
+}
+
+void Graph::RequireDirectCopies(const GraphFootprint& planned) {
   const Lock lock(pager_.lock());
   RequireSameSources(planned);
   for (const PageId page : planned.streamed) {

@@ -22,6 +22,8 @@ class Graph {
   void Pin(const std::optional<Stream>& stream, Lease& lease);
 
  private:
+  void AwaitWindows();
+  void PinWhatStreams();
   void Plan();
   void RequireDirectCopies(const GraphFootprint& planned);
   void RequireSameSources(const GraphFootprint& planned) const;

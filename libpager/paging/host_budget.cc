@@ -88,9 +88,10 @@ std::shared_ptr<CacheClaim> HostBudget::ClaimCache(const Manifest& manifest) {
       if (!claims_.LeaveRoomFor(ranges)) return nullptr;
       if (std::shared_ptr<CacheClaim> claim = host_.ledger()->Claim(ranges)) return claim;
       if (!claims_.ForfeitLeftover(ranges) && waited) return nullptr;
-      host_.arena().Trim();
     }
     lock_.Overcome([this]() { return claims_.Review(); });
+    host_.AwaitPlacing();
+    host_.arena().Trim();
     host_.AwaitReleases();
   }
 }
@@ -126,6 +127,8 @@ void HostBudget::Keep(std::span<Promise> promises, std::string_view weight) {
       if (PromiseAll(host_, promises, /*may_overdraw=*/false)) return;
       if (!claims_.are_given_up()) {
         if (!claims_.ForfeitLeftover() && std::exchange(waited, true)) claims_.GiveUp();
+      } else if (claims_.DropPinnedPages()) {
+        continue;
       } else if (host_.tallies().overlays + MissingBytes(promises) > tier_.Room() ||
                  Clock::now() - start > host_.link().stall_limit()) {
         if (host_.is_automatic() && PromiseAll(host_, promises, /*may_overdraw=*/true)) return;
@@ -165,21 +168,22 @@ void HostBudget::ReserveOverlays(const AddressSpace& space, Lease& lease) {
   }
   std::vector<Overlay> overlays;
   for (size_t i = 0; i < segments.size(); ++i) {
-    promises[i].buffer->Place();
+    Place(*promises[i].buffer);
     overlays.push_back(
         {segments[i], lease.AddressOf(*segments[i], space.layout), promises[i].buffer});
   }
   lease.overlays = std::move(overlays);
 }
 
-std::shared_ptr<HostBuffer> HostBudget::Allocate(Bytes bytes, std::string_view weight) {
-  Promise promise{bytes};
+// A driver may pin less than the budget allows.
+void HostBudget::Place(HostBuffer& buffer) try { buffer.Place(); } catch (const Error& error) {
   {
-    const Lock turn(spilling_);
-    Keep({&promise, 1}, weight);
+    const Lock lock(lock_);
+    if (error.status() != PAGER_ERROR_OUT_OF_MEMORY || !claims_.DropPinnedPages()) throw;
+    tier_.NoteRefusal(error);
   }
-  promise.buffer->Place();
-  return promise.buffer;
+  AwaitHostMemory();
+  buffer.Place();
 }
 
 }  // namespace libpager

@@ -27,8 +27,6 @@ class HostBudget {
   std::shared_ptr<CacheClaim> ClaimCache(const Manifest& manifest);
   // Sets aside what a write lease's bytes go back into.
   void ReserveOverlays(const AddressSpace& space, Lease& lease);
-  // Pinned memory for a weight, at the cost of copies and of overlays in RAM.
-  std::shared_ptr<HostBuffer> Allocate(Bytes bytes, std::string_view weight);
 
  private:
   void Keep(std::span<Promise> promises, std::string_view weight)
@@ -36,6 +34,7 @@ class HostBudget {
   // Returns whether it found any to spill.
   bool SpillOverlays(Bytes incoming) ABSL_EXCLUSIVE_LOCKS_REQUIRED(spilling_);
   void AwaitHostMemory();
+  void Place(HostBuffer& buffer);
 
   PagerLock& lock_;
   const PageTable& table_;

@@ -9,13 +9,20 @@ namespace {
 
 constexpr int kStartsPerCall = 32;  // They are made under the lock.
 
+bool WillBeDecoded(const AddressSpace& space, PageId page) {
+  const PackedSource& packed = space.source.packed();
+  return space.BufferOf(page) != nullptr &&
+         (space.plan().packed[page].streamed_bytes == 0 || packed.CanBring(page) ||
+          space.source.pinned().Find(page, packed.ContentOf(page)) != nullptr);
+}
+
 // By first use, and each once.
 std::vector<PageId> StreamedFromFiles(const AddressSpace& space) {
   std::vector<PageId> pages;
   if (!space.active || !space.source.origins().bypasses_cache()) return pages;
   std::vector<bool> seen(space.pages.size());
   for (const Fill& fill : space.plan().fills) {
-    if (!fill.streams() || seen[fill.page] || space.BufferOf(fill.page) != nullptr ||
+    if (!fill.streams() || seen[fill.page] || WillBeDecoded(space, fill.page) ||
         space.source.copies().FileBytes(fill.page) == 0)
       continue;
     seen[fill.page] = true;
@@ -63,13 +70,15 @@ AddressSpace::DiskPlan::Basis BasisOf(const AddressSpace& space) {
 // granule.
 Bytes HostTier::Room() const {
   FileRanges mapped;
+  Bytes pinned = 0;
   for (const AddressSpace* space : scheduler_.spaces()) {
     const SourceStack& source = space->source;
+    pinned += source.pinned().bytes();
     if (!source.origins().bypasses_cache()) mapped.Add(source.origins().claim()->ranges());
     if (source.packed().uses_caches())
       mapped.Add(source.packed().caches()->origins().claim()->ranges());
   }
-  return Less(RoundDown(pool_.ledger()->limit(), pool_.arena().granule()), mapped.bytes());
+  return Less(RoundDown(pool_.ledger()->limit(), pool_.arena().granule()), mapped.bytes() + pinned);
 }
 
 void HostTier::DivideIfStale() {
@@ -209,6 +218,36 @@ void HostTier::ReadAhead(AddressSpace& space) noexcept {
   } catch (const std::exception& error) {
     pool_.link().log().Debug(Format("reading ahead failed: {}", error.what()));
   }
+}
+
+const PinnedPages::PinnedPage* HostTier::PromisePinned(AddressSpace& space, PageId page,
+                                                       uint64_t content, Bytes bytes) {
+  if (pool_.lockable() == 0 || expected_overlay_bytes_ > 0) return nullptr;
+  if (space.source.origins().bypasses_cache()) {
+    DivideIfStale();
+    if (space.source.copies().IsKept(page)) space.source.copies().Drop(page);  // It is larger.
+    if (!MakeRoom(bytes, Need::kKept)) return nullptr;
+    NoteChange();
+  }
+  return space.source.pinned().Promise(page, content, bytes);
+}
+
+void HostTier::NoteRefusal(const Error& error) {
+  pool_.link().log().Debug(Format("cannot pin more of RAM: {}", error.what()));
+  for (AddressSpace* space : scheduler_.spaces()) {
+    PinnedPages& pinned = space->source.pinned();
+    std::vector<PageId> placed;
+    std::vector<PageId> dropped;
+    for (const auto& [page, copy] : pinned.all())
+      (copy.buffer->is_placed() ? placed : dropped).push_back(page);
+    if (space->graph_bytes.empty())
+      dropped.insert(dropped.end(), placed.begin() + std::ssize(placed) * 3 / 4, placed.end());
+    for (const PageId page : dropped) pinned.Drop(page);
+  }
+  PinningBudget& pinning = pool_.registrar().budget();
+  pinning.Lower(pinning.taken());
+  pool_.arena().Trim();
+  NoteChange();
 }
 
 void HostTier::ExpectOverlays(Bytes bytes) {

@@ -4,8 +4,8 @@
 
 namespace libpager {
 
-// Which pages RAM keeps once the host budget cannot hold all the models, and which are read ahead.
-// Nothing here waits. The pager's lock guards it.
+// Divides the RAM that the models' files leave. Once it cannot hold them all, this says which pages
+// it keeps and which are read ahead. Nothing here waits. The pager's lock guards it.
 class HostTier {
  public:
   HostTier(HostPool& pool, const Scheduler& scheduler) : pool_(pool), scheduler_(scheduler) {}
@@ -14,6 +14,14 @@ class HostTier {
   void Provide(Page& page, Urgency urgency);
   // Starts to read the next pages of the plan that RAM does not keep. It never fails.
   void ReadAhead(AddressSpace& space) noexcept;
+
+  // Room for a page that the device is to copy back. Null if that would cost a page of the disk its
+  // place, or there is none.
+  const PinnedPages::PinnedPage* PromisePinned(AddressSpace& space, PageId page, uint64_t content,
+                                               Bytes bytes);
+  // When the driver has failed to pin such room. Some is given back, for those who cannot do
+  // without.
+  void NoteRefusal(const Error& error);
 
   // Drops copies, and keeps room for that many more bytes of overlays until the next call.
   void ExpectOverlays(Bytes bytes);

@@ -26,6 +26,7 @@ void LeaseTable::RequireNoConflict(const Lease& lease, bool is_capturing) const 
 void LeaseTable::Add(const Lease& lease) {
   ++count_;
   if (lease.in_place) ++in_place_;
+  if (lease.access == Access::kWrite) ++writers_;
   has_graph_ = lease.access == Access::kGraph;
   for (const WeightId weight : lease.weights)
     weights_[weight] = {weights_[weight].count + 1, lease.access == Access::kWrite};
@@ -34,6 +35,7 @@ void LeaseTable::Add(const Lease& lease) {
 void LeaseTable::Remove(const Lease& lease) {
   --count_;
   if (lease.in_place) --in_place_;
+  if (lease.access == Access::kWrite) --writers_;
   has_graph_ = false;
   for (const WeightId weight : lease.weights) --weights_[weight].count;
 }

@@ -12,6 +12,7 @@ class LeaseTable {
 
   uint64_t count() const { return count_; }
   bool has_any_in_place() const { return in_place_ > 0; }
+  bool has_writer() const { return writers_ > 0; }
   bool has_graph() const { return has_graph_; }  // That lease is then the only one.
   bool Holds(WeightId weight) const { return weights_[weight].count > 0; }
 
@@ -32,6 +33,7 @@ class LeaseTable {
   std::vector<Holders> weights_;
   uint64_t count_ = 0;
   uint64_t in_place_ = 0;
+  uint64_t writers_ = 0;
   bool has_graph_ = false;
 };
 

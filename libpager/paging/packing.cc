@@ -9,18 +9,9 @@ namespace {
 
 constexpr const char* kNoRoom = "the budgets have no room for the packed cache";
 
-bool AlwaysPacks(const Pager& pager) { return pager.options().packing == PackingUse::kAlways; }
-
-bool CanPack(const Pager& pager, const AddressSpace& space) {
-  return pager.options().packing != PackingUse::kOff && !space.manifest.HasRoutedWeights() &&
-         (pager.options().kernels || pager.device().info().is_host);
-}
-
 // Verifying a cache reads all of it and of the model, which is not worth a mere chance.
 bool CouldGainByPacking(Pager& pager, const AddressSpace& space) {
   if (AlwaysPacks(pager)) return true;
-  // Packed pages all go through the ring, which is too costly unless it is mapped once.
-  if (pager.table().store().remaps_ring()) return false;
   const Bytes budget = pager.loans().RoundsAndBudget().second;
   const Lock lock(pager.lock());
   Bytes wanted = space.layout.bytes() + pager.table().bookkeeping_bytes();
@@ -89,8 +80,17 @@ bool UseCaches(Pager& pager, AddressSpace& space, std::unique_ptr<PackedPages> p
 
 }  // namespace
 
+bool AlwaysPacks(const Pager& pager) { return pager.options().packing == PackingUse::kAlways; }
+
+// Packed pages all go through the ring, which is too costly unless it is mapped once.
+bool MayPack(Pager& pager, const AddressSpace& space) {
+  return pager.options().packing != PackingUse::kOff && !space.manifest.HasRoutedWeights() &&
+         (pager.options().kernels || pager.device().info().is_host) &&
+         (AlwaysPacks(pager) || !pager.table().store().remaps_ring());
+}
+
 void OpenPackedCaches(Pager& pager, AddressSpace& space) try {
-  if (!CanPack(pager, space) || !CouldGainByPacking(pager, space)) return;
+  if (!MayPack(pager, space) || !CouldGainByPacking(pager, space)) return;
   auto tensors = std::make_unique<CachedTensors>(space.manifest);
   if (tensors->stored().tensors().empty()) return;
   std::shared_ptr<CacheClaim> claim = ClaimRoomFor(pager, space.layout, tensors->stored());
@@ -109,24 +109,6 @@ void OpenPackedCaches(Pager& pager, AddressSpace& space) try {
   pager.log().Warn(
       is_the_file ? Format("{}; it is ignored until `pagerctl pack` is run again", error.what())
                   : Format("the packed cache is ignored: {}", error.what()));
-}
-
-void KeepPacked(Pager& pager, AddressSpace& space, std::span<const PackedBytes> pages,
-                unsigned width) {
-  if (!CanPack(pager, space) || pages.empty()) return;
-  const PackingRates rates = TryDecoder(pager, space.layout, width);
-  std::vector<PackedPage> kept;
-  for (const auto& [page, bytes, tile_count] : pages) {
-    auto buffer = pager.host_budget().Allocate(bytes.size(), space.source.Label(page));
-    const std::byte* next = bytes.data();
-    for (const HostSpan span : buffer->Spans(0, bytes.size()))
-      next = std::ranges::copy_n(next, std::ssize(span), span.begin()).in;
-    kept.push_back({page, std::move(buffer), bytes.size(), tile_count});
-  }
-  const Lock lock(pager.lock());
-  space.leases.RequireNone();
-  for (PackedPage& page : kept) space.source.packed().Keep(std::move(page));
-  space.planner.StartPacking(pager.device(), {rates, AlwaysPacks(pager)});
 }
 
 }  // namespace libpager

@@ -231,11 +231,16 @@ Obstacle PageTable::Fill(Page& page, Frame& frame, Filler& filler) {
   if (Obstacle filling = place ? buffer->packed_slots[place->index].Settle() : Obstacle{})
     return filling;
   if (Obstacle obstacle = Occupy(page, frame)) return obstacle;
-  if (place != nullptr) {
+  const PackedSource& packed = space.source.packed();
+  if (place != nullptr &&
+      (buffer->packed_slots[place->index].content == packed.ContentOf(page.id) ||
+       packed.CanBring(page.id))) {
     filler.Decode(page, *buffer, *place);
   } else {
     if (is_whole) host_tier_.Provide(page, filler.urgency());
     filler.Copy(page);
+    if (place != nullptr) filler.Commit(*buffer, *place);
+    space.wants_keeping |= place != nullptr;
   }
   page.held = true;
   page.scrubbed = false;

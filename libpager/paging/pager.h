@@ -55,6 +55,7 @@ class Pager {
 
   // The lock guards these.
   Scheduler& scheduler() { return scheduler_; }
+  HostTier& host_tier() { return host_tier_; }
   PageTable& table() { return table_; }
   Budget& budget() { return budget_; }
   RecentPins& recent_pins() { return recent_pins_; }

@@ -115,6 +115,7 @@ bool PinCall::TakeAtOnce() {
   has_begun_ = true;
   const size_t uses = lease_.footprint ? space_.follower.step_length() : lease_.weights.size();
   pager_.BeginUse(space_, CouldReadInPlace() ? 0 : uses);
+  keeper_.BeforePin();
   if (space_.planner.is_stale() || space_.placement != SlotPlacing::kDone) return false;
   Admit();
   if (!IsAllThere()) return false;

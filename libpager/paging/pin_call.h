@@ -8,8 +8,8 @@ namespace libpager {
 // stream is held back until their bytes are there.
 class PinCall {
  public:
-  PinCall(Pager& pager, AddressSpace& space, Unpinner& unpinner, Lease& lease)
-      : pager_(pager), space_(space), unpinner_(unpinner), lease_(lease) {}
+  PinCall(Pager& pager, AddressSpace& space, Unpinner& unpinner, PageKeeper& keeper, Lease& lease)
+      : pager_(pager), space_(space), unpinner_(unpinner), keeper_(keeper), lease_(lease) {}
 
   // Returns false if it failed for a cause that is now gone, and another try is due.
   bool Run();
@@ -48,6 +48,7 @@ class PinCall {
   Pager& pager_;
   AddressSpace& space_;
   Unpinner& unpinner_;
+  PageKeeper& keeper_;
   Lease& lease_;
 
   bool has_begun_ = false;

@@ -7,6 +7,8 @@ namespace {
 
 // Timing a step costs it two events for each pin.
 constexpr int kStepsPerLook = 16;
+// Pages that were packed on the device cross raw again after each new plan or switch of models.
+constexpr int kMostUnsteadySteps = 4;
 
 bool IsRegistering(const SourceStack& source) {
   return std::ranges::any_of(source.AllWindows(), [](const std::shared_ptr<Window>& window) {
@@ -49,9 +51,21 @@ void Planner::PlanForGraphs(bool graphs) {
   Invalidate();
 }
 
+void Planner::ExpectPinnedPages(bool expects) {
+  if (std::exchange(expects_pinned_pages_, expects) != expects && packing_) Revise();
+}
+
 void Planner::StartPacking(Device& device, PackingChoice choice) {
   if (!packing_) packing_.emplace(device, std::move(choice));
+  Revise();
+}
+
+void Planner::Revise() {
+  const bool is_only_cause = !is_stale_ || keeps_residents_;
+  const uint32_t stranded_units = stranded_units_;
   Invalidate();
+  keeps_residents_ = is_only_cause;
+  stranded_units_ = stranded_units;
 }
 
 void Planner::SetRows(WeightId weight, uint64_t rows) {
@@ -60,18 +74,23 @@ void Planner::SetRows(WeightId weight, uint64_t rows) {
 }
 
 void Planner::EndStep(uint64_t mapping_calls) {
-  if (packing_ && !is_stale_) ReviewPacking(mapping_calls);
+  if (packing_) ReviewPacking(mapping_calls);
+  is_unsteady_ = false;
   ReviewRows();
 }
 
 void Planner::ReviewPacking(uint64_t mapping_calls) {
-  auto& [granularity, choice, meter, planned_version, earlier_calls, steps_to_next_look] =
-      *packing_;
-  if (planned_version != source_.version()) return Invalidate();
+  auto& [granularity, choice, meter, planned_version, unsteady_steps, earlier_calls,
+         steps_to_next_look] = *packing_;
+  const bool was_steady = std::exchange(earlier_calls, mapping_calls) == mapping_calls;
+  unsteady_steps = was_steady ? 0 : unsteady_steps + 1;
+  if (unsteady_steps > kMostUnsteadySteps && !is_for_graphs_ && choice.Retreat())
+    return Invalidate();
+  if (is_stale_) return;
+  if (planned_version != SourceVersion()) return Invalidate();
   if (!choice.wants_observations() || is_for_graphs_) return;
 
-  const bool was_steady = std::exchange(earlier_calls, mapping_calls) == mapping_calls;
-  if (meter.is_busy() && (!was_steady || IsRegistering(source_))) meter.Cancel();
+  if (meter.is_busy() && (!was_steady || is_unsteady_ || IsRegistering(source_))) meter.Cancel();
   if (const std::optional<MeasuredStep> step = meter.EndStep()) {
     if (choice.Observe(*step)) return Invalidate();
     steps_to_next_look = choice.is_in_doubt() ? 0 : kStepsPerLook;
@@ -114,11 +133,13 @@ Obstacle Planner::Start(std::span<const Page> pages, const Plan& present) {
   std::optional<PackedSizes> sizes;
   if (packing_) {
     sizes = {{}, packing_->granularity};
-    packing_->planned_version = source_.version();
+    packing_->planned_version = SourceVersion();
   }
   for (const Page& page : pages) {
     if (page.held && page.is_shared()) shared.push_back(page.id);
-    if (sizes) sizes->pages.push_back(source_.packed().BytesOf(page.id));
+    const bool is_expected = expects_pinned_pages_ && !source_.overlays().TouchesPage(page.id);
+    const bool may_decode = !is_for_graphs_ || is_expected || source_.MayDecodeInGraph(page.id);
+    if (sizes) sizes->pages.push_back(may_decode ? source_.packed().BytesOf(page.id) : 0);
   }
   std::vector<PageId> resident;
   for (const Page& page : pages) {
@@ -152,6 +173,7 @@ std::optional<Plan> Planner::TakePlan() {
   packing_->meter.Cancel();
   packing_->steps_to_next_look = 0;
   PackingChoice& choice = packing_->choice;
+  if (is_for_graphs_) choice.DoWithoutObservations();
   choice.Choose(std::move(plans), model_->layout,
                 ComputeShares(*model_->manifest, follower_.cycle(), planned_rows_));
   return choice.plan();

@@ -27,9 +27,17 @@ class Planner {
   void Invalidate();
   void SetBytes(Bytes bytes, bool keeps_residents);
   void PlanForGraphs(bool graphs);
+  // Whether a plan for graphs may count on packed pages that are yet to be in pinned memory.
+  void ExpectPinnedPages(bool expects);
   // From now on a plan may pack the pages that the source has packed.
   void StartPacking(Device& device, PackingChoice choice);
   void EndStep(uint64_t mapping_calls);
+
+  // This step is no measure of its plan, since pages are still being packed or kept.
+  void NoteUnsteady() { is_unsteady_ = true; }
+  void NoteDecoderRate(double rate) { packing_->choice.NoteDecoderRate(rate); }
+  // Whether it is yet to find out if packing pays.
+  bool is_choosing() const { return packing_ && (is_stale_ || packing_->choice.is_choosing()); }
 
   // The plan's slots do not all find a place, while that much is free in pieces. Returns false if
   // it can give up no more.
@@ -39,6 +47,7 @@ class Planner {
   void SetRows(WeightId weight, uint64_t rows);
 
   bool keeps_residents() const { return keeps_residents_; }
+  bool is_for_graphs() const { return is_for_graphs_; }
   bool is_stale() const { return is_stale_; }
   uint32_t units() const { return units_.value_or(0); }
   // Null unless it has a choice to make.
@@ -57,6 +66,7 @@ class Planner {
     PackingChoice choice;
     StepMeter meter;
     uint64_t planned_version = 0;  // Of the source.
+    int unsteady_steps = 0;        // In a row.
     uint64_t mapping_calls = 0;    // At the end of the last step.
     int steps_to_next_look = 0;
   };
@@ -65,6 +75,10 @@ class Planner {
   uint32_t UnitsForCycle(std::span<const Page> pages) const;
   void ReviewPacking(uint64_t mapping_calls);
   void ReviewRows();
+  void Revise();
+  uint64_t SourceVersion() const {
+    return source_.version() + (is_for_graphs_ ? 0 : source_.packed().version());
+  }
 
   const std::shared_ptr<const Model> model_;
   const Follower& follower_;
@@ -74,6 +88,8 @@ class Planner {
   std::optional<uint32_t> units_;
   uint32_t stranded_units_ = 0;
   bool is_for_graphs_ = false;
+  bool expects_pinned_pages_ = false;
+  bool is_unsteady_ = false;
   std::vector<uint64_t> rows_;
   std::vector<uint64_t> planned_rows_;
   bool rows_changed_ = false;  // In this step.
@@ -81,7 +97,7 @@ class Planner {
   std::optional<Packing> packing_;
 
   bool is_stale_ = false;
-  bool keeps_residents_ = false;  // Only its size has changed.
+  bool keeps_residents_ = false;  // Only its size has changed, or what can be packed.
   std::shared_future<void> making_;
   std::shared_ptr<std::vector<Plan>> candidates_;  // The raw one first, once `making_` is ready.
 };

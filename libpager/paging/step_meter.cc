@@ -37,7 +37,9 @@ void StepMeter::Mark(size_t index, Stream stream) try {
 
 std::optional<MeasuredStep> StepMeter::EndStep() try {
   if (state_ == State::kMarking) state_ = State::kWaiting;
-  if (pins_ < kFewestPins || finished_pins_ != pins_) Cancel();
+  const bool has_no_clock = state_ == State::kWaiting && pins_ < kFewestPins;
+  if (has_no_clock || finished_pins_ != pins_) Cancel();
+  if (has_no_clock) return MeasuredStep{};
   if (state_ != State::kWaiting || !timers_.IsReached(2 * pins_ - 1)) return {};
   Cancel();
   return Read();

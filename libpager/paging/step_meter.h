@@ -6,7 +6,7 @@
 namespace libpager {
 
 // Times one step on the device, to tell the model's own work from its waits for weights. It never
-// fails: a step that cannot be timed has no result. The pager's lock guards it.
+// fails: a step whose timing fails has no result. The pager's lock guards it.
 class StepMeter {
  public:
   struct Ticket {

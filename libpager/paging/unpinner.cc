@@ -73,6 +73,7 @@ void Unpinner::Guard(const Lease& lease, const FencePtr& end) {
         page.reads.Add(write_back.fence);
     }
   }
+  keeper_.AfterUse(lease);
   if (write_back.error) std::rethrow_exception(write_back.error);
 }
 

@@ -1,13 +1,14 @@
 #pragma once
 
-#include "libpager/paging/pager.h"
+#include "libpager/paging/page_keeper.h"
 
 namespace libpager {
 
 // Ends one vbar's leases, and leaves a fence on all that their work may use. Thread-safe.
 class Unpinner final : public Lessor {
  public:
-  Unpinner(Pager& pager, AddressSpace& space) : pager_(pager), space_(space) {}
+  Unpinner(Pager& pager, AddressSpace& space, PageKeeper& keeper)
+      : pager_(pager), space_(space), keeper_(keeper) {}
 
   void Unpin(Lease& lease, const std::optional<Event>& after) override;
   Log& log() const override { return pager_.log(); }
@@ -25,6 +26,7 @@ class Unpinner final : public Lessor {
 
   Pager& pager_;
   AddressSpace& space_;
+  PageKeeper& keeper_;
   // Of the latest leases. The pager's lock guards them.
   FencePtr shared_end_;
   uint32_t shared_end_leases_ = 0;

@@ -89,6 +89,11 @@ bool Vbar::bypasses_cache() {
   return source_.origins().bypasses_cache();
 }
 
+bool Vbar::IsSettled() {
+  const Lock lock(pager_.lock());
+  return keeper_.is_settled();
+}
+
 void Vbar::SetPriority(int32_t priority) {
   pager_.device().ThrowIfLost();
   const Lock lock(pager_.lock());
@@ -206,6 +211,14 @@ void Vbar::Pin(std::shared_ptr<const GraphFootprint> footprint, const std::optio
   Acquire(lease);
 }
 
+void Vbar::Bring(PageId page) {
+  Lease lease;
+  lease.whole_weights = false;
+  lease.pages.push_back({page, page + 1});
+  Acquire(lease);
+  lease.Unpin();
+}
+
 void Vbar::AddRange(const pager_range& range, Lease& lease) const {
   const auto& [id, offset, bytes] = range;
   RequireTensor(id);
@@ -244,7 +257,7 @@ void Vbar::DetachFromSource(const pager_range& range, const std::optional<Stream
 void Vbar::Acquire(Lease& lease) {
   if (!std::ranges::is_sorted(lease.spans, {}, &Lease::Span::tensor))
     std::ranges::sort(lease.spans, {}, &Lease::Span::tensor);
-  while (!PinCall(pager_, space_, unpinner_, lease).Run()) {
+  while (!PinCall(pager_, space_, unpinner_, keeper_, lease).Run()) {
   }
 }
 

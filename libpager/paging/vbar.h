@@ -22,12 +22,15 @@ class Vbar {
   Pager& pager() const { return pager_; }
   const Manifest& manifest() const { return *model_->manifest; }
   const Layout& layout() const { return model_->layout; }
-  // The pager's lock guards it.
+  // The pager's lock guards these.
   AddressSpace& space() { return space_; }
+  PageKeeper& keeper() { return keeper_; }
 
   pager_stats Stats() { return pager_.Stats(&space_); }
   // Whether the host budget is too small for the page cache to hold it.
   bool bypasses_cache();
+  // Whether it has packed and kept all that it is going to, as of its last step.
+  bool IsSettled();
   void SetPriority(int32_t priority);
   void SetRows(WeightId weight, uint64_t rows);
   void Load();
@@ -42,6 +45,8 @@ class Vbar {
            Lease& lease);
   void Pin(std::shared_ptr<const GraphFootprint> footprint, const std::optional<Stream>& stream,
            Lease& lease);
+  // Pins the page, waits for its bytes, and unpins it. That is no part of a step.
+  void Bring(PageId page);
   // Under the pager's lock: ends a lease under which nothing has run.
   void Release(Lease& lease) { unpinner_.Release(lease); }
 
@@ -61,7 +66,8 @@ class Vbar {
   SourceStack source_;
   StreamRunner runner_{pager_.link(), pager_.readers()};
   AddressSpace space_{model_, source_, runner_, pager_.table().store()};
-  Unpinner unpinner_{pager_, space_};
+  PageKeeper keeper_{pager_, space_};
+  Unpinner unpinner_{pager_, space_, keeper_};
   Loader loader_{pager_, space_};  // Last, to end first.
 };
 

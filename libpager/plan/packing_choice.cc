@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace libpager {
 namespace {
@@ -10,6 +11,8 @@ constexpr double kWorthSwitching = 0.95;
 constexpr int kMostPatience = 1024;
 // A correction for the other kind of plan fades, so that a bad moment is not held against it.
 constexpr double kMemory = 0.98;
+constexpr double kUsualLink = 25e9;
+constexpr double kUsualDecoderOverLink = 16;
 
 }  // namespace
 
@@ -20,19 +23,49 @@ size_t PackingChoice::Choose(std::vector<Plan> plans, const Layout& layout,
   shares_ = std::move(shares);
   chosen_ = std::min(chosen_, plans_.size() - 1);
   doubts_ = 0;
-  return chosen_ = always_packs_ ? plans_.size() - 1 : Best();
+  if (always_packs_) return chosen_ = plans_.size() - 1;
+  return chosen_ = may_pack_ ? Best() : 0;
+}
+
+double PackingChoice::DecoderRate() const {
+  return rates_.decoder > 0 ? rates_.decoder : kUsualDecoderOverLink * rates_.link;
+}
+
+void PackingChoice::DoWithoutObservations() {
+  if (rates_.link == 0) rates_.link = kUsualLink;
+  may_pack_ = true;
+}
+
+bool PackingChoice::Retreat() {
+  if (!learns_rates_ || always_packs_ || chosen_ == 0 || !std::exchange(may_pack_, false))
+    return false;
+  patience_ = std::min(2 * patience_, kMostPatience);
+  return true;
 }
 
 bool PackingChoice::Observe(MeasuredStep step) {
-  const Seconds decoding(static_cast<double>(plan().decoded_bytes) / rates_.decoder);
-  compute_ = std::max(step.between_pins - decoding, Seconds());
   const bool is_packed = chosen_ > 0;
-  double& other = corrections_[is_packed ? 0 : 1];
-  other = std::pow(other, kMemory);
-  corrections_[is_packed ? 1 : 0] *= std::max(step.whole / Predict(chosen_), 1e-3);
+  if (step.whole > Seconds()) {
+    // That is its rate if it limits the step. If not, packing gains nothing at any rate.
+    if (learns_rates_ && !is_packed)
+      rates_.link =
+          std::max(rates_.link, static_cast<double>(plan().streamed_bytes) / step.whole.count());
+    const Seconds decoding(static_cast<double>(plan().decoded_bytes) / DecoderRate());
+    compute_ = std::max(step.between_pins - decoding, Seconds());
+    double& other = corrections_[is_packed ? 0 : 1];
+    other = std::pow(other, kMemory);
+    corrections_[is_packed ? 1 : 0] *= std::max(step.whole / Predict(chosen_), 1e-3);
+  } else {
+    DoWithoutObservations();
+  }
   const size_t best = Best();
   doubts_ = best == chosen_ ? 0 : doubts_ + 1;
-  if (!is_packed) return doubts_ >= std::max(patience_, kDoubtsToSwitch);
+  if (!is_packed) {
+    const bool switches = doubts_ >= std::max(patience_, kDoubtsToSwitch);
+    has_stayed_raw_ |= doubts_ == 0;
+    may_pack_ = switches || !learns_rates_;
+    return switches;
+  }
   if (doubts_ == 0) patience_ = 1;
   if (doubts_ < kDoubtsToSwitch) return false;
   if (best == 0) patience_ = std::min(2 * patience_, kMostPatience);
@@ -43,7 +76,7 @@ Seconds PackingChoice::Predict(size_t plan) const {
   const Pace pace{.shares = shares_,
                   .compute = compute_,
                   .link_rate = rates_.link,
-                  .decoder_rate = rates_.decoder};
+                  .decoder_rate = DecoderRate()};
   return SimulateStep(plans_[plan], *layout_, pace, StartsOf(shares_)) *
          corrections_[plan > 0 ? 1 : 0];
 }

@@ -1,18 +1,20 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "libpager/plan/timeline.h"
 
 namespace libpager {
 
-// In bytes a second: over the link, and out of the decoder.
+// In bytes a second: over the link, and out of the decoder. 0 if that has not been measured.
 struct PackingRates {
   double link = 0;
   double decoder = 0;
 };
 
-// One step on the device's clock, from its first pin to its last.
+// One step on the device's clock, from its first pin to its last. It takes no time if its leases
+// have no stream.
 struct MeasuredStep {
   Seconds between_pins{};  // The model's own work, and whatever decoding ran beside it.
   Seconds whole{};
@@ -21,9 +23,10 @@ struct MeasuredStep {
 // Chooses among a raw plan, which is the first, and the packed ones, by their predicted steps.
 class PackingChoice {
  public:
-  // With `always_packs`, it takes the plan that streams least.
+  // With `always_packs`, it takes the plan that streams least. With no rates, it learns them, and
+  // stays raw until steps have spoken for packing.
   PackingChoice(PackingRates rates, bool always_packs)
-      : rates_(rates), always_packs_(always_packs) {}
+      : rates_(rates), always_packs_(always_packs), learns_rates_(rates.link == 0) {}
 
   // Returns the index of the best. Until a step is observed, compute is taken to be light.
   // `layout` must outlive it, and `shares` are those of a Pace.
@@ -36,15 +39,26 @@ class PackingChoice {
   // Of a steady step under the chosen plan. Returns whether to choose again. That reloads most of
   // the model, so one odd step, such as a prompt's, is not enough.
   bool Observe(MeasuredStep step);
+  void NoteDecoderRate(double rate) { rates_.decoder = std::max(rates_.decoder, rate); }
+  // Until steps have spoken for a plan.
+  bool is_choosing() const { return wants_observations() && !may_pack_ && !has_stayed_raw_; }
+  // The next choice goes by what is known, or else by what is usual.
+  void DoWithoutObservations();
+  // When steps never become steady. Returns whether to choose again.
+  bool Retreat();
 
  private:
   static constexpr int kDoubtsToSwitch = 2;
 
   Seconds Predict(size_t plan) const;
   size_t Best() const;
+  double DecoderRate() const;
 
-  const PackingRates rates_;
+  PackingRates rates_;
   const bool always_packs_;
+  const bool learns_rates_;
+  bool may_pack_ = !learns_rates_;
+  bool has_stayed_raw_ = false;
   std::vector<Plan> plans_;
   const Layout* layout_ = nullptr;
   std::vector<double> shares_;

@@ -43,7 +43,7 @@ PackingRates DecoderTrial::Run(Address scratch, unsigned width) {
   link_.device().LoadKernels();
   link_.StartDecoding();
   Check(Load(std::array{1U, 2U, 4U, 0U}, /*ragged=*/true));
-  const UnpackJob job = Load({&width, 1}, /*ragged=*/false);
+  const CodecJob job = Load({&width, 1}, /*ragged=*/false);
   Check(job);
   const Copy copy{job.page, buffer_.data(), bytes_};
   return {.link = Rate([&] { return link_.Upload(Urgency::kDemand, {}, {&copy, 1}, kTrialLabel); }),
@@ -51,7 +51,7 @@ PackingRates DecoderTrial::Run(Address scratch, unsigned width) {
 }
 
 // Uploads a packed page, a block of each width in turn. A ragged one starts and ends inside tiles.
-UnpackJob DecoderTrial::Load(std::span<const unsigned> widths, bool ragged) {
+CodecJob DecoderTrial::Load(std::span<const unsigned> widths, bool ragged) {
   PageIndex index;
   std::vector<std::byte> tiles;
   expected_.clear();
@@ -81,7 +81,7 @@ UnpackJob DecoderTrial::Load(std::span<const unsigned> widths, bool ragged) {
   return {scratch_, copy.bytes, scratch_ + bytes_, expected_.size(), index.tiles()};
 }
 
-void DecoderTrial::Check(const UnpackJob& job) {
+void DecoderTrial::Check(const CodecJob& job) {
   Finish(link_.Decode(Urgency::kDemand, {}, job, kTrialLabel));
   const Copy copy{job.page, buffer_.data(), job.page_bytes};
   Finish(link_.Download({}, {&copy, 1}, kTrialLabel));

@@ -17,8 +17,8 @@ class DecoderTrial {
   const FenceSet& work() const { return work_; }
 
  private:
-  UnpackJob Load(std::span<const unsigned> widths, bool ragged);
-  void Check(const UnpackJob& job);
+  CodecJob Load(std::span<const unsigned> widths, bool ragged);
+  void Check(const CodecJob& job);
   void Note(const Lane::Queued& queued);
   void Finish(const Lane::Queued& queued);
   double Rate(const std::function<Lane::Queued()>& queue);

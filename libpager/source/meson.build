@@ -6,6 +6,8 @@ layer_sources = files(
   'overlays.cc',
   'packed_pages.cc',
   'packed_source.cc',
+  'pinned_pages.cc',
   'source_stack.cc',
+  'table_copies.cc',
   'windows.cc',
 )

@@ -19,6 +19,8 @@ Origins::Origins(const Manifest& manifest, HostPool& pool, std::shared_ptr<Cache
     if (tensor.tail_padding > 0 && !zeros_) zeros_.emplace(pool.link(), 0);
   }
   if (bypasses_cache()) OpenDirectFiles();
+  if (!bypasses_cache() && !pool.link().device().info().registers_files && pool.lockable() > 0)
+    tables_ = std::make_shared<TableCopies>(manifest, pool);
 }
 
 void Origins::OpenDirectFiles() {
@@ -68,12 +70,14 @@ bool Origins::MostlyStaged() const {
 }
 
 bool Origins::MayReadInPlace(TensorId id) const {
+  if (tables_ != nullptr) return tables_->MayHold(id);
   const Window* window = windows_.Of(id).get();
   return window != nullptr && window->state != Window::State::kRefused &&
          LiesReadableInPlace(manifest_.tensors()[id]);
 }
 
 std::optional<Address> Origins::AddressInPlace(TensorId tensor) const {
+  if (tables_ != nullptr) return tables_->AddressOf(tensor);
   if (!pool_.registrar().Await(windows_.Of(tensor))) return {};
   const Window& window = *windows_.Of(tensor);
   return window.address + std::get<FileExtent>(manifest_.tensors()[tensor].origin).offset -

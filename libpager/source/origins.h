@@ -5,6 +5,7 @@
 #include "libpager/source/constant.h"
 #include "libpager/source/held_files.h"
 #include "libpager/source/source.h"
+#include "libpager/source/table_copies.h"
 #include "libpager/source/windows.h"
 
 namespace libpager {
@@ -13,6 +14,7 @@ namespace libpager {
 struct Mappings {
   std::shared_ptr<CacheClaim> claim;
   std::vector<std::shared_ptr<Window>> windows;
+  std::shared_ptr<TableCopies> tables;
 };
 
 // The lowest source: the files, memory and callbacks that a manifest names. With a claim, the page
@@ -29,6 +31,7 @@ class Origins final : public Source {
   const std::shared_ptr<CacheClaim>& claim() const { return claim_; }
   bool bypasses_cache() const { return claim_ == nullptr; }
   bool MostlyStaged() const;
+  const TableCopies* tables() const { return tables_.get(); }
 
   // Whether the device will probably be able to read the tensor where it is, over the link.
   bool MayReadInPlace(TensorId id) const;
@@ -37,7 +40,7 @@ class Origins final : public Source {
 
   Mappings BypassCache();
   // It is of no use afterwards.
-  Mappings Close() { return {std::move(claim_), windows_.GiveUp()}; }
+  Mappings Close() { return {std::move(claim_), windows_.GiveUp(), std::move(tables_)}; }
 
  private:
   void OpenDirectFiles();
@@ -47,7 +50,8 @@ class Origins final : public Source {
   HeldFiles files_;
   std::shared_ptr<CacheClaim> claim_;
   FileWindows windows_;
-  std::vector<bool> in_pinned_memory_;  // Of each tensor.
+  std::shared_ptr<TableCopies> tables_;  // Null if it has no use for them.
+  std::vector<bool> in_pinned_memory_;   // Of each tensor.
   std::optional<Constant> zeros_;
   std::map<const File*, std::shared_ptr<const DirectFile>> direct_files_;
 };

@@ -70,7 +70,9 @@ void Overlays::Describe(const Request& request, Recipe& recipe) const {
     } else if (edit.spilled) {
       recipe.reads.push_back({to, segment.bytes, edit.slot.get(), 0, nullptr, file_});
     } else {
-      below_.Describe({request.page, {&segment, 1}, request.base, request.stays}, recipe);
+      Request part = request;
+      part.segments = {&segment, 1};
+      below_.Describe(part, recipe);
     }
   }
 }

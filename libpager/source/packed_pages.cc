@@ -71,13 +71,14 @@ PackedPages::PackedPages(const Manifest& model, const Layout& layout,
   std::vector<PageIndex> indexes(pages_.size());
   Bytes index_bytes = 0;
   for (PageId page = 0; page < pages_.size(); ++page) {
+    if (layout.Size(page) > PageIndex::kLargestPage) continue;
     PageIndex index;
     std::vector<Segment> tiles;
     const bool is_cached = std::ranges::all_of(layout.Segments(page), [&](const Segment& segment) {
       return AddSegment(model, *tensors_, segment, segment.vbar_offset - layout.Start(page), index,
                         tiles);
     });
-    if (!is_cached || index.bytes_with_tiles() > layout.Payload(page) * 97 / 100) continue;
+    if (!is_cached || !Shrinks({layout.Payload(page), index.bytes_with_tiles()})) continue;
     pages_[page] = {index.bytes_with_tiles(), {}, index.tiles(), std::move(tiles)};
     index_bytes += index.bytes();
     indexes[page] = std::move(index);
@@ -85,6 +86,7 @@ PackedPages::PackedPages(const Manifest& model, const Layout& layout,
   if (index_bytes == 0) return;
   std::byte* next = indexes_.emplace(pool.link(), index_bytes).data();
   for (PageId page = 0; page < pages_.size(); ++page) {
+    if (pages_[page].bytes == 0) continue;
     indexes[page].Write(next);
     pages_[page].index = {next, indexes[page].bytes()};
     next += indexes[page].bytes();

@@ -5,42 +5,51 @@ namespace libpager {
 void PackedSource::Describe(const Request& request, Recipe& recipe) const {
   if (!request.packed) return below_.Describe(request, recipe);
   const PageId page = request.page;
-  const auto kept = kept_.find(page);
-  const PackedPage* in_ram = kept != kept_.end() ? &kept->second.first : nullptr;
-  recipe.decode = {*request.packed, BytesOf(page), request.base + layout_.Start(page),
-                   layout_.Size(page),
-                   in_ram != nullptr ? in_ram->tile_count : (*caches_)[page].tile_count};
+  const auto [bytes, tiles] = ShapeOf(page);
+  recipe.decode = {*request.packed, bytes, request.base + layout_.Start(page), layout_.Size(page),
+                   tiles};
   if (request.is_packed_there) return;
-  if (in_ram != nullptr) return recipe.AddCopies(in_ram->buffer, in_ram->bytes, *request.packed);
-  caches_->Describe(page, *request.packed, recipe);
+  if (IsCached(page)) return caches_->Describe(page, *request.packed, recipe);
+  recipe.AddCopies(pinned_.all().at(page).buffer, bytes, *request.packed);
 }
 
-Bytes PackedSource::BytesOf(PageId page) const {
-  if (const auto kept = kept_.find(page); kept != kept_.end()) return kept->second.first.bytes;
-  return uses_caches_ && !edits_.TouchesPage(page) ? (*caches_)[page].bytes : 0;
+bool PackedSource::IsCached(PageId page) const {
+  return uses_caches_ && (*caches_)[page].bytes > 0 && !edits_.TouchesPage(page);
 }
 
-uint64_t PackedSource::ContentOf(PageId page) const {
-  const auto kept = kept_.find(page);
-  return 1 + (kept != kept_.end() ? layout_.page_count() + kept->second.second : page);
+DeviceEncoder::Shape PackedSource::ShapeOf(PageId page) const {
+  if (!IsCached(page)) return forms_[page].shape;
+  return {(*caches_)[page].bytes, (*caches_)[page].tile_count};
 }
 
-void PackedSource::Keep(PackedPage packed) {
-  const PageId page = packed.page;
-  kept_.insert_or_assign(page, std::pair(std::move(packed), ++version_));
+bool PackedSource::CanBring(PageId page) const {
+  return IsCached(page) ||
+         (forms_[page].shape.bytes > 0 && pinned_.Has(page, forms_[page].content));
 }
 
-void PackedSource::Drop(PageId page) { version_ += kept_.erase(page); }
+uint64_t PackedSource::BeginForm(PageId page) { return forms_[page].content = ++last_content_; }
+
+void PackedSource::SetShape(PageId page, uint64_t content, DeviceEncoder::Shape shape) {
+  Form& form = forms_[page];
+  if (form.content == content && std::exchange(form.shape, shape).bytes != shape.bytes) ++version_;
+}
+
+void PackedSource::Drop(PageId page) {
+  const Form form = std::exchange(forms_[page], {});
+  if (form.shape.bytes == 0) return;
+  ++version_;
+  if (pinned_.Find(page, form.content) != nullptr) pinned_.Drop(page);
+}
 
 void PackedSource::UseCaches(std::unique_ptr<PackedPages> caches) {
   caches_ = std::move(caches);
   uses_caches_ = true;
-  ++version_;
+  ++cache_changes_;
 }
 
 Mappings PackedSource::GiveUpCaches() {
   if (!uses_caches_.exchange(false)) return {};
-  ++version_;
+  ++cache_changes_;
   return caches_->origins().Close();
 }
 

@@ -1,36 +1,42 @@
 #pragma once
 
-#include <map>
-
+#include "libpager/pack/device_encoder.h"
 #include "libpager/source/overlays.h"
 #include "libpager/source/packed_pages.h"
+#include "libpager/source/pinned_pages.h"
 
 namespace libpager {
 
-// A page's present bytes, packed: a PageIndex and its tiles.
-struct PackedPage {
-  PageId page;
-  std::shared_ptr<HostBuffer> buffer;
-  Bytes bytes;
-  size_t tile_count;
-};
-
-// The packed forms of pages: in pinned memory, or in the model's caches until a page is edited.
+// The packed forms of pages: in the model's caches until a page is edited, or else as the device
+// makes them. Those may be in pinned memory, only on the device, or nowhere for the moment.
 class PackedSource final : public Source {
  public:
-  PackedSource(const Source& below, const Layout& layout, const Overlays& edits)
-      : below_(below), layout_(layout), edits_(edits) {}
+  PackedSource(const Source& below, const Layout& layout, const Overlays& edits,
+               PinnedPages& pinned)
+      : below_(below),
+        layout_(layout),
+        edits_(edits),
+        pinned_(pinned),
+        forms_(layout.page_count()) {}
 
+  // Unless the packed page is there already, it must be one that this CanBring.
   void Describe(const Request& request, Recipe& recipe) const override;
 
   // 0 if the page has no packed form.
-  Bytes BytesOf(PageId page) const;
-  // Tells that form from every other of this model. It is never 0.
-  uint64_t ContentOf(PageId page) const;
-  // Changes whenever a form comes or goes.
+  Bytes BytesOf(PageId page) const { return ShapeOf(page).bytes; }
+  DeviceEncoder::Shape ShapeOf(PageId page) const;
+  // Tells that form from every other of this model. It is 0 if nothing is known of the page.
+  uint64_t ContentOf(PageId page) const { return IsCached(page) ? 1 + page : forms_[page].content; }
+  bool CanBring(PageId page) const;
+  // Changes whenever a form of the device's comes or goes.
   uint64_t version() const { return version_; }
+  uint64_t cache_changes() const { return cache_changes_; }
 
-  void Keep(PackedPage packed);
+  // The page's present bytes are being counted. Returns the number of their form.
+  uint64_t BeginForm(PageId page);
+  // Unless the page has changed since.
+  void SetShape(PageId page, uint64_t content, DeviceEncoder::Shape shape);
+  // When its bytes change.
   void Drop(PageId page);
 
   // Once, before the vbar's first pin.
@@ -41,13 +47,23 @@ class PackedSource final : public Source {
   PackedPages* caches() const { return caches_.get(); }
 
  private:
+  struct Form {
+    uint64_t content = 0;
+    DeviceEncoder::Shape shape;
+  };
+
+  bool IsCached(PageId page) const;
+
   const Source& below_;
   const Layout& layout_;
   const Overlays& edits_;
-  std::map<PageId, std::pair<PackedPage, uint64_t>> kept_;  // With the version that it came in.
+  PinnedPages& pinned_;
+  std::vector<Form> forms_;  // Of each page.
+  uint64_t last_content_ = layout_.page_count();
   std::unique_ptr<PackedPages> caches_;
   std::atomic<bool> uses_caches_ = false;
   uint64_t version_ = 0;
+  uint64_t cache_changes_ = 0;
 };
 
 }  // namespace libpager

@@ -9,8 +9,9 @@ namespace libpager {
 struct Request {
   PageId page = 0;
   std::span<const Segment> segments;
-  Address base = 0;    // What their offsets in the vbar count from.
-  bool stays = false;  // They are not expected to be read again soon.
+  Address base = 0;          // What their offsets in the vbar count from.
+  bool stays = false;        // They are not expected to be read again soon.
+  bool from_origin = false;  // Not from a copy that the device made.
 
   // If given, the whole page is to be decoded from its packed form at this address.
   std::optional<Address> packed;

@@ -9,16 +9,19 @@ SourceStack::SourceStack(const Manifest& manifest, const Layout& layout, HostPoo
     : manifest_(manifest),
       layout_(layout),
       origins_(manifest, pool, std::move(claim)),
-      overlays_(origins_, manifest, layout, pool),
+      pinned_(origins_, layout, pool),
+      overlays_(pinned_, manifest, layout, pool),
       copies_(overlays_, layout, pool),
-      packed_(copies_, layout, overlays_) {
+      packed_(copies_, layout, overlays_, pinned_) {
   for (PageId page = 0; origins_.bypasses_cache() && page < layout.page_count(); ++page)
     copies_.NoteChange(page);
 }
 
 Recipe SourceStack::DescribeForHost(std::span<const Segment> segments, Bytes start) const {
   Recipe recipe;
-  overlays_.Describe({layout_.PageAt(start), segments, Address{0} - start}, recipe);
+  overlays_.Describe(
+      {layout_.PageAt(start), segments, Address{0} - start, /*stays=*/false, /*from_origin=*/true},
+      recipe);
   return recipe;
 }
 
@@ -57,12 +60,14 @@ void SourceStack::Revert(std::span<const Segment* const> segments) {
   for (const Segment* segment : segments) {
     const PageId page = layout_.PageAt(segment->vbar_offset);
     packed_.Drop(page);
+    pinned_.Drop(page);
     NoteNewSource(page);
   }
 }
 
 Mappings SourceStack::BypassCache() {
   Mappings unused = origins_.BypassCache();
+  pinned_.Clear();
   for (PageId page = 0; page < layout_.page_count(); ++page) NoteNewSource(page);
   return unused;
 }
@@ -72,6 +77,7 @@ Mappings SourceStack::Close() {
     packed_.Drop(page);
     copies_.Drop(page);
   }
+  pinned_.Clear();
   overlays_.Clear();
   return origins_.Close();
 }

@@ -48,7 +48,7 @@ GraphRunner::Node GraphRunner::Run(Recipe recipe, std::span<const Node> readers,
     if (Keeps(Ordering::kDecodeAfterCopy)) after.push_back(copied);
   }
   Await(decodes_.get(), after);
-  device_.LaunchUnpack(decodes_.get(), *recipe.decode);
+  device_.LaunchCodec(decodes_.get(), Codec::kUnpack, *recipe.decode);
   return Record(decodes_.get());
 }
 

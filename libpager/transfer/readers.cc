@@ -61,11 +61,32 @@ class Stager {
     *job.bytes_read += out.size();
   }
 
-  void Stage(const ReadJob& job, const Read& read) {
-    if (!memory_) {
-      memory_.emplace(link_, copied_.size() * sizes_.chunk);
-      allocated_ += copied_.size() * sizes_.chunk;
+  bool PinBuffers() try {
+    memory_.emplace(link_, copied_.size() * sizes_.chunk);
+    allocated_ += copied_.size() * sizes_.chunk;
+    return true;
+  } catch (const Error& error) {
+    if (error.status() != PAGER_ERROR_OUT_OF_MEMORY) throw;
+    return false;
+  }
+
+  // Such a copy waits for its stream, which must hold up no other thread for long.
+  void StageUnpinned(const ReadJob& job, const Read& read) {
+    std::vector<std::byte> chunk(std::min(read.bytes, sizes_.chunk));
+    link_.Wait(job.transfer->after());
+    for (Bytes done = 0; done < read.bytes; done += chunk.size()) {
+      const Copy copy{read.to + done, chunk.data(),
+                      std::min<Bytes>(read.bytes - done, chunk.size())};
+      Fetch(job, read, done, {copy.host, copy.bytes});
+      link_.Wait(link_.Uploads());
+      const Lane::Queued queued = job.transfer->Submit({&copy, 1});
+      if (queued.fence != nullptr) link_.Wait(*queued.fence);
+      if (queued.error) std::rethrow_exception(queued.error);
     }
+  }
+
+  void Stage(const ReadJob& job, const Read& read) {
+    if (!memory_ && !PinBuffers()) return StageUnpinned(job, read);
     for (Bytes done = 0; done < read.bytes;) {
       AwaitBuffer();
       std::byte* at = memory_->data() + current_ * sizes_.chunk + used_;

@@ -30,7 +30,7 @@ struct Recipe {
   std::vector<Copy> copies;
   std::vector<Read> reads;
   std::vector<std::shared_ptr<HostBuffer>> buffers;  // Not to be reused before the copies end.
-  std::optional<UnpackJob> decode;                   // Of what the copies and reads bring.
+  std::optional<CodecJob> decode;                    // Of what the copies and reads bring.
 
   void AddCopies(const std::shared_ptr<HostBuffer>& buffer, Bytes bytes, Address to);
   bool moves_nothing() const { return copies.empty() && reads.empty(); }

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <random>
 
-#include "libpager/device/unpack_on_host.h"
+#include "libpager/device/codec_on_host.h"
 #include "libpager/pack/page_index.h"
 
 namespace libpager {
@@ -29,6 +29,12 @@ Buffer Skewed(Bytes bytes, unsigned width) {
   });
 }
 
+void Unpack(const Buffer& packed, Buffer& page, size_t tiles) {
+  CodecOnHost({reinterpret_cast<uintptr_t>(packed.data()), packed.size(),
+               reinterpret_cast<uintptr_t>(page.data()), page.size(), tiles})
+      .Run(Codec::kUnpack);
+}
+
 // Decodes a part of the block into the middle of a page, and checks all of that page.
 void ExpectDecoded(const Buffer& raw, const BlockCoding& coding, const Buffer& stored, Bytes offset,
                    Bytes bytes, Bytes to) {
@@ -41,9 +47,7 @@ void ExpectDecoded(const Buffer& raw, const BlockCoding& coding, const Buffer& s
   Buffer page(to + bytes + 64, kUntouched);
   Buffer expected = page;
   std::ranges::copy(std::span(raw).subspan(offset, bytes), expected.data() + to);
-  UnpackOnHost({.packed = reinterpret_cast<uintptr_t>(packed.data()),
-                .page = reinterpret_cast<uintptr_t>(page.data()),
-                .tiles = index.tiles()});
+  Unpack(packed, page, index.tiles());
   EXPECT_TRUE(page == expected) << bytes << " bytes from " << offset << " to " << to;
 }
 
@@ -56,10 +60,10 @@ double RoundTrip(const Buffer& raw, unsigned width) {
   return static_cast<double>(stored.size()) / static_cast<double>(raw.size());
 }
 
-class Codec : public ::testing::TestWithParam<unsigned> {};
-INSTANTIATE_TEST_SUITE_P(Width, Codec, ::testing::Values(1, 2, 4));
+class Tiles : public ::testing::TestWithParam<unsigned> {};
+INSTANTIATE_TEST_SUITE_P(Width, Tiles, ::testing::Values(1, 2, 4));
 
-TEST_P(Codec, EveryBitPatternSurvivesInCodedTiles) {
+TEST_P(Tiles, EveryBitPatternSurvivesInCodedTiles) {
   const unsigned width = GetParam();
   constexpr Bytes kSpacing = 16;
   // Every pair of an element's first and last byte, which has the NaNs of every format.
@@ -75,25 +79,25 @@ TEST_P(Codec, EveryBitPatternSurvivesInCodedTiles) {
   ExpectDecoded(raw, coding, stored, 0, raw.size(), 0);
 }
 
-TEST_P(Codec, ComesWithinTwoPercentOfTheEntropy) {
+TEST_P(Tiles, ComesWithinTwoPercentOfTheEntropy) {
   const double ideal = (8.0 * GetParam() - 6) / (8 * GetParam());  // The coded byte holds 2 bits.
   EXPECT_THAT(RoundTrip(Skewed(Bytes{4} * kTileBytes, GetParam()), GetParam()),
               ::testing::DoubleNear(ideal + 0.01, 0.01));
 }
 
-TEST_P(Codec, AConstantNeedsNoCodes) {
+TEST_P(Tiles, AConstantNeedsNoCodes) {
   const double plain = 1 - 1.0 / GetParam();
   EXPECT_EQ(RoundTrip(Buffer(kTileBytes, std::byte{0xff}), GetParam()),
             plain + 1.0 * kLaneStartsBytes / kTileBytes);
 }
 
-TEST_P(Codec, WhatDoesNotShrinkStaysRaw) {
+TEST_P(Tiles, WhatDoesNotShrinkStaysRaw) {
   std::mt19937 random(1);
   EXPECT_EQ(RoundTrip(Generate(Bytes{2} * kTileBytes, [&](Bytes) { return random(); }), GetParam()),
             1);
 }
 
-TEST_P(Codec, ATileOfTheRarestBytesStaysRawAmongCodedOnes) {
+TEST_P(Tiles, ATileOfTheRarestBytesStaysRawAmongCodedOnes) {
   Buffer raw = Skewed(Bytes{40} * kTileBytes, GetParam());
   for (Bytes at = 0; at < kTileBytes; ++at)
     raw[kTileBytes + at] = static_cast<std::byte>(at / GetParam() | 64);
@@ -103,7 +107,7 @@ TEST_P(Codec, ATileOfTheRarestBytesStaysRawAmongCodedOnes) {
   ExpectDecoded(raw, coding, stored, 0, Bytes{3} * kTileBytes, 0);
 }
 
-TEST_P(Codec, AnyPartGoesToAnyPlaceAndNothingElseIsWritten) {
+TEST_P(Tiles, AnyPartGoesToAnyPlaceAndNothingElseIsWritten) {
   const Buffer raw = Skewed(2 * kTileBytes + 1001, GetParam());
   Buffer stored;
   const BlockCoding coding = PackBlock(raw, GetParam(), stored);
@@ -117,7 +121,7 @@ TEST_P(Codec, AnyPartGoesToAnyPlaceAndNothingElseIsWritten) {
 }
 
 // The sanitizers judge the reads.
-TEST_P(Codec, GarbageInATileStaysWithinThePage) {
+TEST_P(Tiles, GarbageInATileStaysWithinThePage) {
   Buffer stored;
   BlockCoding coding = PackBlock(Skewed(kTileBytes, GetParam()), GetParam(), stored);
   PageIndex index;
@@ -125,9 +129,7 @@ TEST_P(Codec, GarbageInATileStaysWithinThePage) {
   Buffer packed(index.bytes_with_tiles(), std::byte{0xff});
   index.Write(packed.data());
   Buffer page(kTileBytes + 32, kUntouched);
-  UnpackOnHost({.packed = reinterpret_cast<uintptr_t>(packed.data()),
-                .page = reinterpret_cast<uintptr_t>(page.data()),
-                .tiles = 1});
+  Unpack(packed, page, 1);
   EXPECT_THAT(std::span(page).first(16), ::testing::Each(kUntouched));
   EXPECT_THAT(std::span(page).last(16), ::testing::Each(kUntouched));
 }

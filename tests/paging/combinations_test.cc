@@ -1,9 +1,7 @@
 // Every feature with every other: each combination gives the right bytes.
-#include "libpager/api/handles.h"
-#include "libpager/pack/page_index.h"
-#include "libpager/paging/packing.h"
 #include "tests/support/captured_step.h"
 #include "tests/support/packed_model.h"
+#include "tests/support/settle.h"
 
 namespace libpager::test {
 namespace {
@@ -43,21 +41,6 @@ std::vector<Combination> AllCombinations() {
   return all;
 }
 
-PackedBytes Pack(const Layout& layout, PageId page, const TestModel& model) {
-  std::vector<std::byte> raw(layout.Size(page));
-  for (const Segment& segment : layout.Segments(page)) {
-    std::memcpy(&raw[segment.vbar_offset - layout.Start(page)],
-                &model.contents[segment.tensor][segment.tensor_offset], segment.bytes);
-  }
-  std::vector<std::byte> tiles;
-  PageIndex index;
-  index.Add(PackBlock(raw, 1, tiles), 0, raw.size(), 0);
-  PackedBytes packed{page, std::vector<std::byte>(index.bytes_with_tiles()), index.tiles()};
-  index.Write(packed.bytes.data());
-  std::memcpy(&packed.bytes[index.bytes()], tiles.data(), packed.bytes.size() - index.bytes());
-  return packed;
-}
-
 class Combined : public Rig, public ::testing::WithParamInterface<Combination> {
  protected:
   void SetUp() override { Start({.device = "cuda", .forced = GetParam().path}); }
@@ -82,16 +65,8 @@ class Combined : public Rig, public ::testing::WithParamInterface<Combination> {
     }
   }
 
-  static void SupplyPackedPages(Vbar& vbar, const TestModel& model) {
-    std::vector<PackedBytes> pages;
-    pages.reserve(vbar.layout().page_count());
-    for (PageId page = 0; page < vbar.layout().page_count(); ++page)
-      pages.push_back(Pack(vbar.layout(), page, model));
-    KeepPacked(vbar.pager(), vbar.space(), pages, 1);
-  }
-
  private:
-  const ScopedVariable always_{"PAGER_PACKING", "always"};
+  const ScopedVariable packing_{"PAGER_PACKING", GetParam().is_packed ? "always" : "off"};
   std::vector<std::byte*> pinned_;
 };
 INSTANTIATE_TEST_SUITE_P(As, Combined, ::testing::ValuesIn(AllCombinations()),
@@ -99,19 +74,19 @@ INSTANTIATE_TEST_SUITE_P(As, Combined, ::testing::ValuesIn(AllCombinations()),
 
 TEST_P(Combined, EveryStepReadsTheRightBytes) {
   const Combination& it = GetParam();
+  const Bytes unit = it.is_packed ? PackableModel::PageFor(page()) : PackedModel::PageFor(page());
   TestModel model(
-      PackedModel::Sizes(page()),
+      RaggedSizes(unit),
       [&](uint32_t, pager_tensor& tensor, const std::string& content) {
         if (it.from == From::kMemory) MoveToMemory(tensor, content);
       },
       PackedModel::Mask(page()));
-  pager_options options = Options(70 * PackedModel::PageFor(page()));
+  pager_options options = Options(70 * unit);
   if (it.is_short_of_ram) options.host_budget = model.bytes * 9 / 10;
   pager::Pager pager(options);
   pager::Vbar vbar(pager, model.model);
   void* stream = NewStream();
   if (it.from == From::kEdits) Edit(vbar, model, stream);
-  if (it.is_packed) SupplyPackedPages(*vbar.get()->vbar, model);
   Steps(vbar, model, stream);
   if (it.Refusal() != nullptr) {
     EXPECT_FAILS(pager::Graph(vbar), PAGER_ERROR_UNSUPPORTED, it.Refusal());
@@ -121,7 +96,7 @@ TEST_P(Combined, EveryStepReadsTheRightBytes) {
   std::optional<CapturedStep> graph;
   if (it.in_graph) graph.emplace(device(), vbar, model).Capture({stream});
   const auto step = [&] { graph ? graph->Replay(stream) : Steps(vbar, model, stream); };
-  step();
+  graph || !it.is_packed ? step() : Settle(vbar, step);
   const pager_stats before = vbar.Stats();
   step();
   const pager_stats after = vbar.Stats();

@@ -81,7 +81,7 @@ TEST_F(Driver, ARefusedRegistrationFallsBackWithOneWarning) {
   sim::InjectFault({.name = "cuMemHostRegister", .for_good = true});
   RunAModel(Options(6 * page()));
   EXPECT_GT(stats_.staged_bytes, 0U);
-  EXPECT_EQ(stats_.pinned_host_bytes, 0U);
+  EXPECT_EQ(sim::Live().registered_bytes, 0U);
   EXPECT_THAT(Logged(PAGER_LOG_WARNING), ElementsAre(HasSubstr("read in stages")));
 }
 
@@ -91,7 +91,7 @@ TEST_F(Driver, SetAccessIsRetriedWhileItIsNotReadyButNotForEver) {
   pager::Vbar vbar(pager, model.model);
   const auto byte = std::array{pager_range{0, 0, 1}};
   sim::InjectFault({.name = "cuMemSetAccess", .for_good = true, .error = cuda::kNotReady});
-  EXPECT_FAILS(vbar.PinRanges(byte), PAGER_ERROR_DEVICE, "cuMemSetAccess");
+  EXPECT_FAILS(vbar.PinRanges(byte), PAGER_ERROR_OUT_OF_MEMORY, "cuMemSetAccess");
   EXPECT_EQ(sim::Live().mappings, 0U);
   sim::InjectFault({.name = "cuMemSetAccess", .error = cuda::kNotReady});
   vbar.PinRanges(byte).Unpin();

@@ -1,5 +1,6 @@
 // A budget that follows the device's free memory.
-#include "tests/sim/sim.h"
+#include "libpager/device/hip_abi.h"
+#include "tests/paging/machines.h"
 #include "tests/support/engine_graph.h"
 #include "tests/support/rig.h"
 
@@ -14,6 +15,41 @@ class Headroom : public Simulated {
   }
   Bytes FreePages() { return device().ReadMemory().free / page(); }
 };
+
+class WithNoSetting : public Machines, public ::testing::WithParamInterface<const char*> {};
+INSTANTIATE_TEST_SUITE_P(On, WithNoSetting,
+                         ::testing::Values("geforce", "wsl", "rocm", "strix_halo"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(WithNoSetting, AModelThatDoesNotFitRuns) {
+  sim::Config config = sim::Profile(GetParam());
+  const Bytes ours = Bytes{512} * 4096;
+  if (!config.integrated) config.memory = 2 * ours;
+  Restart(config, config.version >= hip::Version(5, 0) ? "hip" : "cuda");
+  ASSERT_TRUE(sim::SetForeignBytes(config.memory - ours));
+  const TestModel model = Layers(200, 3);
+  pager::Pager pager({.struct_size = sizeof(pager_options),
+                      .device = device().info().name.c_str(),
+                      .budget = PAGER_BUDGET_AUTO});
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  Steps(vbar, model, stream, 4);
+  EXPECT_THAT(vbar.Stats().resident_bytes,
+              ::testing::AllOf(::testing::Gt(ours / 5), ::testing::Lt(ours)));
+}
+
+// Only the refusal tells the pager that the card is full.
+TEST_F(WithNoSetting, ACardThatIsNotReadyIsFull) {
+  sim::Config config = sim::Profile("wsl");
+  config.display_part = 0;
+  Restart(config);
+  const TestModel model = Layers(4, 8);
+  pager::Pager pager(Options(PAGER_BUDGET_AUTO));
+  pager::Vbar vbar(pager, model.model);
+  ASSERT_TRUE(sim::SetForeignBytes(config.memory - 20 * page()));
+  Steps(vbar, model, NewStream(), 2);
+  EXPECT_LE(pager.Stats().budget_bytes, 20 * page());
+}
 
 class HeadroomOnEachPath : public Headroom, public ::testing::WithParamInterface<const char*> {};
 INSTANTIATE_TEST_SUITE_P(, HeadroomOnEachPath, ::testing::Values("aliased", "unaliased", "plain"));

@@ -16,7 +16,7 @@ class Hip : public Machines {
 };
 
 TEST_F(Hip, TheThreadKeepsItsDeviceWhichIsAlsoTheDefault) {
-  sim::Config config = sim::Profile("rocm");
+  sim::Config config = sim::Profile("rocm_quick_unmap");
   config.devices = 3;
   Restart(config, "hip:2");
   ASSERT_EQ(Call("hipSetDevice", 1), cuda::kSuccess);
@@ -34,7 +34,7 @@ TEST_F(Hip, TheThreadKeepsItsDeviceWhichIsAlsoTheDefault) {
 }
 
 TEST_F(Hip, OurFailuresAreNamedAndNeverBecomeTheProgramsLastError) {
-  Restart(sim::Profile("rocm"), "hip");
+  Restart(sim::Profile("rocm_quick_unmap"), "hip");
   const TestModel model = Layers(4, 1);
   pager::Pager pager(Options(2 * page()));
   pager::Vbar vbar(pager, model.model);
@@ -66,7 +66,7 @@ TEST_F(Hip, Version5IsAskedNothingThatItWouldMisread) {
 }
 
 TEST_F(Hip, AStreamThatItDoesNotKnowFailsThePinAndNotTheDevice) {
-  Restart(sim::Profile("rocm"), "hip");
+  Restart(sim::Profile("rocm_quick_unmap"), "hip");
   const TestModel model = Layers(4, 1);
   pager::Pager pager(Options(2 * page()));
   pager::Vbar vbar(pager, model.model);
@@ -77,7 +77,7 @@ TEST_F(Hip, AStreamThatItDoesNotKnowFailsThePinAndNotTheDevice) {
 }
 
 TEST_F(Hip, CardsWithNoUuidAreToldApartByTheirPciAddress) {
-  sim::Config config = sim::Profile("rocm");
+  sim::Config config = sim::Profile("rocm_quick_unmap");
   config.devices = 2;
   Restart(config, "hip");
   sim::InjectFault({.name = "cuDeviceGetUuid", .for_good = true, .error = cuda::kNotSupported});

@@ -25,7 +25,8 @@ std::vector<Setting> HostSettings() {
   std::erase_if(settings, [](const Setting& setting) {
     if (kUnderSanitizer) return setting.label != "host" && setting.label != "cuda_direct";
     return !::testing::Matches(::testing::AnyOf("host", "cuda_direct", "cuda_staged", "cuda_plain",
-                                                "vgpu", "gb10", "rocm", "hip"))(setting.label);
+                                                "vgpu", "gb10", "rocm_quick_unmap",
+                                                "hip"))(setting.label);
   });
   return settings;
 }

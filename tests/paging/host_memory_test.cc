@@ -93,7 +93,9 @@ TEST_F(Simulated, ModelsBeyondThePinningBudgetAreReadAgainInsteadOfKept) {
     }
   }
   EXPECT_EQ(vbars[0].Stats().staged_bytes, 0U);
-  EXPECT_EQ(pager.Stats().pinned_host_bytes, sim::Live().registered_bytes);
+  EXPECT_THAT(pager.Stats().pinned_host_bytes,
+              ::testing::AllOf(::testing::Ge(sim::Live().registered_bytes),
+                               ::testing::Le(options.pinning_budget)));
 }
 
 TEST_F(Simulated, RamGrowsByWhatIsSaidToBeLockedAndHoldsNoSecondCopy) {

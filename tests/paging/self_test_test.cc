@@ -18,14 +18,15 @@ TEST_F(SelfTest, EachMachineGetsTheBestPathThatWorksOnIt) {
       {"turing", "aliased", ""},
       {"gb10", "aliased", ""},
       {"vgpu", "plain", "the driver reports none"},
-      {"rocm", "unaliased", "reported to be incoherent"},
+      {"geforce", "aliased", ""},
+      {"rocm_quick_unmap", "unaliased", "reported to be incoherent"},
       {"rocm_6_0", "plain", "from 6.1 on, and this is 6.0"},
       {"rocm_leaks", "plain", "freed no memory"},
       {"rocm_leaks_while_reserved", "plain", "freed no memory"},
       {"rocm_fragile_ranges", "unaliased", ""},
       {"rocm_mixed_sizes", "unaliased", ""},
       {"rocm_fresh_mappings", "plain", "lost what was written"},
-      {"rocm_unmap_waits", "plain", "unmapping waits"},
+      {"rocm", "plain", "unmapping waits"},
       {"rocm_incoherent_aliases", "unaliased", ""}};
   for (const auto& [profile, chosen, reason] : expected) {
     Restart(sim::Profile(profile), std::string_view(profile).starts_with("rocm") ? "hip" : "cuda");

@@ -66,7 +66,7 @@ TEST_P(Contract, TailsReadAsZeroAndAddressesAreAligned) {
   }
 }
 
-TEST_P(Contract, ATableIsReadInPlaceWhereItsFileIsRegistered) {
+TEST_P(Contract, ATableIsReadInPlaceWhereRamCanBePinned) {
   const TestModel model({4 * page(), 2 * page(), 2 * page()},
                         [](uint32_t id, pager_tensor& tensor, auto&) {
                           tensor.flags = id == 0 ? PAGER_TENSOR_TABLE : 0;
@@ -81,7 +81,7 @@ TEST_P(Contract, ATableIsReadInPlaceWhereItsFileIsRegistered) {
     for (const uint32_t id : {1, 2}) Use(vbar, model, id, stream);
   }
   const pager_stats stats = pager.Stats();
-  EXPECT_EQ(stats.uploaded_bytes == 4 * page(), !staged());
+  EXPECT_EQ(stats.uploaded_bytes == 4 * page(), pins_ram());
   EXPECT_EQ(stats.staged_bytes == 0, !staged());
 
   pager::Lease write = vbar.Pin(0, stream, PAGER_PIN_WRITE);

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "libpager/device/unified.h"
+#include "libpager/os/amd_gpu.h"
 #include "tests/paging/machines.h"
 #include "tests/support/page_cache.h"
 
@@ -12,13 +13,23 @@ using Unified = Machines;
 
 TEST_F(Unified, ThePageCacheCountsAsFreeUnlessTheDeviceHasOnlyAPartOfRam) {
   const HostMemory spark{.available = 110 * kGiB, .total = 122 * kGiB};
-  EXPECT_EQ(UnifiedMemory({2 * kGiB, 121 * kGiB}, spark).free, 110 * kGiB);
-  EXPECT_EQ(UnifiedMemory({121 * kGiB, 121 * kGiB}, spark).free, 110 * kGiB);
+  EXPECT_EQ(UnifiedMemory({2 * kGiB, 121 * kGiB}, spark, true).free, 110 * kGiB);
+  EXPECT_EQ(UnifiedMemory({121 * kGiB, 121 * kGiB}, spark, true).free, 110 * kGiB);
   EXPECT_EQ(
-      UnifiedMemory({40 * kGiB, 48 * kGiB}, {.available = 60 * kGiB, .total = 64 * kGiB}).free,
+      UnifiedMemory({40 * kGiB, 48 * kGiB}, {.available = 60 * kGiB, .total = 64 * kGiB}, true)
+          .free,
       40 * kGiB);
-  EXPECT_EQ(UnifiedMemory({40 * kGiB, 48 * kGiB}, {.available = 9 * kGiB, .total = 64 * kGiB}).free,
-            9 * kGiB);
+  EXPECT_EQ(
+      UnifiedMemory({40 * kGiB, 48 * kGiB}, {.available = 9 * kGiB, .total = 64 * kGiB}, true).free,
+      9 * kGiB);
+}
+
+TEST_F(Unified, MemoryThatTheFirmwareHasSetAsideIsNotRam) {
+  const TempFolder root;
+  root.Write("sys/bus/pci/devices/0000:c5:00.0/mem_info_vram_total", "103079215104\n");
+  EXPECT_FALSE(AllocatesFromRam(96 * kGiB, ReadAmdVram("0000:c5:00.0", root.path())));
+  EXPECT_TRUE(AllocatesFromRam(96 * kGiB, ReadAmdVram("0000:c6:00.0", root.path())));
+  EXPECT_TRUE(AllocatesFromRam(128 * kGiB, 512 * kMiB));
 }
 
 TEST_F(Unified, AnAutomaticBudgetGoesByAvailableRam) {

@@ -16,7 +16,7 @@ Result hipMemRelease(MemoryHandle);
 namespace {
 
 TEST(HipUnderTheShim, TheLegacyStreamIsNotAskedForItsDevice) {
-  Program::Run({.machine = sim::Profile("rocm"), .starts = false}, [](Program&) {
+  Program::Run({.machine = sim::Profile("rocm_quick_unmap"), .starts = false}, [](Program&) {
     ASSERT_OK(hipInit(0));
     Pointer address = 0;
     EXPECT_OK(hipMallocAsync(&address, kPage, reinterpret_cast<StreamHandle>(sim::kLegacyStream)));
@@ -24,7 +24,7 @@ TEST(HipUnderTheShim, TheLegacyStreamIsNotAskedForItsDevice) {
 }
 
 TEST(HipUnderTheShim, AnEntryPointThatIsLookedUpIsHooked) {
-  Program::Run({.machine = sim::Profile("rocm"), .starts = false}, [](Program&) {
+  Program::Run({.machine = sim::Profile("rocm_quick_unmap"), .starts = false}, [](Program&) {
     void* found = nullptr;
     ASSERT_OK(hipGetDriverEntryPoint("hipMallocAsync", &found, 0, nullptr));
     EXPECT_EQ(found, reinterpret_cast<void*>(&hipMallocAsync));
@@ -32,7 +32,7 @@ TEST(HipUnderTheShim, AnEntryPointThatIsLookedUpIsHooked) {
 }
 
 TEST(HipUnderTheShim, AHandleMayBeSmallerThanTheDriverRecommends) {
-  sim::Config machine = sim::Profile("rocm");
+  sim::Config machine = sim::Profile("rocm_quick_unmap");
   machine.granularity = kPage;
   machine.recommended_granules = 4;
   Program::Run({.machine = machine, .starts = false}, [](Program&) {

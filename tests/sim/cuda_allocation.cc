@@ -26,7 +26,7 @@ Result AllocateAt(Driver& driver, Pointer* address, size_t size, Handle context,
                   Origin origin) {
   if (address == nullptr || size == 0) return kInvalidValue;
   auto memory = driver.HasAddresses(size) ? driver.Allocate(device, size) : nullptr;
-  if (!memory) return kOutOfMemory;
+  if (!memory) return driver.config.full_error;
   *address = driver.addresses.Reserve(size, driver.config.granularity, 0);
   Reservation& reservation = driver.addresses.reservations.at(*address);
   reservation.context = context;

@@ -53,6 +53,7 @@ std::optional<int> AttributeOf(const Config& config, int attribute) {
       return config.integrated;
     case kAttributeReadOnlyRegistration:
       return config.read_only_registration;
+    case kAttributeRegistration:
     case kAttributePools:
       return 1;
     case kAttributeHostNode:

@@ -110,7 +110,7 @@ Result cuMemCreate(MemoryHandle* handle, size_t size, const AllocationProperties
     const Location& location = properties->location;
     auto memory = driver.Allocate(
         location.type == kLocationDevice ? location.id : Memory::kHostLocated, size);
-    if (!memory) return kOutOfMemory;
+    if (!memory) return location.type == kLocationDevice ? driver.config.full_error : kOutOfMemory;
     *handle = memory->handle = driver.NewHandle();
     memory->properties = *properties;
     driver.memory_handles.emplace(*handle, std::move(memory));

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "libpager/device/checksum.h"
+#include "libpager/device/codec_on_host.h"
 #include "libpager/device/fingerprint_on_host.h"
-#include "libpager/device/unpack_on_host.h"
 #include "tests/sim/source_check.h"
 
 namespace libpager::sim {
@@ -16,12 +16,21 @@ constexpr uint64_t kMaxBlockThreads = 1024;
 constexpr uint64_t kTouchNanoseconds = 5000;
 
 // A kernel's handle is this far from its module's.
-enum class Kernel : Handle { kChecksum = 8, kFingerprint = 2, kTouch = 4, kUnpack = 12 };
+enum class Kernel : Handle {
+  kChecksum = 8,
+  kFingerprint = 2,
+  kTouch = 4,
+  kUnpack = 12,
+  kCount,
+  kPack,
+  kVerify
+};
 
-const std::map<std::string_view, Kernel> kKernels{{"pager_checksum", Kernel::kChecksum},
-                                                  {"pager_fingerprint", Kernel::kFingerprint},
-                                                  {kTouchKernel, Kernel::kTouch},
-                                                  {"pager_unpack", Kernel::kUnpack}};
+const std::map<std::string_view, Kernel> kKernels{
+    {"pager_checksum", Kernel::kChecksum}, {"pager_fingerprint", Kernel::kFingerprint},
+    {kTouchKernel, Kernel::kTouch},        {"pager_unpack", Kernel::kUnpack},
+    {"pager_count", Kernel::kCount},       {"pager_pack", Kernel::kPack},
+    {"pager_verify", Kernel::kVerify}};
 
 struct TouchJob {
   Pointer from;
@@ -36,10 +45,10 @@ std::span<const size_t> ParameterSizes(Kernel kernel) {
   static constexpr size_t kOfChecksum[] = {sizeof(ChecksumJob)};
   static constexpr size_t kOfFingerprint[] = {sizeof(FingerprintJob)};
   static constexpr size_t kOfTouch[] = {8, 8, 8, 4, 4};
-  static constexpr size_t kOfUnpack[] = {sizeof(UnpackJob)};
+  static constexpr size_t kOfCodec[] = {sizeof(CodecJob)};
   if (kernel == Kernel::kChecksum) return kOfChecksum;
   if (kernel == Kernel::kFingerprint) return kOfFingerprint;
-  if (kernel == Kernel::kUnpack) return kOfUnpack;
+  if (kernel >= Kernel::kUnpack) return kOfCodec;
   return kOfTouch;
 }
 
@@ -113,26 +122,35 @@ Result LaunchFingerprint(Driver& driver, StreamState& stream, const FingerprintJ
   return kSuccess;
 }
 
-Result LaunchUnpack(Driver& driver, StreamState& stream, const UnpackJob& job, unsigned blocks) {
-  const Operand input{job.packed, job.packed_bytes};
-  const Operand output{job.page, job.page_bytes, true};
+// The decoder and the packer each get one bit wrong, if they are to be spoiled.
+void RunCodec(const Config& config, Codec kernel, unsigned blocks, const Pieces& packed_side,
+              const Pieces& page_side, const CodecJob& job) {
+  std::vector<unsigned char> packed(job.packed_bytes);
+  std::vector<unsigned char> page(job.page_bytes);
+  Gather(packed_side, packed.data());
+  Gather(page_side, page.data());
+  if (config.spoils_packing && kernel == Codec::kPack) page[0] ^= 1;
+  CodecOnHost({reinterpret_cast<uintptr_t>(packed.data()), packed.size(),
+               reinterpret_cast<uintptr_t>(page.data()), page.size(), blocks})
+      .Run(kernel);
+  if (kernel != Codec::kUnpack) return Scatter(packed.data(), packed_side);
+  if (config.spoils_unpacking) page[page.size() / 2] ^= 1;
+  Scatter(page.data(), page_side);
+}
+
+Result LaunchCodec(Driver& driver, StreamState& stream, Codec kernel, const CodecJob& job,
+                   unsigned blocks) {
+  const Operand input{job.packed, job.packed_bytes, kernel != Codec::kUnpack};
+  const Operand output{job.page, job.page_bytes, kernel == Codec::kUnpack};
   Pieces from = driver.Resolve("a kernel", stream.timeline, driver.DeviceOf(stream), input);
   Pieces to = driver.Resolve("a kernel", stream.timeline, driver.DeviceOf(stream), output);
   if (driver.sticky_error != kSuccess) return driver.sticky_error;
 
-  driver.Enqueue(stream,
-                 {.nanoseconds = NanosecondsToReach(to),
-                  .run = [&driver, job, blocks, from = std::move(from), to = std::move(to)] {
-                    std::vector<unsigned char> packed(job.packed_bytes);
-                    std::vector<unsigned char> page(job.page_bytes);
-                    Gather(from, packed.data());
-                    Gather(to, page.data());
-                    UnpackOnHost({.packed = reinterpret_cast<uintptr_t>(packed.data()),
-                                  .page = reinterpret_cast<uintptr_t>(page.data()),
-                                  .tiles = blocks});
-                    if (driver.config.spoils_unpacking) page[page.size() / 2] ^= 1;
-                    Scatter(page.data(), to);
-                  }});
+  driver.Enqueue(
+      stream, {.nanoseconds = NanosecondsToReach(to),
+               .run = [&driver, kernel, job, blocks, from = std::move(from), to = std::move(to)] {
+                 RunCodec(driver.config, kernel, blocks, from, to, job);
+               }});
   driver.Judge("a kernel", stream.timeline, input);
   driver.Judge("a kernel", stream.timeline, output);
   return kSuccess;
@@ -219,11 +237,13 @@ Result LaunchKernel(Call call, const LaunchConfig& config, Function function, vo
         return LaunchFingerprint(now, on, job);
       });
     }
-    if (kernel == Kernel::kUnpack) {
-      const auto job = ReadJob<UnpackJob>(kernel, arguments);
+    if (kernel >= Kernel::kUnpack) {
+      const auto codec =
+          static_cast<Codec>(static_cast<Handle>(kernel) - static_cast<Handle>(Kernel::kUnpack));
+      const auto job = ReadJob<CodecJob>(kernel, arguments);
       return RunOrCapture(driver, stream,
-                          [job, blocks = config.grid[0]](Driver& now, StreamState& on) {
-                            return LaunchUnpack(now, on, job, blocks);
+                          [codec, job, blocks = config.grid[0]](Driver& now, StreamState& on) {
+                            return LaunchCodec(now, on, codec, job, blocks);
                           });
     }
     const auto job = ReadJob<ChecksumJob>(kernel, arguments);

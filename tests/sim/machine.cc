@@ -31,7 +31,15 @@ uint64_t Machine::TotalBytes(int device) const {
 }
 
 uint64_t Machine::FreeBytes(int device) const {
-  return TotalBytes(device) - usage[device].used - usage[device].foreign - usage[device].leaked;
+  const DeviceUsage& taken = usage[device];
+  return TotalBytes(device) - taken.used - taken.foreign - taken.display - taken.leaked;
+}
+
+void Machine::TickDisplay() {
+  constexpr uint64_t kCallsPerChange = 500;
+  if (config.display_part == 0 || usage.empty() || ++ticks_ % kCallsPerChange != 0) return;
+  uint64_t& display = usage[0].display;
+  display = display > 0 ? 0 : std::min(TotalBytes(0) / config.display_part, FreeBytes(0));
 }
 
 std::shared_ptr<Memory> Machine::Allocate(int device, uint64_t size) {

@@ -13,6 +13,7 @@ struct DeviceUsage {
   uint64_t used = 0;
   uint64_t peak = 0;
   uint64_t foreign = 0;
+  uint64_t display = 0;
   uint64_t leaked = 0;  // By a bug of the driver.
 };
 
@@ -31,7 +32,9 @@ class Machine {
   int CardOf(int device) const { return config.cards.empty() ? device : config.cards[device]; }
   uint64_t TotalBytes(int device) const;
   uint64_t FreeBytes(int device) const;
-  bool CanPin(uint64_t size) const { return size <= config.pinnable_bytes - pinned_bytes; }
+  bool CanPin(uint64_t size) const { return size <= pinnable_bytes - pinned_bytes; }
+  // At each call. Now and then the display takes what it can get of its part, or returns it.
+  void TickDisplay();
   bool HasAddresses(uint64_t size) const {
     return size <= config.address_space - addresses.reserved_bytes;
   }
@@ -69,6 +72,7 @@ class Machine {
   AddressSpace addresses;
   std::vector<DeviceUsage> usage;
   uint64_t pinned_bytes = 0;  // Registered and host-located ones included.
+  uint64_t pinnable_bytes = config.pinnable_bytes;
   uint64_t host_located_bytes = 0;
   std::vector<Violation> violations;
   Result sticky_error = kSuccess;
@@ -76,6 +80,7 @@ class Machine {
 
  private:
   std::mutex& mutex_;
+  uint64_t ticks_ = 0;
   std::condition_variable changed_;
   int blocked_threads_ = 0;
 };

@@ -20,6 +20,30 @@ Config Rocm(int major, int minor, Bugs bugs = {}) {
           .host_virtual_memory = version >= hip::Version(7, 1)};
 }
 
+Config GeForce() {
+  return {.name = "Simulated RTX 3060",
+          .compute_capability = 86,
+          .memory = 12 * kGibibytes,
+          .display_part = 32,
+          .read_only_registration = false};
+}
+
+Config Wsl() {
+  Config config = GeForce();
+  config.pinnable_bytes = kGibibytes;
+  config.full_error = cuda::kNotReady;
+  return config;
+}
+
+// Its memory is set aside in the firmware, and is more than the RAM that is left.
+Config StrixHalo() {
+  Config config = Rocm(7, 1, {.unmap_waits = true});
+  config.name = "Simulated Radeon 8060S";
+  config.integrated = true;
+  config.memory = 96 * kGibibytes;
+  return config;
+}
+
 Config EightCards() {
   Config config{.devices = 8};
   for (int card = 0; card < config.devices; ++card)
@@ -50,7 +74,12 @@ Config Profile(std::string_view name) {
       {"vgpu", {.name = "Simulated vGPU", .virtual_memory = false, .host_virtual_memory = false}},
       {"no_kernels", {.compute_capability = 0}},
       {"eight", EightCards()},
-      {"rocm", Rocm(7, 1)},
+      {"geforce", GeForce()},
+      {"wsl", Wsl()},
+      {"strix_halo", StrixHalo()},
+      {"rocm", Rocm(7, 1, {.unmap_waits = true})},
+      // No runtime is known whose unmap returns at once. These show what else the self-test finds.
+      {"rocm_quick_unmap", Rocm(7, 1)},
       {"rocm_5_2", Rocm(5, 2)},
       {"rocm_6_0", Rocm(6, 0)},
       {"rocm_leaks", Rocm(6, 4, {.leak = Leak::kForGood})},
@@ -58,7 +87,6 @@ Config Profile(std::string_view name) {
       {"rocm_fragile_ranges", Rocm(6, 3, {.fragile_ranges = true})},
       {"rocm_mixed_sizes", Rocm(7, 1, {.refuses_mixed_sizes = true})},
       {"rocm_fresh_mappings", Rocm(7, 1, {.loses_first_write = true})},
-      {"rocm_unmap_waits", Rocm(6, 2, {.unmap_waits = true})},
       {"rocm_incoherent_aliases", Rocm(7, 1, {.incoherent_aliases = true})},
   };
   if (const auto found = profiles.find(name); found != profiles.end()) return found->second;

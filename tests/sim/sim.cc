@@ -110,6 +110,11 @@ void InjectStickyError(Result error) { LockedDriver()->Lose(error); }
 
 void FreeBrokenRange(Pointer address) { LockedDriver()->addresses.Unreserve(address); }
 
+void LeavePinnable(uint64_t bytes) {
+  const LockedDriver driver;
+  driver->pinnable_bytes = driver->pinned_bytes + bytes;
+}
+
 bool SetForeignBytes(uint64_t bytes, int device) {
   const LockedDriver driver;
   DeviceUsage& usage = driver->usage.at(device);

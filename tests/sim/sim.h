@@ -46,7 +46,11 @@ struct Config {
   int devices = 1;                 // From 0 to 64.
   uint64_t memory = 16ULL << 30;   // Of each device.
   std::vector<uint64_t> memories;  // Of each card, if they differ.
-  std::vector<int> cards;          // Which each device is. By default, the first ones in order.
+  // Unless this is 0, a display takes that part of the first device and returns it, again and
+  // again.
+  uint64_t display_part = 0;
+  cuda::Result full_error = cuda::kOutOfMemory;  // When a device has no room.
+  std::vector<int> cards;  // Which each device is. By default, the first ones in order.
   uint64_t address_space = 1ULL << 47;   // Shared by all devices.
   uint64_t pinnable_bytes = 1ULL << 47;  // Registered, allocated and host-located together.
   uint64_t granularity = 2ULL << 20;     // A power of two.
@@ -60,6 +64,7 @@ struct Config {
   bool check_sources = true;
   // The decoder of packed pages gets one bit wrong.
   bool spoils_unpacking = false;
+  bool spoils_packing = false;  // Likewise.
   // The shim's hash gives the same for all contents.
   bool spoils_fingerprints = false;
   // Print each violation and raise the sticky error 700, for programs that cannot ask for them.
@@ -181,6 +186,9 @@ void FreeBrokenRange(cuda::Pointer address);
 
 // Sets how much of a device another process holds. Returns false if that much is not free.
 [[nodiscard]] bool SetForeignBytes(uint64_t bytes, int device = 0);
+
+// Lets only that much more be pinned than is now.
+void LeavePinnable(uint64_t bytes);
 
 // Order. Waits and frees that need held work block, as on real hardware, until another thread
 // lets that work go.

@@ -23,6 +23,7 @@ Driver::Driver(const Config& settings, std::mutex& mutex, const Driver* previous
 
 Result Driver::Admit(Call call) {
   serving_ = call;
+  TickDisplay();
   if (calls.before(call)) CallOut(calls.before(call));
   if (const Result injected = calls.Enter(call)) {
     if (!calls.fault_is_sticky()) return injected;

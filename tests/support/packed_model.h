@@ -6,6 +6,21 @@
 
 namespace libpager::test {
 
+inline std::vector<Bytes> RaggedSizes(Bytes page) {
+  std::vector<Bytes> sizes(60);
+  for (size_t id = 0; id < sizes.size(); ++id) sizes[id] = (2 + id % 2) * page + id * 33;
+  return sizes;
+}
+
+// A model of about 150 pages that can pack itself. For that a tile must lie in one weight and page.
+struct PackableModel : TestModel {
+  explicit PackableModel(Bytes granularity, const Adjust& adjust = {})
+      : TestModel(Sizes(granularity), adjust, granularity > kTileBytes ? 7 : 1) {}
+
+  static Bytes PageFor(Bytes granularity) { return std::max(granularity, 64 * kKiB); }
+  static std::vector<Bytes> Sizes(Bytes granularity) { return RaggedSizes(PageFor(granularity)); }
+};
+
 // A model of about 150 pages that packs well, and its cache. Weights end inside tiles and pages.
 class PackedModel : public TestModel {
  public:
@@ -36,12 +51,7 @@ class PackedModel : public TestModel {
   static char Mask(Bytes granularity) { return granularity > kTileBytes ? 7 : 1; }
   static Bytes PageFor(Bytes granularity) { return std::max(granularity, 32 * kKiB); }
 
-  static std::vector<Bytes> Sizes(Bytes granularity) {
-    const Bytes page = PageFor(granularity);
-    std::vector<Bytes> sizes(60);
-    for (size_t id = 0; id < sizes.size(); ++id) sizes[id] = (2 + id % 2) * page + id * 33;
-    return sizes;
-  }
+  static std::vector<Bytes> Sizes(Bytes granularity) { return RaggedSizes(PageFor(granularity)); }
 
  private:
   static constexpr Bytes kPadding = 200;

@@ -55,6 +55,7 @@ class Rig : public ::testing::Test {
   bool on_host() const { return device_->info().is_host; }
   MemoryPath path() const { return device_->info().path; }
   bool staged() const { return setting_.staged || !device_->info().registers_files; }
+  bool pins_ram() const { return !setting_.staged && !on_host() && !device_->info().is_unified; }
   Device& device() { return *device_; }
 
   pager_options Options(Bytes budget);

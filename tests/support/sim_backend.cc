@@ -11,18 +11,19 @@ std::vector<Setting> SettingsUnderTest() {
                                 {"cuda_direct", "cuda"},
                                 {"cuda_staged", "cuda", "", true},
                                 {"vgpu", "cuda", "vgpu"},
-                                {"rocm", "hip", "rocm"}};
+                                {"rocm_quick_unmap", "hip", "rocm_quick_unmap"}};
   if (kUnderSanitizer) return settings;  // The others run the same code.
   settings.insert(settings.end(), {{"host_unaliased", "host", "", true, MemoryPath::kUnaliased},
                                    {"host_plain", "host", "", true, MemoryPath::kPlain},
                                    {"vgpu_staged", "cuda", "vgpu", true},
                                    {"eighth_gpu", "cuda:7", "eight"}});
-  for (const char* profile : {"v100", "turing", "gb10", "no_kernels"}) {
+  for (const char* profile : {"v100", "geforce", "wsl", "gb10", "no_kernels"}) {
     settings.push_back({profile, "cuda", profile});
   }
   for (const char* profile :
-       {"rocm_6_0", "rocm_leaks", "rocm_leaks_while_reserved", "rocm_fragile_ranges",
-        "rocm_mixed_sizes", "rocm_fresh_mappings", "rocm_unmap_waits", "rocm_incoherent_aliases"}) {
+       {"rocm", "strix_halo", "rocm_6_0", "rocm_leaks", "rocm_leaks_while_reserved",
+        "rocm_fragile_ranges", "rocm_mixed_sizes", "rocm_fresh_mappings",
+        "rocm_incoherent_aliases"}) {
     settings.push_back({profile, "hip", profile});
   }
   return settings;

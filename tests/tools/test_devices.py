@@ -8,13 +8,17 @@ from pathlib import Path
 
 import pytest
 
-ROCM_BUGS = ["leaks", "leaks_while_reserved", "fresh_mappings", "unmap_waits"]
+ROCM_BUGS = ["leaks", "leaks_while_reserved", "fresh_mappings"]
 HARMLESS_ROCM_BUGS = ["fragile_ranges", "mixed_sizes", "incoherent_aliases"]
 MACHINES = [
     *((profile, "cuda", "aliased") for profile in ("v100", "turing", "gb10", "no_kernels")),
     ("eight", "cuda:7", "aliased"),
     ("vgpu", "cuda", "plain"),
-    ("rocm", "hip", "unaliased"),
+    ("geforce", "cuda", "aliased"),
+    ("wsl", "cuda", "aliased"),
+    ("rocm", "hip", "plain"),
+    ("strix_halo", "hip", "plain"),
+    ("rocm_quick_unmap", "hip", "unaliased"),
     ("rocm_6_0", "hip", "plain"),
     *((f"rocm_{bug}", "hip", "plain") for bug in ROCM_BUGS),
     *((f"rocm_{bug}", "hip", "unaliased") for bug in HARMLESS_ROCM_BUGS),

@@ -16,6 +16,7 @@ SHARED_FENCE = "Simulated.ResidentLeasesOnTheNullStreamShareAFenceThatStillGuard
 HELD_CONSUMER = "PackedOrder.NothingIsOverwrittenOrReleasedUnderAConsumerThatIsHeldBack"
 MOVED_GRAPH = "Simulated.APageThatAGraphStreamsIsNotMovedWhileItRuns"
 PACKED_GRAPH = "On/Packed.AGraphDecodesAlsoAfterOtherStepsAnEvictionAndAnotherPlan/cuda_direct"
+EACH_STAGE = "Keeper.EachStageIsOrderedAmongTheFills"
 SHARED_WRITE = "On/SharedFrames.AWriteMakesAPrivateCopy/cuda"
 EVERY_CONTEXT = "Holding.AMoveWaitsForQueuedWorkOfEveryContext"
 
@@ -36,8 +37,16 @@ CAUGHT_BY = {
     "DecodeAfterWork": HELD_CONSUMER,
     "DecodeAfterCopy": HELD_CONSUMER,
     "PackedSlotReuseAfterDecode": HELD_CONSUMER,
+    "CountAfterFill": EACH_STAGE,
+    "CountCountsAsRead": EACH_STAGE,
+    "CodesAfterCount": EACH_STAGE,
+    "PackAfterFill": EACH_STAGE,
+    "PackAfterSlotWork": EACH_STAGE,
+    "PackCountsAsRead": EACH_STAGE,
+    "CopyBackAfterWork": EACH_STAGE,
+    "CopyBackCountsAsRead": EACH_STAGE,
     "RemapAfterWork": MOVED_GRAPH,
-    "UnaliasAfterWork": "On/Contract.ReuseWaitsForASlowKernelOnAnotherStream/rocm",
+    "UnaliasAfterWork": "On/Contract.ReuseWaitsForASlowKernelOnAnotherStream/rocm_quick_unmap",
     "ShrinkAfterWork": "Plain.WhatIsCutOffASlotWaitsForTheWeightThatWasThere",
     "ReleaseAfterWork": "Simulated.UnmappingWaitsForTheKernelAndHoldsNoLock",
     "ReleaseAfterDecode": HELD_CONSUMER,

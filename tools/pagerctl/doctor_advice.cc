@@ -28,8 +28,7 @@ void AboutMissingGpus(const Diagnosis& diagnosis, Advice& advice) {
 void AboutGpu(const Diagnosis& diagnosis, const DeviceFinding& gpu, Advice& advice) {
   const auto say = [&](const std::string& text) { advice.push_back(gpu.info.name + ": " + text); };
   if (gpu.info.path == MemoryPath::kPlain) {
-    say("weights move whole, and changing the budget reloads them. Give a fixed budget, with room "
-        "for a few of the largest weight. A newer driver may have working virtual memory.");
+    say("weights move whole. Give a budget with room for a few of the largest weight.");
   } else if (gpu.info.path == MemoryPath::kUnaliased) {
     say("every step maps pages anew, and graphs cannot stream. If `PAGER_MEMORY_PATH=aliased "
         "pagerctl stress` passes, keep that setting.");
@@ -45,8 +44,8 @@ void AboutGpu(const Diagnosis& diagnosis, const DeviceFinding& gpu, Advice& advi
         "PAGER_UNIFIED=0.");
   }
   if (gpu.link.registered == 0 && diagnosis.disk_rate) {
-    say("the driver does not copy from the page cache, so the CPU stages every read. Leave it some "
-        "cores.");
+    say("the driver does not copy from the page cache, so what streams gets a second copy in "
+        "pinned memory. Leave it the RAM.");
   }
   if (gpu.link.fastest() < kSlowLink) {
     say("the link is slower than PCIe 3.0 x16. Check the slot, and the lanes that it has.");

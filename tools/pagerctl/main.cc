@@ -122,8 +122,8 @@ class CommandLine {
         ->capture_default_str();
   }
 
-  template <typename Number>
-  static void AddCount(CLI::App* command, const char* name, Number& count, Number most,
+  template <typename Count, typename Number>
+  static void AddCount(CLI::App* command, const char* name, Count& count, Number most,
                        const char* meaning) {
     command->add_option(name, count, meaning)
         ->transform(WithoutLeadingZeros)
@@ -244,7 +244,8 @@ class CommandLine {
         ->required();
     command->add_option("--host-budget", run_.host_budget, kHostBudgetHelp)->type_name("SIZE");
     AddDevice(command, run_.device);
-    AddCount(command, "--steps", run_.steps, 1'000'000, "How many steps to run");
+    AddCount(command, "--steps", run_.steps, 1'000'000,
+             "How many steps to run (default: until they are steady)");
     AddCompute(command, run_.compute);
     command->callback([this] {
       const RunResult result = Run(run_);

@@ -14,10 +14,11 @@ using Random = std::mt19937_64;
 inline uint64_t Below(Random& random, uint64_t limit) { return random() % limit; }
 inline bool OneIn(Random& random, uint64_t odds) { return Below(random, odds) == 0; }
 
-void FillRandom(Random& random, std::span<std::byte> bytes);
+// Only the bits of `mask` are set in any byte.
+void FillRandom(Random& random, std::span<std::byte> bytes, uint8_t mask = 0xff);
 
 // A file of random bytes that has no name once this returns.
 std::shared_ptr<const File> WriteRandomFile(const std::filesystem::path& folder, Bytes bytes,
-                                            Random& random);
+                                            Random& random, uint8_t mask = 0xff);
 
 }  // namespace libpager

@@ -49,9 +49,11 @@ void Report(const RunResult& result, bool as_json) {
                   {"ring_bytes", stats.ring_bytes},
                   {"packed_bytes", stats.packed_bytes},
                   {"streamed_bytes_per_step", result.streamed_bytes_per_step},
+                  {"staged_bytes_per_step", result.staged_bytes_per_step},
                   {"link_bytes_per_second", result.link_rate},
                   {"disk_bytes_per_step", result.disk_bytes_per_step},
                   {"disk_bytes_per_second", OrNull(result.disk_rate)},
+                  {"steps", result.steps},
                   {"first_step_seconds", result.first_step.count()},
                   {"step_seconds", result.step.count()},
                   {"compute_seconds", result.unpaged_step.count()},
@@ -95,6 +97,7 @@ void Report(const StressOptions& options, const StressResult& result, bool as_js
            {"operations", result.operations},
            {"reads", result.reads},
            {"uploaded_bytes", result.uploaded_bytes},
+           {"decoded_bytes", result.decoded_bytes},
            {"mismatches", result.mismatches},
            {"budget_violations", result.budget_violations},
            {"leaked_bytes", result.leaked_bytes},
@@ -105,9 +108,10 @@ void Report(const StressOptions& options, const StressResult& result, bool as_js
     PrintRow("ran",
              Format("{} operations ({} found the budget busy) in {}, with seed {}",
                     result.operations, result.busy, FormatDuration(result.time), options.seed));
-    PrintRow("budget", Format("{}, exceeded {} times; {} uploaded, {} leaked",
+    PrintRow("budget", Format("{}, exceeded {} times; {} uploaded, {} decoded, {} leaked",
                               FormatSize(result.budget), result.budget_violations,
-                              FormatSize(result.uploaded_bytes), FormatSize(result.leaked_bytes)));
+                              FormatSize(result.uploaded_bytes), FormatSize(result.decoded_bytes),
+                              FormatSize(result.leaked_bytes)));
     PrintRow("bytes", Verdict(result.reads, result.mismatches, result.first_mismatch));
     PrintRow("result", result.passed() ? "passed" : "FAILED");
   }

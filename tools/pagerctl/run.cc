@@ -12,6 +12,8 @@ namespace libpager {
 namespace {
 
 constexpr Bytes kRowBytes = 64 * kKiB;  // What a later step reads of a table that stays in place.
+constexpr int kSteadySteps = 4;
+constexpr int kMostSteps = 100;
 
 Options PagerOptions(const RunOptions& options, Bytes model_bytes) {
   Options chosen{.device = options.device, .budget = ParseSize(options.budget, model_bytes)};
@@ -71,13 +73,16 @@ class Runner {
   void TimeSteps() {
     std::vector<Seconds> times;
     pager_stats before{};
-    for (int step = 0; step < options_.steps; ++step) {
-      progress_.Show(Format("step {} of {}", step + 1, options_.steps));
+    int steady = 1;  // The first step that is.
+    for (int& step = result_.steps;
+         step < options_.steps.value_or(std::min(steady + kSteadySteps, kMostSteps)); ++step) {
+      progress_.Show(Format("step {}", step + 1));
       before = vbar_->Stats();
       const auto start = Clock::now();
       const std::vector<TensorId> in_place = Step();
       times.emplace_back(Clock::now() - start);
       Check();
+      if (!vbar_->IsSettled()) steady = std::max(step, 1);  // That tells of the step before.
       for (const TensorId id : in_place) {
         if (reads_[id].bytes <= kRowBytes) continue;
         reads_[id] = {kRowBytes, ChecksumOf(manifest_.tensors()[id], kRowBytes)};
@@ -87,8 +92,9 @@ class Runner {
     result_.first_step = result_.step = times.front();
     result_.streamed_bytes_per_step = after.streamed_bytes_per_step;
     result_.disk_bytes_per_step = after.disk_bytes - before.disk_bytes;
+    result_.staged_bytes_per_step = after.staged_bytes - before.staged_bytes;
     if (times.size() == 1) return;
-    result_.step = Median({times.begin() + 1, times.end()});
+    result_.step = Median({times.begin() + steady, times.end()});
     result_.streamed_bytes_per_step = after.uploaded_bytes - before.uploaded_bytes;
     result_.steady_mapping_calls = after.mapping_calls - before.mapping_calls;
     result_.steady_host_waits = after.host_waits - before.host_waits;
@@ -149,7 +155,7 @@ class Runner {
 
     const Bytes step_bytes = StepBytes();
     std::vector<Seconds> times;
-    for (int run = 0; run < std::min(options_.steps, 3); ++run) {
+    for (int run = 0; run < std::min(result_.steps, 3); ++run) {
       const auto start = Clock::now();
       for (TensorId id = 0; id < reads_.size(); ++id) Consume(id, scratch.address(), step_bytes);
       Finish(pager_.link(), stream_.get());

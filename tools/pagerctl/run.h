@@ -14,7 +14,7 @@ struct RunOptions {
   std::string budget;
   std::optional<std::string> host_budget;
   std::string device = "auto";
-  int steps = 5;
+  std::optional<int> steps;  // By default, a few more than it takes to settle.
   Seconds compute{};
 };
 
@@ -26,7 +26,9 @@ struct RunResult {
   pager_stats stats{};
   Bytes page_bytes = 0;
   Bytes streamed_bytes_per_step = 0;
+  Bytes staged_bytes_per_step = 0;
   Bytes disk_bytes_per_step = 0;
+  int steps = 0;
   double link_rate = 0;
   std::optional<double> disk_rate;  // If the host budget cannot hold the model.
   Seconds first_step{};

@@ -101,6 +101,7 @@ StressResult Stress(const StressOptions& asked) {
           .reads = world.reads,
           .busy = world.busy,
           .uploaded_bytes = stats.uploaded_bytes,
+          .decoded_bytes = stats.decoded_bytes,
           .mismatches = world.mismatches,
           .budget_violations =
               world.budget_violations + (stats.peak_device_bytes > world.full_budget ? 1 : 0),

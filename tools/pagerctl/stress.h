@@ -29,6 +29,7 @@ struct StressResult {
   uint64_t reads = 0;
   uint64_t busy = 0;
   Bytes uploaded_bytes = 0;
+  Bytes decoded_bytes = 0;
   uint64_t mismatches = 0;
   uint64_t budget_violations = 0;
   Bytes leaked_bytes = 0;

@@ -13,9 +13,10 @@ int ReadFromMemory(void* user, uint64_t offset, void* out, uint64_t bytes) {
   return 0;
 }
 
-std::shared_ptr<const File> WriteTemporaryFile(Bytes bytes, Random& random) try {
+std::shared_ptr<const File> WriteTemporaryFile(Bytes bytes, Random& random, bool packs) try {
   const char* folder = std::getenv("TMPDIR");
-  return WriteRandomFile(folder != nullptr && *folder != '\0' ? folder : "/tmp", bytes, random);
+  return WriteRandomFile(folder != nullptr && *folder != '\0' ? folder : "/tmp", bytes, random,
+                         packs ? 0x1f : 0xff);
 } catch (const Error& error) {
   Fail(error.status(), "{}; set TMPDIR to a folder with room", error.what());
 }
@@ -24,7 +25,8 @@ std::shared_ptr<const File> WriteTemporaryFile(Bytes bytes, Random& random) try 
 
 StressModel::StressModel(unsigned number, Bytes bytes, Bytes largest_weight, uint64_t seed) {
   Random random(seed);
-  const std::shared_ptr<const File> file = WriteTemporaryFile(bytes, random);
+  const std::shared_ptr<const File> file =
+      WriteTemporaryFile(bytes, random, /*packs=*/number % 2 == 1);
   const Bytes usual = std::clamp<Bytes>(bytes / 16, 1, largest_weight / 2);
   std::vector<std::byte> content;
   for (Bytes offset = 0; offset < bytes;) {

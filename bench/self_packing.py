@@ -1,0 +1,131 @@
+"""Measures models that pack themselves, on the shape of Llama-3.1-8B at 50% and one token.
+
+    python bench/self_packing.py FOLDER
+
+It needs a GPU with 48 GB. It writes a model in bf16 and one in fp8 to FOLDER, 25 GB in all, and
+uses no packed cache. The exit status is 1 if any output differs or any target is missed.
+"""
+
+import os
+import statistics
+import sys
+import tempfile
+from typing import Any, NamedTuple
+from unittest import mock
+
+import machine
+import torch
+from command_line import parse_arguments
+from machine import MIB, settle, timed
+from report import Report
+from subjects import TIMED_STEPS, Subject, bf16, fp8
+from transformers.utils import logging
+
+import libpager.torch
+
+STEPS = 60
+AT_SPEED = 1.05  # Of the steady step.
+
+
+class Case(NamedTuple):
+    target: float  # For a steady step over the raw floor.
+    raw_steps_to_speed: int | None = None
+    cores: int | None = None
+    registers: bool = True
+    is_edited: bool = False
+
+
+CASES = {
+    "bf16": {
+        "default settings": Case(0.48, 20),
+        "no registration, 4 cores": Case(0.52, 100, cores=4, registers=False),
+        "every weight edited": Case(0.52, is_edited=True),
+    },
+    "fp8": {"fp8": Case(0.85)},
+}
+
+
+class Run(NamedTuple):
+    opening: float  # With the first step.
+    steps: list[float]  # The later ones.
+    last: dict[str, int]  # What the last step counted.
+    ram: int
+
+    @property
+    def steady(self) -> float:
+        return statistics.median(self.steps[-TIMED_STEPS:])
+
+
+class Benchmark:
+    def __init__(self, subject: Subject, report: Report) -> None:
+        self.subject, self.report = subject, report
+        self.budget = subject.bytes // 2
+        self.link = machine.Link(subject.files[0])
+
+    def run(self, case: Case, packing: str, steps: int) -> Run:
+        settle()
+        variables = {"PAGER_PACKING": packing, "PAGER_REGISTRATION": str(int(case.registers))}
+        ram = machine.private_host_bytes()
+        models: list[Any] = []
+        with mock.patch.dict(os.environ, variables):
+            opening = timed(lambda: models.append(self.subject.paged(self.budget)))
+        for weight in models[0].parameters() if case.is_edited else ():
+            weight.neg_().neg_()
+        step = self.subject.stepper(models[0], 1)
+        opening += timed(step)
+        times = []
+        for _ in range(steps):
+            before = libpager.torch.stats(models[0])
+            times.append(timed(step))
+            self.report.require_equal_bits(self.subject.latest_is_equal(), f"step {len(times)}")
+        after = libpager.torch.stats(models[0])
+        last = {name: int(after[name] - before[name]) for name in after if name.endswith("_bytes")}
+        return Run(opening, times, last, machine.private_host_bytes() - ram)
+
+    def measure(self, name: str, case: Case, raw: Run) -> None:
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, sorted(cores)[: case.cores])
+        rate = self.link.rate()
+        run = self.run(case, "auto", STEPS)
+        rate = (rate + self.link.rate()) / 2
+        os.sched_setaffinity(0, cores)
+        overflow = self.subject.bytes_read(1) - self.budget
+        floor = max(overflow / rate, self.subject.seconds[1])
+        uploaded, staged = run.last["uploaded_bytes"], run.last["staged_bytes"]
+        print(f"{name}, ms:", *(round(seconds * 1e3) for seconds in run.steps))
+        detail = f"{run.steady * 1e3:.1f} ms; {uploaded // MIB} MiB at {rate / 1e9:.1f} GB/s"
+        self.report(f"step / raw floor, {name}", run.steady / floor, "at most", case.target, detail)
+        self.report(f"MiB staged in a step, {name}", staged / MIB, "at most", 0)
+        if case.raw_steps_to_speed is None:
+            return
+        count = next(i for i, seconds in enumerate(run.steps) if seconds <= AT_SPEED * run.steady)
+        raw_steps = sum(run.steps[:count]) / raw.steady
+        limit = case.raw_steps_to_speed
+        self.report(f"raw steps' time to that, {name}", raw_steps, "at most", limit)
+        self.report(f"mean step / raw, {name}", raw_steps / max(count, 1), "at most", 1.15)
+        detail = f"{run.opening:.2f} s against {raw.opening:.2f}"
+        self.report(f"first logits / raw, {name}", run.opening / raw.opening, "at most", 1, detail)
+        beyond = (run.ram - 256 * MIB) / max(uploaded, 1)
+        detail = f"{run.ram // MIB} MiB"
+        self.report(f"RAM beyond 256 MiB / streamed, {name}", beyond, "at most", 1.1, detail)
+
+
+def main() -> int:
+    arguments = parse_arguments(__doc__, list(CASES))
+    logging.disable_progress_bar()
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
+    report = Report()
+    with torch.no_grad(), tempfile.TemporaryDirectory() as no_caches:
+        os.environ["XDG_CACHE_HOME"] = no_caches
+        for kind in arguments.only:
+            make, file = (bf16, "first") if kind == "bf16" else (fp8, "fp8.safetensors")
+            benchmark = Benchmark(make(arguments.folder / file, {1}), report)
+            raw = min(benchmark.run(Case(1), "off", TIMED_STEPS + 1) for _ in range(2))
+            print(f"{kind}: a raw step takes {raw.steady * 1e3:.1f} ms", flush=True)
+            for name, case in CASES[kind].items():
+                benchmark.measure(name, case, raw)
+    return report.close()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,115 @@
+#include "libpager/paging/packing_survey.h"
+
+#include "libpager/base/ordering.h"
+#include "libpager/paging/packing.h"
+
+namespace libpager {
+namespace {
+
+// Packing and going raw again each reload the model, which fewer steps than this do not repay.
+constexpr uint64_t kStepsThatRepay = 16;
+constexpr uint64_t kMostPatience = 1024;
+
+}  // namespace
+
+// The host device decodes more slowly than it copies.
+PackingSurvey::PackingSurvey(Pager& pager, AddressSpace& space)
+    : pager_(pager),
+      space_(space),
+      is_off_(!MayPack(pager, space) || (pager.device().info().is_host && !AlwaysPacks(pager))),
+      thread_([&device = pager.device()] { device.AdoptThread(); }) {}
+
+bool PackingSurvey::IsUnknown(PageId page) const {
+  return space_.source.packed().ContentOf(page) == 0 &&
+         DeviceEncoder::CanEncode(space_.layout, page);
+}
+
+std::vector<PageId> PackingSurvey::UnknownPages() const {
+  std::vector<PageId> pages;
+  for (const Page& page : space_.pages) {
+    if (page.slot != kNoSlot && IsUnknown(page.id)) pages.push_back(page.id);
+  }
+  return pages;
+}
+
+bool PackingSurvey::HasWork() {
+  const std::array basis{space_.plans_made(), space_.source.version(), written_steps_};
+  if (is_off_ || std::exchange(basis_, basis) == basis || space_.plan().ring_slots == 0)
+    return false;
+  return !UnknownPages().empty();
+}
+
+bool PackingSurvey::EndStep() {
+  if (std::exchange(is_written_, false)) {
+    if (std::exchange(has_published_, false))
+      patience_ = quiet_steps_ < patience_ + kStepsThatRepay
+                      ? std::min(4 * patience_ + 4, kMostPatience)
+                      : 0;
+    ++written_steps_;
+    quiet_steps_ = 0;
+  } else {
+    ++quiet_steps_;
+  }
+  return (is_busy() || quiet_steps_ > patience_) && Advance();
+}
+
+Obstacle PackingSurvey::Unfinished() const {
+  if (!task_.valid() || task_.wait_for(Seconds(0)) == std::future_status::ready) return {};
+  return {.work = [task = task_] { task.wait(); }};
+}
+
+bool PackingSurvey::Advance() try {
+  if (Unfinished()) return false;
+  if (task_.valid()) std::exchange(task_, {}).get();
+  if (stage_ == Stage::kCoding) return Publish();
+  if (stage_ == Stage::kCounting) {
+    task_ = thread_.Submit([this, counting = std::exchange(counting_, {})] {
+      if (Keeps(Ordering::kCodesAfterCount)) pager_.link().Wait(counting);
+      for (Counted& one : counted_) one.shape = encoder_->MakeCodes(one.page);
+    });
+    stage_ = Stage::kCoding;
+  } else if (stage_ == Stage::kLoading || HasWork()) {
+    stage_ = encoder_ ? Stage::kCounting : Stage::kLoading;
+    if (!encoder_)
+      task_ = thread_.Submit(
+          [this] { encoder_.emplace(pager_.link(), space_.manifest, space_.layout); });
+  }
+  return false;
+} catch (const std::exception& error) {
+  pager_.log().Info(Format("the model does not pack itself: {}", error.what()));
+  is_off_ = true;
+  stage_ = Stage::kIdle;
+  return false;
+}
+
+void PackingSurvey::Count(Page& page) {
+  if (!IsUnknown(page.id)) return;
+  const uint64_t content = space_.source.packed().BeginForm(page.id);
+  const Lane::Queued queued = encoder_->Count(
+      page.id, page.address, Keeps(Ordering::kCountAfterFill) ? page.writes : FenceSet());
+  if (Keeps(Ordering::kCountCountsAsRead)) page.reads.Add(queued.fence);
+  counting_.Add(queued.fence);
+  if (queued.error) std::rethrow_exception(queued.error);
+  counted_.push_back({page.id, content});
+}
+
+bool PackingSurvey::Publish() {
+  PackedSource& packed = space_.source.packed();
+  const uint64_t version = packed.version();
+  PackedSize size;
+  for (const auto& [page, content, shape] : std::exchange(counted_, {})) {
+    packed.SetShape(page, content, shape);
+    size.raw += space_.layout.Payload(page);
+    size.packed += shape.bytes > 0 ? shape.bytes : space_.layout.Payload(page);
+  }
+  stage_ = Stage::kIdle;
+  if (size.raw > 0)
+    pager_.log().Info(
+        Format("{} of the model packs to {}", FormatSize(size.raw), FormatSize(size.packed)));
+  if (packed.version() == version) return false;
+  has_published_ = has_packed_pages_ = true;
+  space_.planner.StartPacking(pager_.device(), {{}, AlwaysPacks(pager_)});
+  return true;
+}
+
+}  // namespace libpager

@@ -1,0 +1,303 @@
+#include "libpager/paging/page_keeper.h"
+
+#include "libpager/base/ordering.h"
+#include "libpager/paging/placement.h"
+#include "libpager/paging/slowdown.h"
+
+namespace libpager {
+namespace {
+
+// Nothing tells it when RAM comes free, or the driver refuses a file.
+constexpr uint64_t kStepsPerRetry = 32;
+// Raw copies would be wasted on a model that is about to pack, but that choice may never be made.
+constexpr uint64_t kStepsToChoose = 12;
+
+// A slot that is being packed into matches no page.
+uint64_t Unverified(uint64_t content) { return ~content; }
+
+}  // namespace
+
+void PageKeeper::FinishJobs() {
+  for (; !jobs_.empty() && (jobs_.front().end == nullptr || jobs_.front().end->Done());
+       jobs_.pop_front())
+    Finish(jobs_.front());
+}
+
+void PageKeeper::CatchUp() noexcept try {
+  FinishJobs();
+  if (std::exchange(steps_, space_.steps()) != space_.steps()) EndStep();
+} catch (const std::exception& error) {
+  pager_.log().Debug(Format("keeping pages failed: {}", error.what()));
+}
+
+Obstacle PageKeeper::Unfinished() {
+  if (Obstacle surveying = survey_.Unfinished()) return surveying;
+  for (const auto& [page, pinned] : space_.source.pinned().all()) {
+    if (pinned.placing.wait_for(Seconds(0)) != std::future_status::ready)
+      return {.work = [placing = pinned.placing] { placing.wait(); }};
+  }
+  for (const Job& job : jobs_) {
+    if (job.end != nullptr && !job.end->Done()) return {.fence = job.end};
+  }
+  return {};
+}
+
+void PageKeeper::Finish(const Job& job) {
+  is_busy_[job.page] = false;
+  PackedSource& packed = space_.source.packed();
+  if (job.has_failed) return;
+  if (job.content != PinnedPages::kRaw) {
+    if (packed.ContentOf(job.page) != job.content) return;
+    if (!survey_.encoder().IsVerified(job.page, packed.ShapeOf(job.page).tiles)) {
+      packed.SetShape(job.page, job.content, {});
+      if (std::exchange(has_warned_, true)) return;
+      return pager_.log().Warn(Format(
+          "'{}' was packed on the device and did not decode to the same bytes, so it stays raw",
+          Printable(space_.source.Label(job.page))));
+    }
+  }
+  if (const std::shared_ptr<HostBuffer> copy = job.copy.lock())
+    space_.source.pinned().NoteFilled(job.page, *copy);
+  if (const PackedBufferPtr buffer = job.buffer.lock()) {
+    uint64_t& content = buffer->packed_slots[job.slot].content;
+    if (content == Unverified(job.content)) content = job.content;
+  }
+}
+
+// A graph has built in what there was at its capture.
+void PageKeeper::EndStep() {
+  bool had_work = std::exchange(has_work_, false);
+  const bool was_looking = std::exchange(space_.wants_keeping, false);
+  if (space_.planner.is_for_graphs()) return;
+  // A survey's result makes a new plan, as this does.
+  if ((survey_.EndStep() || std::exchange(wants_to_pin_, false)) && !space_.pins_pages)
+    had_work |= StartPinning();
+  if (space_.plan().ring_slots > 0) ++streamed_steps_;
+  if (had_work && !space_.plan().buffers.empty() && survey_.has_packed_pages())
+    space_.planner.NoteDecoderRate(survey_.encoder().DecoderRate());
+  const bool is_choosing = survey_.is_pending() || space_.planner.is_choosing();
+  keeps_raw_ = streamed_steps_ > (is_choosing ? kStepsToChoose : 0);
+  const std::array basis{space_.plans_made(), space_.source.version(), uint64_t{keeps_raw_}};
+  const bool has_changed = std::exchange(basis_, basis) != basis || space_.planner.is_stale();
+  space_.wants_keeping = had_work || has_changed || steps_ % kStepsPerRetry == 0;
+  if (was_looking && !space_.wants_keeping) DropUnusedCopies();
+  is_settled_ =
+      !had_work && !has_changed && (space_.plan().ring_slots == 0 || (keeps_raw_ && !is_choosing));
+  if (counters_) WarnIfSlow();
+}
+
+void PageKeeper::WarnIfSlow() {
+  const Counters now = space_.TotalCounters();
+  const Counters before = *std::exchange(counters_, now);
+  if (!is_settled_ || space_.plan().ring_slots == 0) return;
+  const std::string slowdown =
+      DescribeSlowdown({now.uploaded_bytes - before.uploaded_bytes,
+                        now.staged_bytes - before.staged_bytes, now.disk_bytes - before.disk_bytes},
+                       pager_.host());
+  if (slowdown.empty()) return;
+  counters_.reset();
+  pager_.log().Warn(slowdown);
+}
+
+Obstacle PageKeeper::PrepareGraph(bool may_pack_more, std::vector<PageId>& wanted) {
+  // Earlier graphs have their pages' copies built in.
+  may_pack_more &= space_.graph_bytes.empty() && pager_.host().lockable() > 0;
+  space_.planner.ExpectPinnedPages(may_pack_more);
+  is_preparing_ = true;
+  for (;;) {
+    if (Obstacle planning = space_.UpdatePlan()) return planning;
+    if (Obstacle unfinished = Unfinished()) return unfinished;
+    FinishJobs();
+    if (pager_.table().store().remaps_ring() || pager_.host().lockable() == 0) return {};
+    if (may_pack_more) {
+      if (survey_.Advance() && !space_.pins_pages) StartPinning();
+      if (survey_.is_counting()) wanted = survey_.UnknownPages();
+      if (!wanted.empty()) return {};
+      if (survey_.is_busy() || space_.planner.is_stale()) continue;
+    }
+    if (Obstacle placing = PlaceSlots(pager_.table(), space_)) return placing;
+    wanted = PromiseForGraph();
+    if (std::exchange(wants_to_pin_, false) && !space_.pins_pages && StartPinning()) continue;
+    if (!space_.planner.is_stale() && !Unfinished()) break;
+    wanted.clear();
+  }
+  // Their fills give their buffers a place.
+  for (const PageId id : wanted) {
+    const Page& page = space_.pages[id];
+    if (page.held && space_.BufferOf(id) != nullptr) pager_.table().pool().Evict(*page.frame);
+  }
+  space_.wants_keeping = keeps_raw_ = true;
+  return {};
+}
+
+// Returns the pages that have room, and are yet to be copied into it.
+std::vector<PageId> PageKeeper::PromiseForGraph() {
+  const PackedSource& packed = space_.source.packed();
+  const PinnedPages& pinned = space_.source.pinned();
+  std::vector<PageId> pages;
+  for (const Page& page : space_.pages) {
+    const PageId id = page.id;
+    const bool is_packed = space_.BufferOf(id) != nullptr;
+    if (!space_.Streams(page) || (is_packed ? packed.CanBring(id) : !IsStaged(id))) continue;
+    const uint64_t content = is_packed ? packed.ContentOf(id) : PinnedPages::kRaw;
+    RoomFor(id, content, is_packed ? packed.BytesOf(id) : pinned.RawBytes(id));
+    if (pinned.Find(id, content) != nullptr) pages.push_back(id);
+  }
+  return pages;
+}
+
+void PageKeeper::DropUnusedCopies() {
+  PinnedPages& pinned = space_.source.pinned();
+  std::vector<PageId> unused;
+  for (const auto& [page, copy] : pinned.all()) {
+    const bool is_packed = space_.BufferOf(page) != nullptr;
+    const bool streams = is_packed ? space_.plan().packed[page].streamed_bytes > 0
+                                   : space_.Streams(space_.pages[page]);
+    if (!streams || is_packed == (copy.content == PinnedPages::kRaw)) unused.push_back(page);
+  }
+  for (const PageId page : unused) pinned.Drop(page);
+  if (!unused.empty()) pager_.host_tier().NoteChange();
+  if (!space_.source.origins().bypasses_cache()) pager_.host().arena().Trim();
+}
+
+void PageKeeper::Visit(const Lease& lease) noexcept try {
+  if (lease.changes_memory() || space_.leases.has_writer() ||
+      (space_.planner.is_for_graphs() && !is_preparing_))
+    return;
+  for (const PageRange range : lease.pages) {
+    for (Page& page : space_.In(range)) {
+      if (is_busy_[page.id] || page.Settle() || !page.held || !page.missing.empty()) continue;
+      if (survey_.is_counting()) survey_.Count(page);
+      if (!space_.wants_keeping || space_.planner.is_stale()) continue;
+      if (const PackedBufferPtr& buffer = space_.BufferOf(page.id)) {
+        Pack(page, buffer);
+      } else if (keeps_raw_ && space_.Streams(page)) {
+        KeepRaw(page);
+      }
+    }
+  }
+} catch (const std::exception& error) {
+  pager_.log().Debug(Format("keeping a page failed: {}", error.what()));
+}
+
+void PageKeeper::NoteWork() {
+  has_work_ = true;
+  space_.planner.NoteUnsteady();
+}
+
+void PageKeeper::Pack(Page& page, const PackedBufferPtr& buffer) {
+  const PackedSource& packed = space_.source.packed();
+  const PackedPlace& place = space_.plan().packed[page.id];
+  PackedSlot& slot = buffer->packed_slots[place.index];
+  Job job{page.id, packed.ContentOf(page.id)};
+  const bool stays = place.streamed_bytes == 0;
+  const bool needs_copy = !stays || is_preparing_;
+  if (packed.CanBring(page.id) || (!needs_copy && buffer->held && slot.content == job.content))
+    return;
+  const auto [bytes, tiles] = packed.ShapeOf(page.id);
+  if (needs_copy) job.copy = RoomFor(page.id, job.content, bytes);
+  if ((needs_copy && job.copy.expired()) || !buffer->held) return;
+  NoteWork();
+  if (!buffer->is_committed || slot.Settle()) return;
+
+  FenceSet after;
+  if (Keeps(Ordering::kPackAfterFill)) after.Add(page.writes);
+  if (Keeps(Ordering::kPackAfterSlotWork)) {
+    after.Add(buffer->Work());
+    after.Add(slot.work);
+  }
+  if (stays) std::tie(job.buffer, job.slot) = std::pair(buffer, place.index);
+  slot.content = Unverified(job.content);
+  Job& queued = jobs_.emplace_back(std::move(job));
+  is_busy_[page.id] = true;
+  const Address address = buffer->address + place.offset;
+  const auto [end, error] =
+      survey_.encoder().Encode(page.id, {address, bytes, page.address, page.bytes, tiles}, after);
+  queued.end = end;
+  queued.has_failed = error != nullptr;
+  if (Keeps(Ordering::kPackCountsAsRead)) page.reads.Add(end);
+  slot.work.Add(end);
+  if (!needs_copy || queued.has_failed) return;
+  const FencePtr copied = CopyBack(queued, address, bytes, slot.work);
+  if (Keeps(Ordering::kCopyBackCountsAsRead)) slot.work.Add(copied);
+}
+
+// Whether the CPU would read a part of it from RAM. What is read from disk is the host tier's.
+bool PageKeeper::IsStaged(PageId page) {
+  Recipe recipe;
+  space_.source.Describe({page, space_.layout.Segments(page)}, recipe);
+  bool is_staged = false;
+  for (const Read& read : recipe.reads) {
+    if (read.direct != nullptr) return false;
+    has_work_ |= read.window != nullptr && read.window->state == Window::State::kPending;
+    is_staged |= read.window == nullptr || read.window->state == Window::State::kRefused;
+  }
+  return is_staged;
+}
+
+void PageKeeper::KeepRaw(Page& page) {
+  if (pager_.host().lockable() == 0 || !IsStaged(page.id)) return;
+  const Bytes bytes = space_.source.pinned().RawBytes(page.id);
+  Job job{.page = page.id,
+          .content = PinnedPages::kRaw,
+          .copy = RoomFor(page.id, PinnedPages::kRaw, bytes)};
+  if (job.copy.expired()) return;
+  NoteWork();
+  is_busy_[page.id] = true;
+  const FencePtr copied =
+      CopyBack(jobs_.emplace_back(std::move(job)), page.address, bytes, page.writes);
+  if (Keeps(Ordering::kCopyBackCountsAsRead)) page.reads.Add(copied);
+}
+
+// The driver's tables of pinned memory come off the budget.
+bool PageKeeper::StartPinning() {
+  if (pager_.host().lockable() == 0) return false;
+  space_.pins_pages = true;
+  Budget& budget = pager_.budget();
+  const Bytes tables =
+      Less(budget.BookkeepingOf(pager_.scheduler().spaces()), pager_.table().bookkeeping_bytes());
+  if (tables == 0) return true;
+  if (budget.Minimum() + tables > budget.limit()) return space_.pins_pages = false;
+  budget.UpdateBookkeeping();
+  budget.FitInBackground();
+  return true;
+}
+
+// Null unless it is ready to be copied into.
+std::shared_ptr<HostBuffer> PageKeeper::RoomFor(PageId page, uint64_t content, Bytes bytes) {
+  const PinnedPages::PinnedPage* pinned = space_.source.pinned().Find(page, content);
+  const bool is_of_a_graph =
+      !space_.graph_bytes.empty() && space_.source.pinned().all().contains(page);
+  if (pinned == nullptr && space_.pins_pages && !is_of_a_graph)
+    pinned = pager_.host_tier().PromisePinned(space_, page, content, bytes);
+  if (pinned == nullptr) {
+    wants_to_pin_ = true;
+    return nullptr;
+  }
+  NoteWork();
+  if (pinned->placing.wait_for(Seconds(0)) != std::future_status::ready) return nullptr;
+  try {
+    pinned->placing.get();
+    return pinned->buffer;
+  } catch (const Error& error) {
+    space_.source.pinned().Drop(page);
+    pager_.host_tier().NoteRefusal(error);
+    return nullptr;
+  }
+}
+
+FencePtr PageKeeper::CopyBack(Job& job, Address from, Bytes bytes, const FenceSet& after) {
+  job.has_failed = true;
+  const std::shared_ptr<HostBuffer> copy = job.copy.lock();
+  std::vector<Copy> copies;
+  copy->AddCopies(0, bytes, from, copies);
+  const auto [end, error] =
+      pager_.link().Download(Keeps(Ordering::kCopyBackAfterWork) ? after : FenceSet(), copies,
+                             space_.source.Label(job.page));
+  copy->Guard(end);
+  if (error == nullptr) job.end = end;
+  job.has_failed = error != nullptr;
+  return end;
+}
+
+}  // namespace libpager

@@ -1,0 +1,31 @@
+#include "libpager/paging/slowdown.h"
+
+namespace libpager {
+
+std::string DescribeSlowdown(const Counters& step, HostPool& pool) {
+  constexpr Bytes kNoticeable = 256 * kMiB;
+  const PinningBudget& pinning = pool.registrar().budget();
+  if (step.disk_bytes >= kNoticeable) {
+    if (!pool.is_automatic()) return {};
+    return Format(
+        "each step reads {} from disk, since only {} of RAM can be spared ({}): free some RAM, "
+        "or use a smaller model",
+        FormatSize(step.disk_bytes), FormatSize(pool.budget()), pool.reason());
+  }
+  const bool could_pin = pool.lockable() > 0 || pinning.is_lowered();
+  if (step.staged_bytes < std::max(kNoticeable, step.uploaded_bytes / 4) || !could_pin) return {};
+  const std::string cause = Format("the CPU copies {} in each step", FormatSize(step.staged_bytes));
+  if (pinning.is_lowered()) {
+    return Format(
+        "{}, since the driver pins little of RAM, as it does under WSL: free some GPU memory, "
+        "or use a smaller model",
+        cause);
+  }
+  if (!pool.is_automatic() || !pinning.is_automatic()) return {};
+  return Format(
+      "{}, since the {} of RAM that can be spared ({}) has no room to pin that too: free some RAM, "
+      "or raise PAGER_HOST_BUDGET",
+      cause, FormatSize(pool.budget()), pool.reason());
+}
+
+}  // namespace libpager

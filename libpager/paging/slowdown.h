@@ -1,0 +1,11 @@
+#pragma once
+
+#include "libpager/paging/address_space.h"
+
+namespace libpager {
+
+// What makes a steady step that did this much far slower than the link, and what the user can do.
+// Nothing if there is no such thing, or it follows from a budget that the user has set.
+std::string DescribeSlowdown(const Counters& step, HostPool& pool);
+
+}  // namespace libpager

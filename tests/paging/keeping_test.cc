@@ -1,0 +1,233 @@
+// Models that pack themselves, and pinned copies of what streams.
+#include <thread>
+
+#include "tests/support/captured_step.h"
+#include "tests/support/packed_model.h"
+#include "tests/support/settle.h"
+
+namespace libpager::test {
+namespace {
+
+using ::testing::IsEmpty;
+
+std::vector<Setting> SettingsThatKeep() {
+  std::vector<Setting> settings = SettingsUnderTest();
+  std::erase_if(settings, [](const Setting& setting) {
+    return setting.label != "cuda_direct" &&
+           (kUnderSanitizer || (setting.label != "vgpu" && setting.label != "cuda_plain"));
+  });
+  return settings;
+}
+
+class Keeping : public Contract {
+ protected:
+  void SetUp() override {
+    Contract::SetUp();
+    if (!IsSkipped()) stream_ = NewStream();
+  }
+
+  Bytes unit() const { return PackableModel::PageFor(page()); }
+
+  // Takes a step, and returns what it added to the running counts.
+  pager_stats Step(pager::Vbar& vbar, const TestModel& model) {
+    const pager_stats before = vbar.Stats();
+    Steps(vbar, model, stream_);
+    CheckReads();
+    pager_stats step = vbar.Stats();
+    step.uploaded_bytes -= before.uploaded_bytes;
+    step.staged_bytes -= before.staged_bytes;
+    step.decoded_bytes -= before.decoded_bytes;
+    return step;
+  }
+
+  pager_stats SteadyStep(pager::Vbar& vbar, const TestModel& model) {
+    Settle(vbar, [&] { Step(vbar, model); });
+    return Step(vbar, model);
+  }
+
+  void Overwrite(pager::Vbar& vbar, TestModel& model, uint32_t id) {
+    std::ranges::reverse(model.contents[id]);
+    const pager::Lease lease = vbar.Pin(id, stream_, PAGER_PIN_WRITE);
+    Write(stream_, lease.Address<char>(id), model.contents[id]);
+  }
+
+  void* stream_ = nullptr;
+};
+
+class SelfPacking : public Keeping {
+  const ScopedVariable always_{"PAGER_PACKING", "always"};
+};
+INSTANTIATE_TEST_SUITE_P(On, SelfPacking, ::testing::ValuesIn(SettingsThatKeep()),
+                         ::testing::PrintToStringParamName());
+
+TEST_P(SelfPacking, OnlyWhatStillStreamsIsInRam) {
+  const ScopedVariable unregistered("PAGER_REGISTRATION", "0");
+  const PackableModel model(page());
+  pager::Pager pager(Options(70 * unit()));  // A page is at most a 64th of this.
+  pager::Vbar vbar(pager, model.model);
+  pager.SetBudget(30 * unit());
+  const pager_stats step = SteadyStep(vbar, model);
+  EXPECT_GT(step.uploaded_bytes, 0U);
+  EXPECT_LT(step.uploaded_bytes, (model.bytes - step.budget_bytes) * 6 / 10);
+  EXPECT_EQ(step.staged_bytes, 0U);
+  EXPECT_LE(step.pinned_host_bytes, step.streamed_bytes_per_step * 12 / 10);
+  EXPECT_THAT(Logged(PAGER_LOG_WARNING), IsEmpty());
+}
+
+TEST_P(SelfPacking, EveryWidthPacksBesidePaddingAndBytesThatDoNot) {
+  constexpr std::array kTypes{"BF16", "F32", "F8_E4M3"};
+  std::vector<Bytes> sizes = PackableModel::Sizes(page());
+  for (Bytes& size : sizes) size = RoundUp(size, 4);
+  TestModel model(
+      sizes,
+      [&](uint32_t id, pager_tensor& tensor, const std::string&) {
+        tensor.dtype = kTypes[id % kTypes.size()];
+        tensor.tail_padding = id % 8 == 3 ? 200 : 0;
+      },
+      '\x83');
+  pager::Pager pager(Options(100 * unit()));
+  pager::Vbar vbar(pager, model.model);
+  const TestModel noise({sizes[7]});
+  model.contents[7] = noise.contents[0];
+  Overwrite(vbar, model, 7);
+  for (uint32_t id = 3; id < model.size(); id += 8) model.contents[id].append(200, '\0');
+  EXPECT_GT(SteadyStep(vbar, model).decoded_bytes, model.bytes / 3);
+  EXPECT_THAT(Logged(PAGER_LOG_WARNING), IsEmpty());
+}
+
+TEST_P(SelfPacking, ItStartsWhenTheBudgetFallsAndRecoversFromEvictionsEditsAndReverts) {
+  PackableModel model(page());
+  pager::Pager pager(Options(2 * model.bytes));
+  pager::Vbar vbar(pager, model.model);
+  EXPECT_EQ(SteadyStep(vbar, model).decoded_bytes, 0U);
+  const std::vector<std::string> originals = model.contents;
+  const std::vector<std::function<void()>> changes{[&] { pager.SetBudget(70 * unit()); },
+                                                   [&] { vbar.Unload(); },
+                                                   [&] {
+                                                     for (uint32_t id = 0; id < model.size(); ++id)
+                                                       Overwrite(vbar, model, id);
+                                                   },
+                                                   [&] {
+                                                     vbar.Revert();
+                                                     model.contents = originals;
+                                                   }};
+  for (const std::function<void()>& change : changes) {
+    change();
+    const pager_stats step = SteadyStep(vbar, model);
+    EXPECT_LT(step.uploaded_bytes, (model.bytes - step.budget_bytes) / 2);
+    EXPECT_LE(step.device_bytes, step.budget_bytes);
+  }
+}
+
+TEST_P(SelfPacking, AnEditAtAnyStageWins) {
+  PackableModel model(page());
+  for (int steps = 2; steps <= 7; ++steps) {
+    const std::vector<std::string> originals = model.contents;
+    pager::Pager pager(Options(70 * unit()));
+    pager::Vbar vbar(pager, model.model);
+    for (int step = 0; step < steps; ++step) {
+      AwaitKeeper(vbar);
+      Steps(vbar, model, stream_);
+    }
+    for (uint32_t id = 0; id < model.size(); id += 7) Overwrite(vbar, model, id);
+    for (int step = 0; step < 2; ++step) Step(vbar, model);
+    model.contents = originals;
+  }
+  EXPECT_THAT(Logged(PAGER_LOG_WARNING), IsEmpty());
+}
+
+TEST_P(SelfPacking, ThreadsThatPinWhileItPacksAndTheBudgetMovesReadRightBytes) {
+  const PackableModel model(page());
+  pager::Pager pager(Options(70 * unit()));
+  pager::Vbar vbar(pager, model.model);
+  const std::jthread other([&, stream = NewStream()] { Steps(vbar, model, stream, 4); });
+  for (const Bytes pages : {70, 70, 50, 50, 90}) {
+    pager.SetBudget(pages * unit());
+    Steps(vbar, model, stream_);
+  }
+}
+
+TEST_P(SelfPacking, AGraphOutlastsLaterStepsAndASecondEdit) {
+  PackableModel model(page());
+  pager::Pager pager(Options(70 * unit()));
+  pager::Vbar vbar(pager, model.model);
+  Overwrite(vbar, model, 20);
+  SteadyStep(vbar, model);
+  CapturedStep graph(device(), vbar, model);
+  graph.Capture({stream_});
+  Overwrite(vbar, model, 20);
+  Steps(vbar, model, stream_, 2);
+  if (path() != MemoryPath::kPlain) vbar.Unload();
+  const Bytes decoded = vbar.Stats().decoded_bytes;
+  graph.Replay(stream_);
+  EXPECT_GT(vbar.Stats().decoded_bytes - decoded, model.bytes / 2);
+}
+
+class Unregistered : public Keeping {
+  const ScopedVariable unregistered_{"PAGER_REGISTRATION", "0"};
+};
+INSTANTIATE_TEST_SUITE_P(On, Unregistered, ::testing::ValuesIn(SettingsThatKeep()),
+                         ::testing::PrintToStringParamName());
+
+TEST_P(Unregistered, ASteadyStepHasNoCopyByTheCpuAndOnlyWhatStreamsIsPinned) {
+  TestModel model = Layers(40, 2);
+  pager::Pager pager(Options(40 * page()));
+  pager::Vbar vbar(pager, model.model);
+  const std::vector<std::string> originals = model.contents;
+  for (uint32_t id = 0; id < model.size(); id += 3) Overwrite(vbar, model, id);
+  for (const Bytes pages : {40, 20, 60}) {
+    pager.SetBudget(pages * page());
+    const pager_stats step = SteadyStep(vbar, model);
+    EXPECT_EQ(step.staged_bytes, 0U);
+    EXPECT_LE(step.pinned_host_bytes, step.streamed_bytes_per_step);
+    vbar.Revert();
+    model.contents = originals;
+  }
+}
+
+TEST_P(Unregistered, WhatThePinningBudgetCannotHoldIsStaged) {
+  const TestModel model = Layers(40, 2);
+  pager_options options = Options(40 * page());
+  options.pinning_budget = 16 * page();
+  pager::Pager pager(options);
+  pager::Vbar vbar(pager, model.model);
+  const pager_stats step = SteadyStep(vbar, model);
+  EXPECT_EQ(step.pinned_host_bytes, 16 * page());
+  EXPECT_GT(step.staged_bytes, 0U);
+}
+
+TEST_P(Unregistered, PinnedCopiesGiveWayBeforeAnyModelIsReadFromDisk) {
+  const TestModel first(std::vector(40, unit()));
+  const TestModel second(std::vector(36, unit()));
+  pager_options options = Options(10 * unit());
+  options.host_budget = 86 * unit();
+  pager::Pager pager(options);
+  pager::Vbar vbar(pager, first.model);
+  EXPECT_EQ(SteadyStep(vbar, first).staged_bytes, 0U);
+  pager::Vbar other(pager, second.model);
+  Step(other, second);
+  EXPECT_GT(SteadyStep(vbar, first).staged_bytes, 0U);
+  EXPECT_EQ(pager.Stats().disk_bytes, 0U);
+  EXPECT_LE(pager.Stats().peak_host_bytes, options.host_budget);
+}
+
+TEST_P(Unregistered, AGraphStreamsAndATableIsReadInPlace) {
+  const TestModel model(std::vector(40, 2 * page()),
+                        [](uint32_t id, pager_tensor& tensor, const std::string&) {
+                          tensor.flags = id == 0 ? PAGER_TENSOR_TABLE : 0;
+                        });
+  pager::Pager pager(Options(40 * page()));
+  pager::Vbar vbar(pager, model.model);
+  Read(stream_, vbar.Pin(0, stream_, PAGER_PIN_ROWS).Address(0), model.contents[0]);
+  EXPECT_EQ(vbar.Stats().pinned_host_bytes, model.contents[0].size());
+  CapturedStep graph(device(), vbar, model);
+  graph.Capture({stream_});
+  graph.Replay(stream_);
+  const pager_stats before = vbar.Stats();
+  graph.Replay(stream_);
+  EXPECT_GT(vbar.Stats().uploaded_bytes - before.uploaded_bytes, 38 * page());
+  EXPECT_EQ(vbar.Stats().staged_bytes, before.staged_bytes);
+}
+
+}  // namespace
+}  // namespace libpager::test
