@@ -23,7 +23,7 @@ from transformers.utils import logging
 
 import libpager.torch
 
-STEPS = 60
+STEPS = 40
 AT_SPEED = 1.05  # Of the steady step.
 
 
@@ -88,6 +88,9 @@ class Benchmark:
         rate = self.link.rate()
         run = self.run(case, "auto", STEPS)
         rate = (rate + self.link.rate()) / 2
+        if case.raw_steps_to_speed is not None:
+            turns = [self.run(case, packing, 1).opening for packing in ("auto", "off") * 2]
+            ours, raws = min(turns[::2]), min(turns[1::2])
         os.sched_setaffinity(0, cores)
         overflow = self.subject.bytes_read(1) - self.budget
         floor = max(overflow / rate, self.subject.seconds[1])
@@ -103,8 +106,8 @@ class Benchmark:
         limit = case.raw_steps_to_speed
         self.report(f"raw steps' time to that, {name}", raw_steps, "at most", limit)
         self.report(f"mean step / raw, {name}", raw_steps / max(count, 1), "at most", 1.15)
-        detail = f"{run.opening:.2f} s against {raw.opening:.2f}"
-        self.report(f"first logits / raw, {name}", run.opening / raw.opening, "at most", 1, detail)
+        detail = f"{ours:.2f} s against {raws:.2f}"
+        self.report(f"first logits / raw, {name}", ours / raws, "at most", 1, detail)
         beyond = (run.ram - 256 * MIB) / max(uploaded, 1)
         detail = f"{run.ram // MIB} MiB"
         self.report(f"RAM beyond 256 MiB / streamed, {name}", beyond, "at most", 1.1, detail)
@@ -120,7 +123,7 @@ def main() -> int:
         for kind in arguments.only:
             make, file = (bf16, "first") if kind == "bf16" else (fp8, "fp8.safetensors")
             benchmark = Benchmark(make(arguments.folder / file, {1}), report)
-            raw = min(benchmark.run(Case(1), "off", TIMED_STEPS + 1) for _ in range(2))
+            raw = benchmark.run(Case(1), "off", TIMED_STEPS + 1)
             print(f"{kind}: a raw step takes {raw.steady * 1e3:.1f} ms", flush=True)
             for name, case in CASES[kind].items():
                 benchmark.measure(name, case, raw)

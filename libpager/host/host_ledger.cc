@@ -90,7 +90,7 @@ void HostLedger::End(const CacheClaim& claim) {
   const Lock lock(mutex_);
   claims_.remove(&claim);
   const Bytes left = Claimed().bytes();
-  taken_ -= std::exchange(claimed_, left) - left;
+  taken_ -= claimed_.exchange(left) - left;
 }
 
 }  // namespace libpager

@@ -42,6 +42,7 @@ class HostLedger : public std::enable_shared_from_this<HostLedger> {
 
   Bytes limit() const { return limit_; }
   Bytes taken() const { return taken_; }
+  Bytes claimed() const { return claimed_; }  // The part of that in the page cache.
   Bytes peak() const { return peak_; }
   void SetLimit(Bytes limit) { limit_ = limit; }
 
@@ -62,7 +63,7 @@ class HostLedger : public std::enable_shared_from_this<HostLedger> {
   std::atomic<Bytes> limit_;
   std::atomic<Bytes> taken_ = 0;
   std::atomic<Bytes> peak_ = 0;
-  Bytes claimed_ ABSL_GUARDED_BY(mutex_) = 0;  // Part of what is taken.
+  std::atomic<Bytes> claimed_ = 0;
   std::list<const CacheClaim*> claims_ ABSL_GUARDED_BY(mutex_);
 };
 

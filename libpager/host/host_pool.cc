@@ -2,9 +2,6 @@
 
 namespace libpager {
 
-HostPool::HostPool(Link& link, const Options& options)
-    : HostPool(link, options, ReadHostMemory()) {}
-
 HostPool::HostPool(Link& link, const Options& options, const HostMemory& host)
     : link_(link),
       available_(host.available),
@@ -24,6 +21,11 @@ Bytes HostPool::lockable() const {
   const DeviceInfo& device = link_.device().info();
   if (device.is_host || device.is_unified) return 0;
   return std::min(registrar_.budget().limit(), ledger_->limit());
+}
+
+Bytes HostPool::ReadSpareRam() const {
+  if (!is_automatic_) return std::numeric_limits<Bytes>::max();
+  return Less(ReadHostMemory().available, Less(available_, budget_) + ledger_->claimed());
 }
 
 void HostPool::LeaveToDevice(Bytes bytes) {

@@ -23,7 +23,7 @@ class HostPool {
   // These threads do nothing but wait, so there are many whatever the number of cores.
   static constexpr size_t kDiskThreads = 16;
 
-  HostPool(Link& link, const Options& options);
+  HostPool(Link& link, const Options& options, const HostMemory& host = ReadHostMemory());
 
   Link& link() const { return link_; }
   Registrar& registrar() { return registrar_; }
@@ -38,6 +38,10 @@ class HostPool {
   bool is_automatic() const { return is_automatic_; }
   // How much of the models may be kept in pinned memory. The page cache keeps the rest.
   Bytes lockable() const;
+
+  // What is still spare of the RAM that an automatic budget was made for. The program may have
+  // taken some since, for a model in memory. It is slow.
+  Bytes ReadSpareRam() const;
 
   // An automatic budget leaves this much to a device whose memory is RAM.
   void LeaveToDevice(Bytes bytes);
@@ -57,8 +61,6 @@ class HostPool {
   void AddTo(pager_stats& stats) const;
 
  private:
-  HostPool(Link& link, const Options& options, const HostMemory& host);
-
   Link& link_;
   const Bytes available_;
   const bool is_automatic_;

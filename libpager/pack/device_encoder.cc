@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
+
+#include "libpager/base/error.h"
 
 namespace libpager {
 namespace {
@@ -18,6 +21,9 @@ Bytes ChooseCode(const PrefixCode::Counts& counts, BlockCoding& block) {
   for (unsigned tile = 0; tile < block.tiles(); ++tile)
     block.tile_bytes[tile] = RoundUp(block.RawBytes(tile), sizeof(Vector));
   const Bytes raw = block.stored_bytes();
+  const Bytes counted = std::reduce(counts.begin(), counts.end(), Bytes{0});
+  if (counted != whole * kTileBytes / block.width)
+    Fail(PAGER_ERROR_DEVICE, "the device miscounted a page");
   if (whole == 0) return raw;
   block.lengths = PrefixCode::BestFor(counts);
   Bytes bits = 0;

@@ -228,8 +228,25 @@ const PinnedPages::PinnedPage* HostTier::PromisePinned(AddressSpace& space, Page
     if (space.source.copies().IsKept(page)) space.source.copies().Drop(page);  // It is larger.
     if (!MakeRoom(bytes, Need::kKept)) return nullptr;
     NoteChange();
+  } else if (!TakeSpareRam(bytes)) {
+    return nullptr;
   }
   return space.source.pinned().Promise(page, content, bytes);
+}
+
+// It looks once in a step.
+bool HostTier::TakeSpareRam(Bytes bytes) {
+  if (std::exchange(spare_round_, scheduler_.rounds()) != scheduler_.rounds()) {
+    Bytes unplaced = 0;
+    for (const AddressSpace* space : scheduler_.spaces()) {
+      for (const auto& [page, copy] : space->source.pinned().all())
+        unplaced += copy.buffer->is_placed() ? 0 : copy.buffer->bytes();
+    }
+    spare_ram_ = Less(pool_.ReadSpareRam(), unplaced);
+  }
+  if (bytes > spare_ram_) return false;
+  spare_ram_ -= bytes;
+  return true;
 }
 
 void HostTier::NoteRefusal(const Error& error) {

@@ -42,6 +42,7 @@ class HostTier {
   // At the cost of copies that are needed less than `need`.
   bool MakeRoom(Bytes bytes, Need need);
   bool Keep(Page& page, Urgency urgency);
+  bool TakeSpareRam(Bytes bytes);
   bool StartPassing(Page& page, Urgency urgency);
 
   HostPool& pool_;
@@ -52,6 +53,8 @@ class HostTier {
   Bytes expected_overlay_bytes_ = 0;
   Bytes ahead_room_ = 0;
   Bytes copy_room_ = 0;
+  std::optional<uint64_t> spare_round_;
+  Bytes spare_ram_ = 0;
 };
 
 }  // namespace libpager

@@ -65,7 +65,7 @@ bool PackingSurvey::Advance() try {
   if (stage_ == Stage::kCounting) {
     task_ = thread_.Submit([this, counting = std::exchange(counting_, {})] {
       if (Keeps(Ordering::kCodesAfterCount)) pager_.link().Wait(counting);
-      for (Counted& one : counted_) one.shape = encoder_->MakeCodes(one.page);
+      for (auto& [page, one] : counted_) one.shape = encoder_->MakeCodes(page);
     });
     stage_ = Stage::kCoding;
   } else if (stage_ == Stage::kLoading || HasWork()) {
@@ -83,21 +83,23 @@ bool PackingSurvey::Advance() try {
 }
 
 void PackingSurvey::Count(Page& page) {
-  if (!IsUnknown(page.id)) return;
+  // One that was edited since it was counted waits for the next round.
+  if (!IsUnknown(page.id) || counted_.contains(page.id)) return;
   const uint64_t content = space_.source.packed().BeginForm(page.id);
   const Lane::Queued queued = encoder_->Count(
       page.id, page.address, Keeps(Ordering::kCountAfterFill) ? page.writes : FenceSet());
   if (Keeps(Ordering::kCountCountsAsRead)) page.reads.Add(queued.fence);
   counting_.Add(queued.fence);
   if (queued.error) std::rethrow_exception(queued.error);
-  counted_.push_back({page.id, content});
+  counted_[page.id].content = content;
 }
 
 bool PackingSurvey::Publish() {
   PackedSource& packed = space_.source.packed();
   const uint64_t version = packed.version();
   PackedSize size;
-  for (const auto& [page, content, shape] : std::exchange(counted_, {})) {
+  for (const auto& [page, one] : std::exchange(counted_, {})) {
+    const auto& [content, shape] = one;
     packed.SetShape(page, content, shape);
     size.raw += space_.layout.Payload(page);
     size.packed += shape.bytes > 0 ? shape.bytes : space_.layout.Payload(page);

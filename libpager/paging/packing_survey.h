@@ -32,7 +32,6 @@ class PackingSurvey {
   enum class Stage { kIdle, kLoading, kCounting, kCoding };
 
   struct Counted {
-    PageId page;
     uint64_t content;
     DeviceEncoder::Shape shape;
   };
@@ -56,7 +55,7 @@ class PackingSurvey {
 
   // A task has these two to itself, but for the pages that have shapes already.
   std::optional<DeviceEncoder> encoder_;
-  std::vector<Counted> counted_;
+  std::map<PageId, Counted> counted_;
   std::shared_future<void> task_;
   Background thread_;
 };

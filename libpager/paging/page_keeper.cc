@@ -249,7 +249,8 @@ void PageKeeper::KeepRaw(Page& page) {
   if (Keeps(Ordering::kCopyBackCountsAsRead)) page.reads.Add(copied);
 }
 
-// The driver's tables of pinned memory come off the budget.
+// The driver's tables of pinned memory come off the budget, which leases and graphs may need all
+// of.
 bool PageKeeper::StartPinning() {
   if (pager_.host().lockable() == 0) return false;
   space_.pins_pages = true;
@@ -257,7 +258,8 @@ bool PageKeeper::StartPinning() {
   const Bytes tables =
       Less(budget.BookkeepingOf(pager_.scheduler().spaces()), pager_.table().bookkeeping_bytes());
   if (tables == 0) return true;
-  if (budget.Minimum() + tables > budget.limit()) return space_.pins_pages = false;
+  if (budget.WorkingSet() + tables > budget.limit() || budget.IsHeldByGraph())
+    return space_.pins_pages = false;
   budget.UpdateBookkeeping();
   budget.FitInBackground();
   return true;

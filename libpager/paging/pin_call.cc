@@ -219,9 +219,11 @@ void PinCall::RefuseForRoom() {
       RoundUp(frames, pager_.device().info().granularity) + table.bookkeeping_bytes();
   if (needed > table.own_budget()) {
     Fail(PAGER_ERROR_BUDGET_TOO_SMALL,
-         "a budget of {} is too small to pin '{}' with all that goes with it; the smallest that "
+         "a budget of {} is too small to pin '{}'{} with all that goes with it; the smallest that "
          "works is {} ({} bytes)",
-         FormatSize(table.own_budget()), Printable(name()), FormatSizeAtLeast(needed), needed);
+         FormatSize(table.own_budget()), Printable(name()),
+         lease_.weights.size() > 1 ? Format(" and {} more", lease_.weights.size() - 1) : "",
+         FormatSizeAtLeast(needed), needed);
   }
   Fail(PAGER_ERROR_BUSY,
        "the budget is busy: pinning '{}' takes {}, and other leases{} hold {} of {}",

@@ -42,6 +42,20 @@ TEST_F(Keeper, EachStageIsOrderedAmongTheFills) {
   EXPECT_THAT(Logged(PAGER_LOG_WARNING), IsEmpty());
 }
 
+TEST_F(Keeper, NoPinWaitsForPagesToBeCounted) {
+  const ScopedVariable always("PAGER_PACKING", "always");
+  pager::Pager pager(Budget());
+  pager::Vbar vbar(pager, model_.model);
+  for (int step = 0; step < 2; ++step) Step(vbar);
+  AwaitKeeper(vbar);
+  const uint64_t waits = vbar.Stats().host_waits;
+  sim::StallCopies();
+  Steps(vbar, model_, stream_, 3);
+  EXPECT_EQ(vbar.Stats().host_waits, waits);
+  sim::ReleaseCopies();
+  EXPECT_TRUE(SettlesPacked(vbar));
+}
+
 // By the simulated GPU's own clock.
 TEST_F(Keeper, AModelPacksItselfOnlyOnceTheLinkLimitsItsSteps) {
   pager::Pager pager(Budget());
@@ -80,6 +94,30 @@ TEST_F(Keeper, APageThatDecodesToOtherBytesIsNeverUsedPacked) {
   EXPECT_FALSE(SettlesPacked(vbar));
   EXPECT_EQ(vbar.Stats().decoded_bytes, 0U);
   EXPECT_THAT(Logged(PAGER_LOG_WARNING), ElementsAre(HasSubstr("did not decode to the same")));
+}
+
+TEST_F(Keeper, APageThatIsEditedWhileItsModelIsCountedPacksLater) {
+  const ScopedVariable always("PAGER_PACKING", "always");
+  pager::Pager pager(Budget());
+  pager::Vbar vbar(pager, model_.model);
+  for (int step = 0; step < 2; ++step) Step(vbar);
+  AwaitKeeper(vbar);
+  for (int twice = 0; twice < 2; ++twice) {
+    Use(vbar, model_, 0, stream_);
+    vbar.Pin(0, stream_, PAGER_PIN_WRITE).Unpin();
+  }
+  EXPECT_TRUE(SettlesPacked(vbar));
+  EXPECT_THAT(Logged(PAGER_LOG_INFO), ::testing::Not(::testing::Contains(HasSubstr("miscounted"))));
+}
+
+TEST_F(Keeper, RamThatTheProgramHasTakenSinceIsNotSpare) {
+  pager::Pager pager(Budget());
+  const HostPool& pool = pager.get()->pager.host();
+  Log log;
+  Link link(device(), log, {});
+  const HostPool made_with_more(link, {}, {.available = 8 * ReadHostMemory().total});
+  EXPECT_GT(pool.ReadSpareRam(), 0U);
+  EXPECT_EQ(made_with_more.ReadSpareRam(), 0U);
 }
 
 TEST_F(Keeper, WithNoKernelsPagingIsRawAndQuiet) {

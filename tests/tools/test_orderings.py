@@ -39,7 +39,7 @@ CAUGHT_BY = {
     "PackedSlotReuseAfterDecode": HELD_CONSUMER,
     "CountAfterFill": EACH_STAGE,
     "CountCountsAsRead": EACH_STAGE,
-    "CodesAfterCount": EACH_STAGE,
+    "CodesAfterCount": "Keeper.NoPinWaitsForPagesToBeCounted",
     "PackAfterFill": EACH_STAGE,
     "PackAfterSlotWork": EACH_STAGE,
     "PackCountsAsRead": EACH_STAGE,
