@@ -16,6 +16,7 @@ from unittest import mock
 import machine
 import torch
 from command_line import parse_arguments
+from decoding import Decoder
 from machine import MIB, settle, timed
 from report import Report
 from subjects import TIMED_STEPS, Subject, bf16, fp8
@@ -48,7 +49,8 @@ CASES = {
 class Run(NamedTuple):
     opening: float  # With the first step.
     steps: list[float]  # The later ones.
-    last: dict[str, int]  # What the last step counted.
+    uploaded: list[int]  # In each of those.
+    staged: int  # In the last.
     ram: int
 
     @property
@@ -73,14 +75,15 @@ class Benchmark:
             weight.neg_().neg_()
         step = self.subject.stepper(models[0], 1)
         opening += timed(step)
-        times = []
+        times, uploaded = [], []
         for _ in range(steps):
             before = libpager.torch.stats(models[0])
             times.append(timed(step))
             self.report.require_equal_bits(self.subject.latest_is_equal(), f"step {len(times)}")
-        after = libpager.torch.stats(models[0])
-        last = {name: int(after[name] - before[name]) for name in after if name.endswith("_bytes")}
-        return Run(opening, times, last, machine.private_host_bytes() - ram)
+            after = libpager.torch.stats(models[0])
+            uploaded.append(int(after["uploaded_bytes"] - before["uploaded_bytes"]))
+        staged = int(after["staged_bytes"] - before["staged_bytes"])
+        return Run(opening, times, uploaded, staged, machine.private_host_bytes() - ram)
 
     def measure(self, name: str, case: Case, raw: Run) -> None:
         cores = os.sched_getaffinity(0)
@@ -94,8 +97,9 @@ class Benchmark:
         os.sched_setaffinity(0, cores)
         overflow = self.subject.bytes_read(1) - self.budget
         floor = max(overflow / rate, self.subject.seconds[1])
-        uploaded, staged = run.last["uploaded_bytes"], run.last["staged_bytes"]
+        uploaded, staged = run.uploaded[-1], run.staged
         print(f"{name}, ms:", *(round(seconds * 1e3) for seconds in run.steps))
+        print(f"{name}, MiB:", *(moved // MIB for moved in run.uploaded))
         detail = f"{run.steady * 1e3:.1f} ms; {uploaded // MIB} MiB at {rate / 1e9:.1f} GB/s"
         self.report(f"step / raw floor, {name}", run.steady / floor, "at most", case.target, detail)
         self.report(f"MiB staged in a step, {name}", staged / MIB, "at most", 0)
@@ -112,6 +116,20 @@ class Benchmark:
         detail = f"{run.ram // MIB} MiB"
         self.report(f"RAM beyond 256 MiB / streamed, {name}", beyond, "at most", 1.1, detail)
 
+    def measure_graph(self) -> None:
+        """With no registration, and no more steps before its capture than the docs ask for."""
+        settle()
+        with mock.patch.dict(os.environ, PAGER_REGISTRATION="0"):
+            model = self.subject.paged(self.budget)
+        decoders = [Decoder(self.subject.model, paged=False)]
+        capture = timed(lambda: decoders.append(Decoder(model, paged=True)))
+        _, seconds = (machine.median_time(one.step, TIMED_STEPS) for one in decoders)
+        logits = (torch.stack(one.history) for one in decoders)
+        self.report.require_equal_bits(machine.same_bits(*logits), "in a graph")
+        floor = (self.subject.bytes_read(1) - self.budget) / self.link.rate()
+        detail = f"{seconds * 1e3:.1f} ms; three steps and the capture took {capture:.1f} s"
+        self.report("step / raw floor, graph", seconds / floor, "at most", 0.52, detail)
+
 
 def main() -> int:
     arguments = parse_arguments(__doc__, list(CASES))
@@ -127,6 +145,8 @@ def main() -> int:
             print(f"{kind}: a raw step takes {raw.steady * 1e3:.1f} ms", flush=True)
             for name, case in CASES[kind].items():
                 benchmark.measure(name, case, raw)
+            if kind == "bf16":
+                benchmark.measure_graph()
     return report.close()
 
 

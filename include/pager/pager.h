@@ -246,7 +246,7 @@ typedef struct pager_options {
    */
   const char* device;
   uint64_t budget;         /* Bytes of device memory. Required. */
-  uint64_t pinning_budget; /* Bytes of model files locked in RAM. 0: from RAM and cgroup limits. */
+  uint64_t pinning_budget; /* Bytes of models locked in RAM. 0: from RAM and cgroup limits. */
   void* context;           /* Your CUcontext, which must outlive the pager. NULL: the primary. */
   pager_log_fn log;        /* NULL: warnings and errors go to stderr. */
   void* log_user;
@@ -266,10 +266,10 @@ typedef struct pager_stats {
   uint64_t device_bytes;            /* Device memory taken now. */
   uint64_t peak_device_bytes;       /* The most that it has been. */
   uint64_t loaded_bytes;            /* Bytes of tensors that are on the device now. */
-  uint64_t resident_bytes;          /* Device memory that the plan gives to pages that stay. */
+  uint64_t resident_bytes;          /* Given to pages that stay, by each plan, in use or not. */
   uint64_t ring_bytes;              /* Device memory in which the other pages take turns. */
   uint64_t streamed_bytes_per_step; /* By the plan; with no cycle to plan for, as last measured. */
-  uint64_t pinned_host_bytes;       /* Of model files, locked in RAM for direct copies. */
+  uint64_t pinned_host_bytes;       /* Files and copies that are locked in RAM for the device. */
   uint64_t overlay_bytes;           /* Host memory that holds what write leases wrote. */
 
   /* Running totals. */
@@ -295,7 +295,7 @@ typedef struct pager_stats {
   uint64_t disk_bytes;    /* Running total of what was read because the host budget is short. */
   uint64_t spilled_bytes; /* What write leases wrote that is on disk, and not in `overlay_bytes`. */
 
-  /* With a packed cache. `uploaded_bytes` then counts what crossed the link, as it was packed. */
+  /* Once pages are packed. `uploaded_bytes` then counts what crossed the link, as it was packed. */
   uint64_t packed_bytes;  /* Device memory that the plan gives to packed pages. */
   uint64_t decoded_bytes; /* Running total of what the decoder wrote. */
 } pager_stats;
@@ -440,8 +440,9 @@ PAGER_API pager_status pager_unpin_after(pager_lease* lease, void* event);
 /* Opens a capture scope, for one graph. Call it before cuStreamBeginCapture, after three steps of
  * the pins that the graph will have. Until the scope ends, pins to read on capturing streams put
  * their copies and fences into the graph, and other pins on the vbar are busy. With no scope, a pin
- * on a capturing stream fails. It waits for the resident pages, and fails with
- * PAGER_ERROR_UNSUPPORTED if a page that streams would have to be staged or mapped. */
+ * on a capturing stream fails. It waits for the resident pages, and for what streams to be packed
+ * and locked in RAM. It fails with PAGER_ERROR_UNSUPPORTED if a page that streams would still have
+ * to be staged or mapped. */
 PAGER_API pager_status pager_capture_begin(pager_vbar* vbar, pager_graph** graph);
 
 /* Call it after cuStreamEndCapture and cuGraphInstantiate. PAGER_ERROR_BUSY means that a lease of

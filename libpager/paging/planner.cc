@@ -173,7 +173,8 @@ std::optional<Plan> Planner::TakePlan() {
   packing_->meter.Cancel();
   packing_->steps_to_next_look = 0;
   PackingChoice& choice = packing_->choice;
-  if (is_for_graphs_) choice.DoWithoutObservations();
+  // A graph is not timed, and cannot choose again.
+  if (is_for_graphs_ && AreFew(planned_rows_)) choice.DoWithoutObservations();
   choice.Choose(std::move(plans), model_->layout,
                 ComputeShares(*model_->manifest, follower_.cycle(), planned_rows_));
   return choice.plan();

@@ -27,6 +27,8 @@ Plan WithSizes(Plan plan, const Layout& layout) {
   return plan;
 }
 
+bool AreFew(Rows rows) { return !rows.empty() && std::ranges::max(rows) <= kFewestRows; }
+
 std::vector<double> ComputeShares(const Manifest& manifest, const Cycle& cycle, Rows rows) {
   std::vector<double> shares;
   double total = 0;
@@ -67,8 +69,7 @@ Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle
   }
   if (units < planner.widest_use()) return {.slots = std::vector(layout.page_count(), kNoSlot)};
 
-  const bool few_rows = !rows.empty() && std::ranges::max(rows) <= kFewestRows;
-  if (fills == Fills::kInGraph && !few_rows) fills = Fills::kDirect;
+  if (fills == Fills::kInGraph && !AreFew(rows)) fills = Fills::kDirect;
   std::optional<Plan> plan = SearchRings(layout, planner, shares, starts, units, fills);
   if (!plan) return MakePlan(manifest, layout, cycle, units, fills, rows);
   Plan best = WithSizes(std::move(*plan), layout);

@@ -77,6 +77,8 @@ enum class Fills { kDirect, kByHost, kInGraph };
 
 // For each weight, how many rows of activations it is applied to. Empty if that is alike for all.
 using Rows = std::span<const uint64_t>;
+// Known to be so few that compute is light.
+bool AreFew(Rows rows);
 
 // Divides `units` of memory between resident pages and a ring, so that a step is near its floor
 // whether the link or compute limits it. The plan has no slots if there is no cycle, or too little

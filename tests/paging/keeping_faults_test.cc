@@ -66,6 +66,17 @@ TEST_F(Keeper, AModelPacksItselfOnlyOnceTheLinkLimitsItsSteps) {
   EXPECT_TRUE(SettlesPacked(vbar));
 }
 
+TEST_F(Keeper, AGraphThatNoTimedStepSpeaksForPacksOnlyIfItsRowsAreFew) {
+  for (const uint64_t rows : {1, 4096}) {
+    pager::Pager pager(Budget());
+    pager::Vbar vbar(pager, model_.model);
+    for (uint32_t id = 0; id < model_.size(); ++id) vbar.SetRows(id, rows);
+    Step(vbar);
+    const pager::Graph scope(vbar);
+    EXPECT_EQ(vbar.Stats().packed_bytes > 0, rows == 1);
+  }
+}
+
 TEST_F(Keeper, ABudgetThatNeverRestsGoesBackToRawPages) {
   pager::Pager pager(Budget());
   pager::Vbar vbar(pager, model_.model);
