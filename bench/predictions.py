@@ -103,7 +103,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> int:
-    os.environ["PAGER_PACKING"] = "off"  # The targets are for raw pages.
+    os.environ["PAGER_PACKING"] = "off"  # Random bytes do not pack as their type would.
     arguments = parse_arguments()
     program, device, link = arguments.pagerctl, arguments.device, arguments.link
     start = time.monotonic()

@@ -203,6 +203,12 @@ typedef struct pager_forecast {
   uint64_t ring_bytes;
   uint64_t streamed_bytes_per_step;
   double step_seconds; /* A lower bound if the compute time, or a needed disk rate, is unknown. */
+
+  uint64_t packed_bytes;      /* As in pager_stats. */
+  uint64_t pinned_copy_bytes; /* RAM for copies of tables and of pages that stream. */
+  uint64_t decoded_bytes_per_step;
+  uint64_t staged_bytes_per_step;
+  double tokens_per_second; /* Of one language model, over its batch. 0: unknown. */
 } pager_forecast;
 
 /* Predicts what a pager would do with these models. Not fitting is an answer, not an error. It

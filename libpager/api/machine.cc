@@ -10,9 +10,15 @@ namespace {
 
 void AssumeAnyGpu(Machine& machine, const Options& options) {
   machine.kind = {.path = options.memory_path.value_or(MemoryPath::kAliased),
-                  .is_unified = options.unified.value_or(false)};
+                  .is_unified = options.unified.value_or(false),
+                  .registers_files = options.registration};
   machine.assumptions.push_back(Format("The device is a GPU, which maps memory in units of {}.",
                                        FormatSize(machine.kind.granularity)));
+  if (options.registration && !machine.kind.is_unified) {
+    machine.assumptions.emplace_back(
+        "Its driver registers files. For one that does not, such as a GeForce's, plan with "
+        "PAGER_REGISTRATION=0.");
+  }
 }
 
 void AskDevice(Machine& machine, const Options& options) {
@@ -21,11 +27,16 @@ void AskDevice(Machine& machine, const Options& options) {
   const DeviceInfo& info = device->info();
   // People plan on a laptop for a card elsewhere, so a budget alone does not mean the host device.
   const bool stands_in = info.is_host && options.device == "auto" && !machine.memory.empty();
-  machine.kind = {info.granularity, info.is_host, stands_in || !info.is_host, info.path,
-                  stands_in ? options.unified.value_or(false) : info.is_unified};
+  machine.kind = {info.granularity,
+                  info.is_host,
+                  stands_in || !info.is_host,
+                  info.path,
+                  stands_in ? options.unified.value_or(false) : info.is_unified,
+                  info.registers_files};
   if (stands_in) {
     machine.assumptions.emplace_back(
-        "No GPU was found, so page sizes are the host device's, but untied embedding tables are "
+        "No GPU was found, so page sizes and packing are the host device's, but untied embedding "
+        "tables are "
         "taken to be read in place, as on any GPU. Name the device (cuda or host) to plan for it.");
   } else {
     machine.assumptions.push_back(
@@ -54,6 +65,13 @@ void FindDevice(Machine& machine, const Options& options) {
   }
 }
 
+// Unless it is told to, the pager does not pack where decoding or remapping the ring costs more.
+PackingUse PackingOn(const DeviceKind& kind, const Options& options) {
+  if (!options.kernels && !kind.is_host) return PackingUse::kOff;
+  const bool cannot_pay = kind.is_host || kind.path == MemoryPath::kUnaliased;
+  return options.packing == PackingUse::kAuto && cannot_pay ? PackingUse::kOff : options.packing;
+}
+
 void ShareOnePool(Machine& machine) {
   machine.kind.reads_tables_in_place = false;
   machine.pinning_budget = 0;
@@ -80,6 +98,7 @@ Machine CompleteMachine(Machine machine, const std::string& device, std::optiona
                                          FormatSize(*machine.pinning_budget)));
   }
   FindDevice(machine, options);
+  machine.kind.packing = PackingOn(machine.kind, options);
   if (machine.kind.is_unified) ShareOnePool(machine);
   if (machine.kind.path != MemoryPath::kAliased) {
     machine.assumptions.push_back(

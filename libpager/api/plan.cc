@@ -68,7 +68,12 @@ pager_forecast Summarize(const Forecast& forecast) {
           .resident_bytes = forecast.resident_bytes,
           .ring_bytes = forecast.ring_bytes,
           .streamed_bytes_per_step = forecast.streamed_bytes,
-          .step_seconds = forecast.fits ? forecast.step.count() : INFINITY};
+          .step_seconds = forecast.fits ? forecast.step.count() : INFINITY,
+          .packed_bytes = forecast.packed_bytes,
+          .pinned_copy_bytes = forecast.pinned_copy_bytes,
+          .decoded_bytes_per_step = forecast.decoded_bytes,
+          .staged_bytes_per_step = forecast.staged_bytes,
+          .tokens_per_second = forecast.tokens_per_second.value_or(0)};
 }
 
 }  // namespace

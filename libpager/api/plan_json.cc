@@ -7,18 +7,30 @@ namespace {
 
 using Json = OutputJson;
 
+// These keys are in the forecast, in each of its models and in each of their parts.
+void AddBytes(Json& object, const Footprint& footprint, bool fits) {
+  const auto if_fits = [&](Bytes bytes) { return fits ? Json(bytes) : Json(); };
+  object["resident_bytes"] = if_fits(footprint.resident_bytes);
+  object["ring_bytes"] = if_fits(footprint.ring_bytes);
+  object["packed_bytes"] = if_fits(footprint.packed_bytes);
+  object["pinned_copy_bytes"] = if_fits(footprint.pinned_copy_bytes);
+  object["streamed_bytes_per_step"] = if_fits(footprint.streamed_bytes);
+  object["decoded_bytes_per_step"] = if_fits(footprint.decoded_bytes);
+  object["staged_bytes_per_step"] = if_fits(footprint.staged_bytes);
+}
+
 // These keys are in the forecast and in each of its models.
 void AddStep(Json& object, const Footprint& footprint, const StepTimes& times, bool fits) {
   const auto if_fits = [&](auto value) { return fits ? Json(value) : Json(); };
-  object["resident_bytes"] = if_fits(footprint.resident_bytes);
-  object["ring_bytes"] = if_fits(footprint.ring_bytes);
-  object["streamed_bytes_per_step"] = if_fits(footprint.streamed_bytes);
+  AddBytes(object, footprint, fits);
   object["disk_bytes_per_step"] = if_fits(times.disk_bytes);
   object["step_seconds"] = if_fits(times.step.count());
   object["step_is_lower_bound"] = times.is_lower_bound;
   object["first_step_seconds"] = if_fits(times.first_step.count());
   object["compute_seconds"] = times.compute ? Json(times.compute->count()) : Json();
   object["link_seconds"] = if_fits(times.link_time.count());
+  object["decode_seconds"] = if_fits(times.decode_time.count());
+  object["tokens_per_second"] = OrNull(times.tokens_per_second);
   object["limited_by"] = NameOf(times.limit);
 }
 
@@ -37,9 +49,7 @@ Json ToJson(const PartForecast& part) {
   Json object;
   object["device"] = part.device;
   object["page_bytes"] = part.page_bytes;
-  object["resident_bytes"] = part.resident_bytes;
-  object["ring_bytes"] = part.ring_bytes;
-  object["streamed_bytes_per_step"] = part.streamed_bytes;
+  AddBytes(object, part, /*fits=*/true);
   Json blocks = Json::array();
   for (const BlockForecast& block : part.blocks) {
     Json& row = blocks.emplace_back();

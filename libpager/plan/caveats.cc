@@ -6,6 +6,8 @@
 #include "libpager/base/format.h"
 #include "libpager/plan/card.h"
 #include "libpager/plan/host_plan.h"
+#include "libpager/plan/packed_estimate.h"
+#include "libpager/plan/packing_choice.h"
 
 namespace libpager {
 namespace {
@@ -74,6 +76,40 @@ class Caveats {
     }
   }
 
+  void AboutPacking() {
+    const bool could_pack = std::ranges::any_of(forecast_.networks, [](const auto& network) {
+      return std::ranges::any_of(network.parts, &PartForecast::could_pack);
+    });
+    if (!could_pack) return;
+    Assume("Pages pack by their tensors' types, as trained weights do: {}. Other types do not.",
+           DescribePackedRatios());
+    Assume(
+        "The decoder writes {} (assumed: {} times the link, up to the {} of an H100), and takes "
+        "that time from the compute.",
+        FormatRate(simulation_.decoder_rate()), kUsualDecoderOverLink, FormatRate(kFastestDecoder));
+    if (forecast_.decoded_bytes == 0) {
+      Assume("Pages stay raw, since packing would not make a step clearly faster.");
+      return;
+    }
+    Assume(
+        "Pages are packed after about ten steps, which are slower. PAGER_PACKING=off plans without "
+        "that.");
+    if (!forecast_.compute)
+      Assume("Compute is taken to be light. If it hides the link, pages stay raw.");
+  }
+
+  void AboutCopies() {
+    if (forecast_.pinned_copy_bytes > 0) {
+      Assume(
+          "Copies take {} of pinned RAM, out of what the host budget and the pinning budget leave.",
+          FormatSize(forecast_.pinned_copy_bytes));
+    }
+    if (forecast_.staged_bytes > 0) {
+      Assume("The CPU copies {} in each step, and is taken to keep up with the link.",
+             FormatSize(forecast_.staged_bytes));
+    }
+  }
+
   void AboutCard() {
     if (!machine_.is_whole_card) {
       Assume(
@@ -137,6 +173,10 @@ class Caveats {
 
   void AboutWeights(const Network& network, const NetworkForecast& played) {
     const std::string name = Printable(network.name);
+    if (played.tokens_per_second) {
+      Assume("A step of {} makes one token for each sequence, in a batch of {}.", name,
+             simulation_.workload().batch);
+    }
     if (network.component.experts > 1) {
       Assume("A step of {} reads all {} experts, as a long prompt or a large batch does. {}", name,
              *network.component.experts,
@@ -196,6 +236,8 @@ void AddCaveats(const Simulation& simulation, Forecast& forecast) {
   Caveats caveats(simulation, forecast);
   caveats.AboutTime();
   caveats.AboutHost();
+  caveats.AboutPacking();
+  caveats.AboutCopies();
   caveats.AboutCard();
   caveats.AboutSharing();
   for (size_t i = 0; i < forecast.networks.size(); ++i) {

@@ -48,6 +48,14 @@ void CheckSound(const Workload& workload, const Machine& machine) {
   }
 }
 
+// A step of a mixture reads every expert, which a token does not.
+bool StepMakesAToken(const Network& network) {
+  const AttentionGeometry& attention = network.component.attention;
+  const bool generates =
+      attention.layers ? !attention.layers->empty() : !attention.obstacle.empty();
+  return generates && !network.is_in_pipeline && network.component.experts.value_or(1) <= 1;
+}
+
 void Describe(const Simulation& simulation, const Network& network, NetworkForecast& forecast) {
   forecast.name = network.name;
   forecast.model_bytes = network.bytes;
@@ -57,8 +65,12 @@ void Describe(const Simulation& simulation, const Network& network, NetworkForec
     if (!cache->layer_bytes.empty()) forecast.context = cache->context;
     forecast.kv_cache_bytes = cache->bytes;
   }
-  if (!forecast.parts.empty())
-    forecast.token = ExpectToken(network, forecast, simulation.link_rate());
+  if (forecast.parts.empty()) return;
+  forecast.token = ExpectToken(network, forecast, simulation.link_rate());
+  if (StepMakesAToken(network) && !forecast.is_lower_bound && forecast.step > Seconds{}) {
+    forecast.tokens_per_second =
+        static_cast<double>(simulation.workload().batch) / forecast.step.count();
+  }
 }
 
 void SumUp(Forecast& forecast) {
@@ -66,15 +78,7 @@ void SumUp(Forecast& forecast) {
   forecast.kv_cache_bytes = 0;
   for (const NetworkForecast& network : forecast.networks) {
     forecast.model_bytes += network.model_bytes;
-    if (together) {
-      forecast += network;
-    } else {
-      forecast.streamed_bytes += network.streamed_bytes;
-      if (network.device_bytes() > forecast.device_bytes()) {
-        forecast.resident_bytes = network.resident_bytes;
-        forecast.ring_bytes = network.ring_bytes;
-      }
-    }
+    forecast += network;
     std::optional<Bytes>& cache = forecast.kv_cache_bytes;
     if (!network.kv_cache_bytes) cache.reset();
     if (cache) {
@@ -85,10 +89,20 @@ void SumUp(Forecast& forecast) {
     forecast.step += network.step;
     forecast.first_step += network.first_step;
     forecast.link_time += network.link_time;
+    forecast.decode_time += network.decode_time;
     forecast.disk_time += network.disk_time;
     forecast.disk_bytes += network.disk_bytes;
     forecast.is_lower_bound |= network.is_lower_bound;
   }
+  if (!together) {
+    const Footprint& largest =
+        *std::ranges::max_element(forecast.networks, {}, &Footprint::device_bytes);
+    forecast.resident_bytes = largest.resident_bytes;
+    forecast.ring_bytes = largest.ring_bytes;
+    forecast.packed_bytes = largest.packed_bytes;
+  }
+  if (forecast.networks.size() == 1)
+    forecast.tokens_per_second = forecast.networks.front().tokens_per_second;
   // They run one at a time, so one's compute cannot hide another's copies.
   if (forecast.fits) {
     forecast.limit = forecast.is_lower_bound
@@ -97,7 +111,8 @@ void SumUp(Forecast& forecast) {
   }
 }
 
-// Below this, the link or the disk alone would take longer than the compute.
+// Below this, the link or the disk alone would take longer than the compute. Packing does not lower
+// it: decoding what the link carries in a step is more than a negligible cost.
 Bytes LowerBound(const Simulation& simulation) {
   const DeviceForecast& total = simulation.total();
   const auto needed = [&](Bytes read, Seconds compute) {
@@ -206,8 +221,6 @@ Forecast MakeForecast(const Workload& workload, const Machine& machine) {
   forecast.schedule = simulation.schedule();
   forecast.link_rate = simulation.link_rate();
   forecast.devices = simulation.devices();
-  forecast.total = simulation.total();
-  forecast.host_budget_bytes = simulation.HostBudget(forecast.total.budget_bytes);
   forecast.fits = true;
   std::vector<Bytes> budgets;
   for (const DeviceForecast& device : forecast.devices) {
@@ -218,7 +231,11 @@ Forecast MakeForecast(const Workload& workload, const Machine& machine) {
   forecast.networks.resize(simulation.networks().size());
   for (size_t i = 0; i < forecast.networks.size(); ++i) {
     Describe(simulation, simulation.networks()[i], forecast.networks[i]);
+    for (const PartForecast& part : forecast.networks[i].parts)
+      forecast.devices[part.device].bookkeeping_bytes = part.bookkeeping_bytes;
   }
+  for (const DeviceForecast& device : forecast.devices) forecast.total += device;
+  forecast.host_budget_bytes = simulation.HostBudget(forecast.total.budget_bytes);
   SumUp(forecast);
   AddCaveats(simulation, forecast);
   if (forecast.compute) AddNoCostBudget(simulation, forecast);

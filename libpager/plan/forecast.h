@@ -20,19 +20,28 @@ struct BlockForecast {
   WeightId first_weight = 0;
   WeightId weight_count = 0;
   Bytes bytes = 0;
-  Bytes streamed_bytes = 0;
+  Bytes streamed_bytes = 0;  // Of `bytes`, so before any packing.
 };
 
 struct Footprint {
   Bytes resident_bytes = 0;
   Bytes ring_bytes = 0;
-  Bytes streamed_bytes = 0;  // In a steady step.
+  Bytes packed_bytes = 0;
+  Bytes pinned_copy_bytes = 0;  // RAM for copies of tables, and of pages that stream.
+  // In a steady step.
+  Bytes streamed_bytes = 0;
+  Bytes decoded_bytes = 0;
+  Bytes staged_bytes = 0;
 
-  Bytes device_bytes() const { return resident_bytes + ring_bytes; }
+  Bytes device_bytes() const { return resident_bytes + ring_bytes + packed_bytes; }
   void operator+=(const Footprint& other) {
     resident_bytes += other.resident_bytes;
     ring_bytes += other.ring_bytes;
+    packed_bytes += other.packed_bytes;
+    pinned_copy_bytes += other.pinned_copy_bytes;
     streamed_bytes += other.streamed_bytes;
+    decoded_bytes += other.decoded_bytes;
+    staged_bytes += other.staged_bytes;
   }
 };
 
@@ -40,7 +49,9 @@ struct Footprint {
 struct PartForecast : Footprint {
   size_t device = 0;
   Bytes page_bytes = 0;
+  Bytes bookkeeping_bytes = 0;  // Of its whole device, which pinned pages add to.
   bool is_crowded_out = false;  // Its share is too small for a plan: every page comes on demand.
+  bool could_pack = false;      // It has packed plans, whether or not it takes one.
   std::vector<BlockForecast> blocks;
   Timeline timeline;
 };
@@ -58,10 +69,12 @@ struct StepTimes {
   Seconds first_step{};  // With nothing on the device, as after a switch.
   std::optional<Seconds> compute;
   Seconds link_time{};
+  Seconds decode_time{};
   Seconds disk_time{};
   Bytes disk_bytes = 0;  // That a steady step reads, since RAM cannot hold them.
   bool is_lower_bound = false;
   Limit limit = Limit::kMemory;
+  std::optional<double> tokens_per_second;  // Of one language model, over its whole batch.
 };
 
 // One model, or one component of a pipeline.
@@ -70,7 +83,7 @@ struct NetworkForecast : Footprint, StepTimes {
   Bytes model_bytes = 0;
   std::optional<uint64_t> context;  // If it has a KV cache of known size.
   std::optional<Bytes> kv_cache_bytes;
-  Bytes streamed_pages = 0;
+  Bytes file_bytes = 0;  // That a step reads from the files, in whole blocks of the disk.
   Bytes first_step_disk_bytes = 0;
   std::optional<TokenForecast> token;
   std::vector<PartForecast> parts;
@@ -85,12 +98,12 @@ struct DeviceForecast {
   Bytes budget_bytes = 0;
   Bytes bookkeeping_bytes = 0;  // Part of the budget.
   Bytes minimum_budget_bytes = 0;
-  Bytes full_budget_bytes = 0;  // With this much, nothing streams.
+  Bytes full_budget_bytes = 0;  // With this much, nothing streams or is packed.
 
   void operator+=(const DeviceForecast& other);
 };
 
-// A step is one step of each network. For networks in turn, the resident and ring bytes are those
+// A step is one step of each network. For networks in turn, the bytes on the device are those
 // of the largest. If the models do not fit, there are no parts, and no bytes or times of a step.
 struct Forecast : Footprint, StepTimes {
   bool fits = false;

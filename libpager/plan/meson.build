@@ -9,6 +9,7 @@ layer_sources = files(
   'host_plan.cc',
   'layout.cc',
   'networks.cc',
+  'packed_estimate.cc',
   'packed_plan.cc',
   'packing_choice.cc',
   'part_forecast.cc',
@@ -17,5 +18,6 @@ layer_sources = files(
   'ring_search.cc',
   'shares.cc',
   'simulation.cc',
+  'steady_plan.cc',
   'timeline.cc',
 )

@@ -9,6 +9,12 @@ struct PackedSizes {
   Bytes granularity = 0;     // Of the device's memory.
 };
 
+// Whether the page's packed bytes stay on the device, so that its fills cross no link.
+inline bool IsKeptPacked(const Plan& plan, PageId page) {
+  return !plan.packed.empty() && plan.packed[page].buffer != PackedPlace::kNoBuffer &&
+         plan.packed[page].streamed_bytes == 0;
+}
+
 // Plans in which the ring's pages are decoded, from packed bytes that stream or that stay on the
 // device. Each decodes more than the one before, and streams less. None if the cycle fits raw or
 // packing saves nothing. The other arguments are MakePlan's.

@@ -12,7 +12,6 @@ constexpr int kMostPatience = 1024;
 // A correction for the other kind of plan fades, so that a bad moment is not held against it.
 constexpr double kMemory = 0.98;
 constexpr double kUsualLink = 25e9;
-constexpr double kUsualDecoderOverLink = 16;
 
 }  // namespace
 

@@ -7,6 +7,8 @@
 
 namespace libpager {
 
+inline constexpr double kUsualDecoderOverLink = 16;  // Until the decoder has been timed.
+
 // In bytes a second: over the link, and out of the decoder. 0 if that has not been measured.
 struct PackingRates {
   double link = 0;

@@ -29,20 +29,26 @@ std::vector<BlockForecast> MapBlocks(const Part& part, const DevicePlanner::Plan
 
 }  // namespace
 
-PartForecast PlayPart(const Part& part, const DevicePlanner::Planned& planned, const Pace& pace) {
-  const Plan plan =
-      planned.plan.fills.empty() ? OnDemand(planned.layout, *planned.cycle) : planned.plan;
+PartForecast PlayPart(const Part& part, const DevicePlanner::Planned& planned,
+                      const SteadyPlan& steady, const Pace& pace) {
+  const Plan& plan = steady.plan;
   PartForecast forecast;
   forecast.device = part.device;
   forecast.page_bytes = planned.layout.unit_bytes();
   forecast.is_crowded_out = plan.slot_count == 0 && plan.streamed_bytes > 0;
   forecast.resident_bytes = plan.resident_bytes;
   forecast.ring_bytes = plan.ring_bytes;
+  forecast.bookkeeping_bytes = planned.bookkeeping_bytes;
+  forecast.could_pack = planned.plans.size() > 1;
+  forecast.packed_bytes = plan.buffer_bytes;
+  forecast.pinned_copy_bytes = planned.table_copy_bytes + steady.pinned_bytes;
   forecast.streamed_bytes = plan.streamed_bytes;
+  forecast.decoded_bytes = plan.decoded_bytes;
+  forecast.staged_bytes = steady.staged_bytes;
   forecast.timeline = Simulate(plan, planned.layout, pace);
   std::vector<bool> streams(planned.layout.page_count());
   for (const Fill& fill : plan.fills) {
-    if (fill.streams()) streams[fill.page] = true;
+    if (fill.streams() && !IsKeptPacked(plan, fill.page)) streams[fill.page] = true;
   }
   forecast.blocks = MapBlocks(part, planned, streams);
   return forecast;

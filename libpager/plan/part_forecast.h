@@ -1,11 +1,12 @@
 #pragma once
 
-#include "libpager/plan/device_planner.h"
+#include "libpager/plan/steady_plan.h"
 
 namespace libpager {
 
 // Plays one part's plan, and says which of its blocks stream.
-PartForecast PlayPart(const Part& part, const DevicePlanner::Planned& planned, const Pace& pace);
+PartForecast PlayPart(const Part& part, const DevicePlanner::Planned& planned,
+                      const SteadyPlan& steady, const Pace& pace);
 
 // What one token is expected to read, if the router picks experts evenly and those that are on the
 // device stay there. Nothing unless the network is a mixture that says how many are active.

@@ -18,6 +18,8 @@ struct DeviceKind {
   bool reads_tables_in_place = true;
   MemoryPath path = MemoryPath::kAliased;
   bool is_unified = false;  // Its memory is the host's RAM.
+  bool registers_files = true;
+  PackingUse packing = PackingUse::kAuto;  // Off where the pager would not pack.
 };
 
 // What is left empty here gets a default that the forecast states, or is unknown.

@@ -5,6 +5,7 @@
 #include "libpager/os/direct_file.h"
 #include "libpager/plan/card.h"
 #include "libpager/plan/host_plan.h"
+#include "libpager/plan/packing_choice.h"
 #include "libpager/plan/part_forecast.h"
 #include "libpager/plan/sources.h"
 
@@ -33,20 +34,7 @@ Simulation::Simulation(const Workload& workload, const Machine& machine)
     budget += device.budget_bytes;
     if (machine.kind.is_unified) overhead_in_ram_ += device.kv_cache_bytes + device.reserve_bytes;
   }
-  const Bytes host_room = HostRoom(HostBudget(budget));
-  Bytes lockable =
-      machine.pinning_budget.value_or(machine.host_budget.value_or(DefaultHostBudget(machine.ram)));
-  std::optional<DevicePlanner::Pool> pool;
-  if (model_bytes_ > host_room) pool = {std::min(lockable, host_room), host_room};
-  pagers_.assign(devices_.size(), DevicePlanner(machine.kind, schedule_, pool));
-  for (const Network& network : networks_) {
-    std::vector<size_t>& models = models_.emplace_back();
-    for (const Part& part : network.parts) {
-      const Bytes locked = std::min(lockable, part.manifest->bytes());
-      lockable -= locked;
-      models.push_back(pagers_[part.device].Open(*part.manifest, locked));
-    }
-  }
+  OpenModels(HostRoom(HostBudget(budget)));
   for (size_t i = 0; i < devices_.size(); ++i) {
     DeviceForecast& device = devices_[i];
     device.bookkeeping_bytes = pagers_[i].Bookkeeping();
@@ -54,6 +42,34 @@ Simulation::Simulation(const Workload& workload, const Machine& machine)
     device.full_budget_bytes = std::max(pagers_[i].FullBudget(), device.minimum_budget_bytes);
     total_ += device;
   }
+}
+
+// The files come first in both of the host's budgets, and copies get what they leave.
+void Simulation::OpenModels(Bytes host_room) {
+  const DeviceKind& kind = machine_.kind;
+  const Bytes pinning = kind.is_host
+                            ? 0
+                            : machine_.pinning_budget.value_or(
+                                  machine_.host_budget.value_or(DefaultHostBudget(machine_.ram)));
+  const DevicePlanner::Host host{std::min(pinning, host_room), host_room, model_bytes_ > host_room};
+  Bytes registered = kind.registers_files && !host.is_pool ? std::min(pinning, model_bytes_) : 0;
+  host_.disk_rate = machine_.disk_rate;
+  if (host.is_pool) host_.pool = host_room;
+  host_.pinnable =
+      host.is_pool ? host.lockable : std::min(pinning - registered, host_room - model_bytes_);
+  pagers_.assign(devices_.size(), DevicePlanner(kind, schedule_, host));
+  for (const Network& network : networks_) {
+    std::vector<size_t>& models = models_.emplace_back();
+    for (const Part& part : network.parts) {
+      const Bytes its_own = std::min(registered, part.manifest->bytes());
+      registered -= its_own;
+      models.push_back(pagers_[part.device].Open(*part.manifest, its_own, host_.pinnable));
+    }
+  }
+}
+
+double Simulation::decoder_rate() const {
+  return std::min(kUsualDecoderOverLink * link_rate(), kFastestDecoder);
 }
 
 Bytes Simulation::StepBytes(size_t network) const {
@@ -91,13 +107,14 @@ std::vector<NetworkForecast> Simulation::Play(std::span<const Bytes> budgets) co
   for (size_t i = 0; i < pagers_.size(); ++i) plans.push_back(pagers_[i].PlanFor(budgets[i]));
   std::vector<NetworkForecast> forecasts;
   forecasts.reserve(networks_.size());
-  for (size_t i = 0; i < networks_.size(); ++i) forecasts.push_back(PlayNetwork(i, plans));
+  HostSupply host = host_;
+  for (size_t i = 0; i < networks_.size(); ++i) forecasts.push_back(PlayNetwork(i, plans, host));
   AddDisk(forecasts, HostBudget(std::reduce(budgets.begin(), budgets.end())));
   for (NetworkForecast& forecast : forecasts) forecast.limit = FindLimit(forecast);
   return forecasts;
 }
 
-NetworkForecast Simulation::PlayNetwork(size_t index, const Plans& plans) const {
+NetworkForecast Simulation::PlayNetwork(size_t index, const Plans& plans, HostSupply& host) const {
   const Network& network = networks_[index];
   NetworkForecast forecast;
   forecast.compute = network.compute;
@@ -109,32 +126,39 @@ NetworkForecast Simulation::PlayNetwork(size_t index, const Plans& plans) const 
     const DevicePlanner::Planned& planned = plans[part.device][model];
     const double share = Ratio(pagers_[part.device].StepBytes(model), StepBytes(index));
     // While the other devices compute, this one can fill its ring.
-    const Pace pace{planned.shares, compute * share, link_rate(), compute * (1 - share),
-                    kCopyOverhead};
-    const PartForecast& played = forecast.parts.emplace_back(PlayPart(part, planned, pace));
+    const Pace pace{planned.shares,        compute * share, link_rate(),
+                    compute * (1 - share), kCopyOverhead,   decoder_rate()};
+    const SteadyPlan steady =
+        FindSteadyPlan(planned, pace, host, machine_.kind.packing == PackingUse::kAlways);
+    host.pinnable -= steady.pinned_bytes;
+    if (host.pool) *host.pool -= steady.pinned_bytes;
+    const PartForecast& played = forecast.parts.emplace_back(PlayPart(part, planned, steady, pace));
     forecast += played;
-    forecast.streamed_pages += std::ranges::count_if(planned.plan.fills, &Fill::streams);
+    // A page is read, and kept, in whole blocks of the disk.
+    forecast.file_bytes +=
+        steady.file_bytes + (played.is_crowded_out ? 0 : steady.file_pages * DirectFile::kBlock);
     const Seconds own_time = played.timeline.step - pace.pause;
     forecast.step += own_time;
-    forecast.first_step +=
-        played.is_crowded_out ? own_time : SimulateFirstStep(planned.plan, planned.layout, pace);
+    forecast.first_step += played.is_crowded_out
+                               ? own_time
+                               : SimulateFirstStep(planned.plans.front(), planned.layout, pace);
     for (const Interval& copy : played.timeline.copies) forecast.link_time += copy.end - copy.start;
   }
+  forecast.decode_time = Seconds(static_cast<double>(forecast.decoded_bytes) / decoder_rate());
   return forecast;
 }
 
 void Simulation::AddDisk(std::span<NetworkForecast> forecasts, Bytes host_budget) const {
-  const Bytes room = HostRoom(host_budget);
+  Bytes room = HostRoom(host_budget);
   if (model_bytes_ <= room) return;
-  // A page is read, and kept, in whole blocks of the disk.
-  const auto in_blocks = [](const NetworkForecast& forecast) {
-    return forecast.streamed_bytes + forecast.streamed_pages * DirectFile::kBlock;
-  };
   Bytes all_streamed = 0;
-  for (const NetworkForecast& forecast : forecasts) all_streamed += in_blocks(forecast);
+  for (const NetworkForecast& forecast : forecasts) {
+    all_streamed += forecast.file_bytes;
+    room = Less(room, forecast.pinned_copy_bytes);
+  }
   for (size_t i = 0; i < forecasts.size(); ++i) {
     NetworkForecast& forecast = forecasts[i];
-    const Bytes streamed = in_blocks(forecast);
+    const Bytes streamed = forecast.file_bytes;
     const bool alone = schedule_ == Schedule::kInTurn;
     const Bytes rivals = alone ? streamed : all_streamed;
     const Bytes page = std::ranges::max(forecast.parts, {}, &PartForecast::page_bytes).page_bytes;
@@ -161,8 +185,9 @@ Limit FindLimit(const StepTimes& times) {
   if (times.is_lower_bound) return Limit::kUnknown;
   // Several links work at once, so their summed time may exceed a step that never waits.
   if (times.step <= *times.compute * (1 + kNegligibleCost)) return Limit::kCompute;
-  if (times.disk_time > std::max(times.link_time, *times.compute)) return Limit::kDisk;
-  return times.link_time > *times.compute ? Limit::kLink : Limit::kCompute;
+  const Seconds on_device = *times.compute + times.decode_time;
+  if (times.disk_time > std::max(times.link_time, on_device)) return Limit::kDisk;
+  return times.link_time > on_device ? Limit::kLink : Limit::kCompute;
 }
 
 }  // namespace libpager

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "libpager/plan/device_planner.h"
+#include "libpager/plan/steady_plan.h"
 
 namespace libpager {
 
 inline constexpr double kDefaultLinkRate = 25e9;  // PCIe 4.0 x16.
 inline constexpr Seconds kCopyOverhead{4e-6};     // Measured on an H100.
+inline constexpr double kFastestDecoder = 950e9;  // Measured on an H100 and an H200.
 
 // A workload set up on a machine, whose steps can then be played at any budget.
 class Simulation {
@@ -17,6 +18,7 @@ class Simulation {
   const Machine& machine() const { return machine_; }
   Schedule schedule() const { return schedule_; }
   double link_rate() const { return machine_.link_rate.value_or(kDefaultLinkRate); }
+  double decoder_rate() const;
   const std::vector<Network>& networks() const { return networks_; }
   const std::vector<DeviceForecast>& devices() const { return devices_; }
   const DeviceForecast& total() const { return total_; }
@@ -36,7 +38,8 @@ class Simulation {
  private:
   using Plans = std::vector<std::vector<DevicePlanner::Planned>>;  // By device, then by model.
 
-  NetworkForecast PlayNetwork(size_t index, const Plans& plans) const;
+  void OpenModels(Bytes host_room);
+  NetworkForecast PlayNetwork(size_t index, const Plans& plans, HostSupply& host) const;
   void AddDisk(std::span<NetworkForecast> forecasts, Bytes host_budget) const;
 
   const Workload& workload_;
@@ -46,6 +49,7 @@ class Simulation {
   DeviceForecast total_;
   Bytes model_bytes_ = 0;
   Bytes overhead_in_ram_ = 0;  // What unified memory holds beside the weights.
+  HostSupply host_;            // Before any page has a copy.
   std::vector<Network> networks_;
   std::vector<DevicePlanner> pagers_;
   std::vector<std::vector<size_t>> models_;  // Of each network's parts, in their pagers.

@@ -15,6 +15,7 @@ class BlockPlan:
     weight_count: int
     bytes: int
     streamed_bytes: int
+    """Of `bytes`, so before any packing."""
     read_in_place: bool
 
 
@@ -26,7 +27,11 @@ class PartPlan:
     page_bytes: int
     resident_bytes: int
     ring_bytes: int
+    packed_bytes: int
+    pinned_copy_bytes: int
     streamed_bytes_per_step: int
+    decoded_bytes_per_step: int
+    staged_bytes_per_step: int
     blocks: tuple[BlockPlan, ...]
 
 
@@ -46,13 +51,21 @@ class _Step:
     model_bytes: int
     resident_bytes: int | None
     ring_bytes: int | None
+    packed_bytes: int | None
+    pinned_copy_bytes: int | None
+    """RAM for copies of tables, and of pages that stream."""
     streamed_bytes_per_step: int | None
+    decoded_bytes_per_step: int | None
+    staged_bytes_per_step: int | None
     disk_bytes_per_step: int | None
     step_seconds: float | None
     step_is_lower_bound: bool
     first_step_seconds: float | None
     compute_seconds: float | None
     link_seconds: float | None
+    decode_seconds: float | None
+    tokens_per_second: float | None
+    """Of one language model, over its whole batch."""
     limited_by: Limit
 
 
@@ -63,7 +76,7 @@ class DevicePlan:
     budget_bytes: int
     minimum_budget_bytes: int
     full_budget_bytes: int
-    """With this much, nothing streams."""
+    """With this much, nothing streams or is packed."""
     bookkeeping_bytes: int
     vram_bytes: int | None
     reserve_bytes: int | None

@@ -43,12 +43,13 @@ TEST_F(PlanAbi, GivesTheOneForecastAndOutlivesItsModel) {
   }();
   const Forecast expected = MakeForecast({.models = {llama_.view()}, .compute = {Seconds(0.02)}},
                                          {.memory = {kGiB}, .link_rate = 10e9, .ram = 64 * kGiB});
-  EXPECT_THAT(
-      plan.Forecast(),
-      ::testing::FieldsAre(sizeof(pager_forecast), 1, 1, llama_.bytes(), kGiB,
-                           expected.total.minimum_budget_bytes, *expected.no_cost_budget_bytes,
-                           expected.resident_bytes, expected.ring_bytes, expected.streamed_bytes,
-                           expected.step.count()));
+  EXPECT_THAT(plan.Forecast(),
+              ::testing::FieldsAre(
+                  sizeof(pager_forecast), 1, 1, llama_.bytes(), kGiB,
+                  expected.total.minimum_budget_bytes, *expected.no_cost_budget_bytes,
+                  expected.resident_bytes, expected.ring_bytes, expected.streamed_bytes,
+                  expected.step.count(), expected.packed_bytes, expected.pinned_copy_bytes,
+                  expected.decoded_bytes, expected.staged_bytes, *expected.tokens_per_second));
   EXPECT_THAT(plan.Json(), HasSubstr(R"("limited_by": "link")"));
 }
 

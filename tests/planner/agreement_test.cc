@@ -5,20 +5,41 @@
 #include "pager/pager.hpp"
 #include "tests/planner/llama.h"
 #include "tests/sim/sim.h"
+#include "tests/support/packed_model.h"
+#include "tests/support/settle.h"
 
 namespace libpager::test {
 namespace {
 
-struct Setting {
+struct DeviceSetting {
   const char* device;
   Bytes pinning_budget;
 };
 
-void PrintTo(const Setting& setting, std::ostream* out) {
+void PrintTo(const DeviceSetting& setting, std::ostream* out) {
   *out << setting.device << " locking " << setting.pinning_budget;
 }
 
-class Agreement : public ::testing::TestWithParam<Setting> {
+void Step(pager::Vbar& vbar, const pager::Model& model) {
+  for (uint32_t weight = 0; weight < model.Info().weight_count; ++weight) {
+    const bool is_table = model.Weight(weight).flags == PAGER_TENSOR_TABLE;
+    vbar.Pin(weight, nullptr, is_table ? PAGER_PIN_ROWS : 0).Unpin();
+  }
+}
+
+// What a step adds to the running counts, once the pager has settled.
+pager_stats SteadyStep(pager::Vbar& vbar, const pager::Model& model) {
+  Settle(vbar, [&] { Step(vbar, model); });
+  const pager_stats before = vbar.Stats();
+  Step(vbar, model);
+  pager_stats step = vbar.Stats();
+  step.staged_bytes -= before.staged_bytes;
+  step.decoded_bytes -= before.decoded_bytes;
+  step.disk_bytes -= before.disk_bytes;
+  return step;
+}
+
+class Agreement : public ::testing::TestWithParam<DeviceSetting> {
  protected:
   // Pages this small give a small model the bookkeeping of a large one.
   void SetUp() override { ASSERT_TRUE(sim::Reset({.granularity = 4096})); }
@@ -40,19 +61,13 @@ class Agreement : public ::testing::TestWithParam<Setting> {
                          .host_budget = host_budget});
   }
 
-  static void Step(pager::Vbar& vbar, const pager::Model& model) {
-    for (uint32_t weight = 0; weight < model.Info().weight_count; ++weight) {
-      const bool is_table = model.Weight(weight).flags == PAGER_TENSOR_TABLE;
-      vbar.Pin(weight, nullptr, is_table ? PAGER_PIN_ROWS : 0).Unpin();
-    }
-  }
-
   static void ExpectSame(const Footprint& predicted, const pager_stats& stats) {
     EXPECT_EQ(predicted.resident_bytes, stats.resident_bytes);
     EXPECT_EQ(predicted.ring_bytes, stats.ring_bytes);
     EXPECT_EQ(predicted.streamed_bytes, stats.streamed_bytes_per_step);
   }
 
+  const ScopedVariable raw_{"PAGER_PACKING", "off"};
   const Llama llama_{128};
   const pager::Model model_{llama_.path()};
 };
@@ -90,6 +105,20 @@ TEST_P(Agreement, UnderAHostBudget) {
   }
 }
 
+TEST_P(Agreement, WithoutRegistration) {
+  const ScopedVariable unregistered("PAGER_REGISTRATION", "0");
+  const Bytes budget = llama_.bytes() / 2;
+  pager::Pager pager = OpenPager(budget);
+  pager::Vbar vbar(pager, model_);
+  const pager_stats step = SteadyStep(vbar, model_);
+  const Forecast forecast = Predict({{llama_.view()}}, budget);
+  const double near = static_cast<double>(budget) / 100;  // Its second plan starts from its first.
+  EXPECT_EQ(forecast.device_bytes(), step.resident_bytes + step.ring_bytes);
+  EXPECT_NEAR(forecast.streamed_bytes, step.streamed_bytes_per_step, near);
+  EXPECT_NEAR(forecast.pinned_copy_bytes, step.pinned_host_bytes, near);
+  EXPECT_NEAR(forecast.staged_bytes, step.staged_bytes, 4 * near);
+}
+
 TEST_P(Agreement, OneByteUnderTheMinimumFails) {
   const Bytes budget = Predict({{llama_.view()}}, 0).total.minimum_budget_bytes - 1;
   EXPECT_FALSE(Predict({{llama_.view()}}, budget).fits);
@@ -118,6 +147,62 @@ TEST_P(Agreement, TwoModels) {
   ExpectSame(together.networks[1], second.Stats());
 }
 
+struct HostSetting {
+  const char* label;
+  bool registers;
+  Bytes pinning_pages;
+  Bytes host_pages;
+};
+
+void PrintTo(const HostSetting& setting, std::ostream* out) { *out << setting.label; }
+
+using PackedAgreement = ::testing::TestWithParam<HostSetting>;
+
+TEST_P(PackedAgreement, OnceThePagerHasSettled) {
+  constexpr Bytes kPage = 64 * kKiB;
+  ASSERT_TRUE(sim::Reset({.granularity = kPage}));
+  const auto& [label, registers, pinning_pages, host_pages] = GetParam();
+  const ScopedVariable always("PAGER_PACKING", "always");
+  const ScopedVariable registration("PAGER_REGISTRATION", registers ? "1" : "0");
+  // With two bits in a byte, and a code for each of these small pages, it packs as bf16 does.
+  const TestModel model(
+      std::vector(60, 2 * kPage),
+      [](uint32_t, pager_tensor& tensor, const std::string&) { tensor.dtype = "BF16"; }, 3);
+  const Bytes budget = 50 * kPage;
+  pager::Pager pager({.device = "cuda",
+                      .budget = budget,
+                      .pinning_budget = pinning_pages * kPage,
+                      .host_budget = host_pages * kPage});
+  pager::Vbar vbar(pager, model.model);
+  const Bytes registered = vbar.Stats().pinned_host_bytes;
+  const pager_stats step = SteadyStep(vbar, model.model);
+
+  Machine machine =
+      CompleteMachine({.memory = {budget}, .host_budget = host_pages * kPage}, "auto", 64 * kGiB);
+  machine.pinning_budget = pinning_pages * kPage;
+  const Forecast forecast =
+      MakeForecast({.models = {{"model", model.model.get()->manifest.get()}}}, machine);
+  const double near = 0.03 * static_cast<double>(model.bytes);
+  EXPECT_GT(forecast.decoded_bytes, 0U);
+  EXPECT_NEAR(forecast.resident_bytes, step.resident_bytes, near);
+  EXPECT_EQ(forecast.ring_bytes, step.ring_bytes);
+  EXPECT_NEAR(forecast.packed_bytes, step.packed_bytes, near);
+  EXPECT_NEAR(forecast.streamed_bytes, step.streamed_bytes_per_step, near);
+  EXPECT_NEAR(forecast.decoded_bytes, step.decoded_bytes, near);
+  // A page from disk is staged too if it is wanted before it has been read ahead.
+  EXPECT_NEAR(forecast.staged_bytes, step.staged_bytes,
+              near + static_cast<double>(step.disk_bytes));
+  EXPECT_NEAR(forecast.disk_bytes, step.disk_bytes, near);
+  EXPECT_NEAR(forecast.pinned_copy_bytes, step.pinned_host_bytes - registered, near);
+}
+
+INSTANTIATE_TEST_SUITE_P(Hosts, PackedAgreement,
+                         ::testing::Values(HostSetting{"ample", true, 1000, 1000},
+                                           HostSetting{"little_ram", true, 1000, 150},
+                                           HostSetting{"little_pinning", false, 20, 1000},
+                                           HostSetting{"from_disk", false, 1000, 36}),
+                         ::testing::PrintToStringParamName());
+
 TEST(ThisMachine, GivesItsFreeMemoryAndIsNotNeededForABudget) {
   ASSERT_TRUE(sim::Reset({.granularity = 4096}));
   const Machine read = CompleteMachine({}, "auto", {});
@@ -131,8 +216,11 @@ TEST(ThisMachine, GivesItsFreeMemoryAndIsNotNeededForABudget) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, Agreement,
-                         ::testing::Values(Setting{"host", kGiB}, Setting{"cuda", kGiB},
-                                           Setting{"cuda", 0}));
+                         ::testing::Values(DeviceSetting{"host", kGiB}, DeviceSetting{"cuda", kGiB},
+                                           DeviceSetting{"cuda", 0}));
 
 }  // namespace
+
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Contract);  // It comes with the rig.
+
 }  // namespace libpager::test

@@ -12,7 +12,10 @@ using ::testing::HasSubstr;
 class Forecasts : public ::testing::Test {
  protected:
   static Machine Gpu(std::vector<Bytes> memory) {
-    return {.memory = std::move(memory), .link_rate = 10e9, .ram = 64 * kGiB};
+    return {.kind = {.packing = PackingUse::kOff},
+            .memory = std::move(memory),
+            .link_rate = 10e9,
+            .ram = 64 * kGiB};
   }
   Workload Taking(Seconds compute) const {
     return {.models = {llama_.view()}, .compute = {compute}};

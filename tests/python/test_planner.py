@@ -48,6 +48,14 @@ def test_strings_and_numbers_mean_the_same(model):
     assert sum(block.streamed_bytes for block in blocks) == plan.streamed_bytes_per_step
 
 
+def test_a_type_that_packs_streams_less(model, tmp_path):
+    raw = libpager.plan(model, budget="50%", compute="5ms", **GPU)
+    packed = libpager.plan(write_model(tmp_path / "fp8", "F8_E4M3"), budget="50%", **GPU)
+    assert raw.tokens_per_second == pytest.approx(1 / raw.step_seconds)
+    assert packed.streamed_bytes_per_step < raw.streamed_bytes_per_step
+    assert packed.models[0].parts[0].packed_bytes == packed.packed_bytes > raw.packed_bytes
+
+
 def test_not_fitting_is_an_answer(model):
     plan = libpager.plan(model, budget="1MiB", **GPU)
     assert (plan.fits, plan.step_seconds) == (False, None)

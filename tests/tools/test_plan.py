@@ -93,6 +93,33 @@ def test_says_what_limits_a_step(large, options, limit):
     assert planned["complete"] == (limit != "unknown")
 
 
+def test_packing_and_copies_are_reported(large, tmp_path, monkeypatch):
+    arguments = ["plan", large, "--budget=50%", "--compute=1ms", "--batch=3", *GPU]
+    packed = answer(*arguments)
+    assert packed["decoded_bytes_per_step"] > packed["packed_bytes"] > 0
+    assert packed["pinned_copy_bytes"] >= packed["streamed_bytes_per_step"] > 0
+    assert packed["tokens_per_second"] == pytest.approx(3 / packed["step_seconds"])
+    text = pagerctl(*arguments, "--html", tmp_path / "plan.html").stdout
+    tokens = f"{packed['tokens_per_second']:.1f} a second"
+    for words in [tokens, "decoded a step", "of pinned copies", "BF16 0.69", "16 times the link"]:
+        assert words in text
+        assert words in Page(tmp_path / "plan.html").text
+
+    monkeypatch.setenv("PAGER_PACKING", "off")
+    raw = answer(*arguments)
+    assert raw["packed_bytes"] == raw["pinned_copy_bytes"] == raw["staged_bytes_per_step"] == 0
+    assert raw["step_seconds"] > 1.5 * packed["step_seconds"]
+
+
+def test_only_a_known_step_of_a_dense_language_model_gives_tokens(llama, tmp_path):
+    mixture = write_llama(tmp_path / "mixture", experts=4, num_experts=4, num_experts_per_tok=2)
+    tower = write_safetensors(tmp_path / "tower" / "vision.safetensors", blocks(2, stem="blocks"))
+    assert answer("plan", llama, "--budget=50%", *HOST)["tokens_per_second"] is None
+    planned = answer("plan", llama, mixture, tower, "--budget=50%", "--compute=1ms", *HOST)
+    known = [one["tokens_per_second"] is not None for one in [*planned["models"], planned]]
+    assert known == [True, False, False, False]
+
+
 def test_names_the_limit_on_this_machines_ram(llama):
     planned = answer("plan", llama, "--device=host")
     assert planned["vram_bytes"] > planned["budget_bytes"] > 0

@@ -22,38 +22,57 @@ std::string WhyNot(const Forecast& forecast) {
 
 std::string Verdict(const Forecast& forecast) {
   if (!forecast.fits) return WhyNot(forecast);
-  return Format("yes, {}: {} of weights in a budget of {}",
+  return Format("yes, {}{}: {} of weights in a budget of {}",
+                forecast.decoded_bytes > 0 ? "packed, " : "",
                 forecast.streamed_bytes > 0 ? "with paging" : "with nothing streamed",
                 FormatSize(forecast.model_bytes), FormatSize(forecast.total.budget_bytes));
 }
 
 std::string DescribeStep(const StepTimes& times) {
   const std::string step = FormatDuration(times.step);
+  const std::string decoding =
+      times.decode_time > Seconds{} ? ", decoding " + FormatDuration(times.decode_time) : "";
   if (!times.compute) {
     if (times.step == Seconds{}) return "its compute alone, which is unknown (give --compute)";
+    const char* slowest = times.disk_time > times.link_time ? "disk" : "link";
+    if (times.decode_time > std::max(times.disk_time, times.link_time)) slowest = "decoder";
     return Format("at least {}, for the {} alone; compute is unknown (give --compute)", step,
-                  times.disk_time > times.link_time ? "disk" : "link");
+                  slowest);
   }
   if (times.is_lower_bound)
     return Format("at least {}; the disk's rate is unknown (give --disk)", step);
-  return Format("{}, limited by {}{} (compute {}, link {}{})", step,
+  return Format("{}, limited by {}{} (compute {}{}, link {}{})", step,
                 times.limit == Limit::kCompute ? "" : "the ", NameOf(times.limit),
-                FormatDuration(*times.compute), FormatDuration(times.link_time),
+                FormatDuration(*times.compute), decoding, FormatDuration(times.link_time),
                 times.disk_bytes > 0 ? ", disk " + FormatDuration(times.disk_time) : "");
 }
 
 std::string DescribeNoCost(const Forecast& forecast) {
   const std::string full = FormatSize(forecast.total.full_budget_bytes);
   if (!forecast.no_cost_budget_bytes) {
-    return Format("unknown without the compute time; nothing streams from a budget of {}", full);
+    return Format("unknown without the compute time; all is resident from a budget of {}", full);
   }
-  return Format("paging costs nothing from a budget of {}; nothing streams from {}",
+  return Format("paging costs nothing from a budget of {}; all is resident from {}",
                 FormatSize(*forecast.no_cost_budget_bytes), full);
 }
 
 std::string DescribeFootprint(const Footprint& footprint) {
-  return Format("{} resident, {} ring, {} streamed a step", FormatSize(footprint.resident_bytes),
+  return Format("{} resident, {}{} ring, {} streamed a step", FormatSize(footprint.resident_bytes),
+                footprint.packed_bytes > 0 ? FormatSize(footprint.packed_bytes) + " packed, " : "",
                 FormatSize(footprint.ring_bytes), FormatSize(footprint.streamed_bytes));
+}
+
+std::string DescribeTokens(double per_second) {
+  return Format("{:.{}f} a second", per_second, per_second < 1 ? 3 : 1);
+}
+
+void AddSources(const Forecast& forecast, std::vector<Answer>& answers) {
+  if (forecast.decoded_bytes > 0)
+    answers.push_back({"packing", Format("{} decoded a step", FormatSize(forecast.decoded_bytes))});
+  if (forecast.pinned_copy_bytes == 0 && forecast.staged_bytes == 0) return;
+  answers.push_back(
+      {"host", Format("{} of pinned copies, {} staged by the CPU a step",
+                      FormatSize(forecast.pinned_copy_bytes), FormatSize(forecast.staged_bytes))});
 }
 
 std::string DescribeKvCache(const Forecast& forecast, Bytes known) {
@@ -77,6 +96,8 @@ void AddNetwork(const Forecast& forecast, const NetworkForecast& network,
     answers.push_back(
         {"model", Format("{} ({})", Printable(network.name), FormatSize(network.model_bytes))});
     answers.push_back({"", DescribeStep(network)});
+    if (network.tokens_per_second)
+      answers.push_back({"", "tokens: " + DescribeTokens(*network.tokens_per_second)});
     if (forecast.schedule == Schedule::kInTurn) {
       const bool is_bound =
           !network.compute || (network.first_step_disk_bytes > 0 && !forecast.complete());
@@ -108,11 +129,14 @@ std::vector<Answer> Answers(const Forecast& forecast) {
         {"step", DescribeStep(forecast) +
                      (forecast.networks.size() > 1 ? ", for one step of each model" : "")});
   }
+  if (forecast.tokens_per_second)
+    answers.push_back({"tokens", DescribeTokens(*forecast.tokens_per_second)});
   answers.push_back({"no cost", DescribeNoCost(forecast)});
   if (forecast.fits) {
     answers.push_back(
         {"weights", Format("{}; the smallest budget that works is {}", DescribeFootprint(forecast),
                            FormatSizeAtLeast(forecast.total.minimum_budget_bytes))});
+    AddSources(forecast, answers);
   }
   for (size_t i = 0; i < forecast.devices.size() && forecast.is_whole_card; ++i) {
     answers.push_back({forecast.devices.size() > 1 ? Format("memory {}", i) : "memory",
