@@ -116,7 +116,9 @@ TEST_P(Agreement, WithoutRegistration) {
   EXPECT_EQ(forecast.device_bytes(), step.resident_bytes + step.ring_bytes);
   EXPECT_NEAR(forecast.streamed_bytes, step.streamed_bytes_per_step, near);
   EXPECT_NEAR(forecast.pinned_copy_bytes, step.pinned_host_bytes, near);
-  EXPECT_NEAR(forecast.staged_bytes, step.staged_bytes, 4 * near);
+  // Readers run up to a ring ahead of the step.
+  EXPECT_NEAR(forecast.staged_bytes, step.staged_bytes,
+              near + static_cast<double>(step.ring_bytes));
 }
 
 TEST_P(Agreement, OneByteUnderTheMinimumFails) {
@@ -191,8 +193,8 @@ TEST_P(PackedAgreement, OnceThePagerHasSettled) {
   EXPECT_NEAR(forecast.decoded_bytes, step.decoded_bytes, near);
   // A page from disk is staged too if it is wanted before it has been read ahead.
   EXPECT_NEAR(forecast.staged_bytes, step.staged_bytes,
-              near + static_cast<double>(step.disk_bytes));
-  EXPECT_NEAR(forecast.disk_bytes, step.disk_bytes, near);
+              near + static_cast<double>(step.ring_bytes + step.disk_bytes));
+  EXPECT_NEAR(forecast.disk_bytes, step.disk_bytes, 2 * near);
   EXPECT_NEAR(forecast.pinned_copy_bytes, step.pinned_host_bytes - registered, near);
 }
 

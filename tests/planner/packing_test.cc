@@ -80,7 +80,7 @@ TEST_F(PackedForecasts, AModelThatFitsPackedWaitsForTheDecoderAlone) {
 }
 
 TEST_F(PackedForecasts, ItGivesUpWhereTooFewPagesHaveRoomInRam) {
-  machine_.memory = {llama_.bytes() / 8};
+  machine_.memory = {240 * kMiB};  // The packed slots then cost more than they save.
   EXPECT_GT(Predict(kLight).decoded_bytes, 0U);
   machine_.pinning_budget = llama_.bytes();
   EXPECT_EQ(Predict(kLight).decoded_bytes, 0U);
