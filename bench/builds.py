@@ -3,7 +3,7 @@
     python bench/builds.py FOLDER OTHER PAGERCTL
 
 OTHER is a folder with the other build's Python package. It needs a GPU with 48 GB, and writes
-models with random weights, 90 GB in all, to FOLDER. The exit status is 1 if any output differs
+models with random weights, over 90 GB in all, to FOLDER. The exit status is 1 if any output differs
 or any target is missed.
 """
 

@@ -25,7 +25,7 @@ from transformers.utils import logging
 import libpager.torch
 
 STEPS = 40
-AT_SPEED = 1.05  # Of the steady step.
+AT_SPEED = 1.05  # Of a steady step's bytes. Times are too noisy to tell by.
 
 
 class Case(NamedTuple):
@@ -105,7 +105,7 @@ class Benchmark:
         self.report(f"MiB staged in a step, {name}", staged / MIB, "at most", 0)
         if case.raw_steps_to_speed is None:
             return
-        count = next(i for i, seconds in enumerate(run.steps) if seconds <= AT_SPEED * run.steady)
+        count = next(i for i, moved in enumerate(run.uploaded) if moved <= AT_SPEED * uploaded)
         raw_steps = sum(run.steps[:count]) / raw.steady
         limit = case.raw_steps_to_speed
         self.report(f"raw steps' time to that, {name}", raw_steps, "at most", limit)

@@ -4,6 +4,7 @@
 #include "libpager/base/options.h"
 #include "libpager/device/open.h"
 #include "libpager/os/host_memory.h"
+#include "libpager/plan/packing_choice.h"
 
 namespace libpager {
 namespace {
@@ -36,8 +37,8 @@ void AskDevice(Machine& machine, const Options& options) {
   if (stands_in) {
     machine.assumptions.emplace_back(
         "No GPU was found, so page sizes and packing are the host device's, but untied embedding "
-        "tables are "
-        "taken to be read in place, as on any GPU. Name the device (cuda or host) to plan for it.");
+        "tables are taken to be read in place, as on any GPU. Name the device (cuda or host) to "
+        "plan for it.");
   } else {
     machine.assumptions.push_back(
         Format("The device is {} ({}).", info.name, Printable(info.description)));
@@ -63,13 +64,6 @@ void FindDevice(Machine& machine, const Options& options) {
     if (device != "auto" || machine.memory.empty()) throw;
     AssumeAnyGpu(machine, options);
   }
-}
-
-// Unless it is told to, the pager does not pack where decoding or remapping the ring costs more.
-PackingUse PackingOn(const DeviceKind& kind, const Options& options) {
-  if (!options.kernels && !kind.is_host) return PackingUse::kOff;
-  const bool cannot_pay = kind.is_host || kind.path == MemoryPath::kUnaliased;
-  return options.packing == PackingUse::kAuto && cannot_pay ? PackingUse::kOff : options.packing;
 }
 
 void ShareOnePool(Machine& machine) {
@@ -98,7 +92,7 @@ Machine CompleteMachine(Machine machine, const std::string& device, std::optiona
                                          FormatSize(*machine.pinning_budget)));
   }
   FindDevice(machine, options);
-  machine.kind.packing = PackingOn(machine.kind, options);
+  machine.kind.packing = PackingOn(options, machine.kind.is_host, machine.kind.path);
   if (machine.kind.is_unified) ShareOnePool(machine);
   if (machine.kind.path != MemoryPath::kAliased) {
     machine.assumptions.push_back(

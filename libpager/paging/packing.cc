@@ -82,11 +82,10 @@ bool UseCaches(Pager& pager, AddressSpace& space, std::unique_ptr<PackedPages> p
 
 bool AlwaysPacks(const Pager& pager) { return pager.options().packing == PackingUse::kAlways; }
 
-// Packed pages all go through the ring, which is too costly unless it is mapped once.
-bool MayPack(Pager& pager, const AddressSpace& space) {
-  return pager.options().packing != PackingUse::kOff && !space.manifest.HasRoutedWeights() &&
-         (pager.options().kernels || pager.device().info().is_host) &&
-         (AlwaysPacks(pager) || !pager.table().store().remaps_ring());
+bool MayPack(const Pager& pager, const AddressSpace& space) {
+  const DeviceInfo& device = pager.device().info();
+  return PackingOn(pager.options(), device.is_host, device.path) != PackingUse::kOff &&
+         !space.manifest.HasRoutedWeights();
 }
 
 void OpenPackedCaches(Pager& pager, AddressSpace& space) try {

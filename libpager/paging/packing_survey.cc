@@ -12,11 +12,10 @@ constexpr uint64_t kMostPatience = 1024;
 
 }  // namespace
 
-// The host device decodes more slowly than it copies.
 PackingSurvey::PackingSurvey(Pager& pager, AddressSpace& space)
     : pager_(pager),
       space_(space),
-      is_off_(!MayPack(pager, space) || (pager.device().info().is_host && !AlwaysPacks(pager))),
+      is_off_(!MayPack(pager, space)),
       thread_([&device = pager.device()] { device.AdoptThread(); }) {}
 
 bool PackingSurvey::IsUnknown(PageId page) const {

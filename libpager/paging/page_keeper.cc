@@ -2,7 +2,6 @@
 
 #include "libpager/base/ordering.h"
 #include "libpager/paging/placement.h"
-#include "libpager/paging/slowdown.h"
 
 namespace libpager {
 namespace {
@@ -83,20 +82,8 @@ void PageKeeper::EndStep() {
   if (was_looking && !space_.wants_keeping) DropUnusedCopies();
   is_settled_ =
       !had_work && !has_changed && (space_.plan().ring_slots == 0 || (keeps_raw_ && !is_choosing));
-  if (counters_) WarnIfSlow();
-}
-
-void PageKeeper::WarnIfSlow() {
-  const Counters now = space_.TotalCounters();
-  const Counters before = *std::exchange(counters_, now);
-  if (!is_settled_ || space_.plan().ring_slots == 0) return;
-  const std::string slowdown =
-      DescribeSlowdown({now.uploaded_bytes - before.uploaded_bytes,
-                        now.staged_bytes - before.staged_bytes, now.disk_bytes - before.disk_bytes},
-                       pager_.host());
-  if (slowdown.empty()) return;
-  counters_.reset();
-  pager_.log().Warn(slowdown);
+  slowdown_.EndStep(space_.TotalCounters(), is_settled_ && space_.plan().ring_slots > 0,
+                    pager_.host());
 }
 
 Obstacle PageKeeper::PrepareGraph(bool may_pack_more, std::vector<PageId>& wanted) {

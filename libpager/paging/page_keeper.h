@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "libpager/paging/packing_survey.h"
+#include "libpager/paging/slowdown.h"
 
 namespace libpager {
 
@@ -53,7 +54,6 @@ class PageKeeper {
   void CatchUp() noexcept;
   void FinishJobs();
   void Finish(const Job& job);
-  void WarnIfSlow();
   std::vector<PageId> PromiseForGraph();
   void EndStep();
   void DropUnusedCopies();
@@ -80,8 +80,7 @@ class PageKeeper {
   bool wants_to_pin_ = false;
   bool is_preparing_ = false;
   bool has_warned_ = false;
-  std::optional<Counters> counters_ =
-      Counters{};  // At the end of the last step, until it has warned.
+  SlowdownWatch slowdown_;
 };
 
 }  // namespace libpager

@@ -28,4 +28,15 @@ std::string DescribeSlowdown(const Counters& step, HostPool& pool) {
       cause, FormatSize(pool.budget()), pool.reason());
 }
 
+void SlowdownWatch::EndStep(const Counters& totals, bool was_steady, HostPool& pool) {
+  const Counters before = std::exchange(before_, totals);
+  if (!was_steady || has_warned_) return;
+  const std::string slowdown = DescribeSlowdown(
+      {totals.uploaded_bytes - before.uploaded_bytes, totals.staged_bytes - before.staged_bytes,
+       totals.disk_bytes - before.disk_bytes},
+      pool);
+  has_warned_ = !slowdown.empty();
+  if (has_warned_) pool.link().log().Warn(slowdown);
+}
+
 }  // namespace libpager

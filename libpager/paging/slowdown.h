@@ -8,4 +8,14 @@ namespace libpager {
 // Nothing if there is no such thing, or it follows from a budget that the user has set.
 std::string DescribeSlowdown(const Counters& step, HostPool& pool);
 
+// Gives that warning once for a vbar.
+class SlowdownWatch {
+ public:
+  void EndStep(const Counters& totals, bool was_steady, HostPool& pool);
+
+ private:
+  Counters before_;
+  bool has_warned_ = false;
+};
+
 }  // namespace libpager

@@ -15,6 +15,13 @@ struct PackingRates {
   double decoder = 0;
 };
 
+// Unless it is told to, a pager does not pack where decoding or remapping the ring costs more.
+inline PackingUse PackingOn(const Options& options, bool is_host, MemoryPath path) {
+  if (!options.kernels && !is_host) return PackingUse::kOff;
+  const bool cannot_pay = is_host || path == MemoryPath::kUnaliased;
+  return options.packing == PackingUse::kAuto && cannot_pay ? PackingUse::kOff : options.packing;
+}
+
 // One step on the device's clock, from its first pin to its last. It takes no time if its leases
 // have no stream.
 struct MeasuredStep {

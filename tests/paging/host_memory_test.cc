@@ -214,7 +214,7 @@ TEST(Cgroups, APlanReadsFromDiskWhatTheirLimitCannotHold) {
     EXPECT_EQ(plan(host).disk_bytes, 0U);
     host.Set(file, 3 * kGiB / 2);
     const Forecast limited = plan(host);
-    EXPECT_GT(limited.disk_bytes, limited.streamed_bytes - 3 * kGiB / 2);
+    EXPECT_GT(limited.disk_bytes, limited.streamed_bytes - limited.host_budget_bytes);
     EXPECT_THAT(limited.assumptions, ::testing::Contains(HasSubstr(file)));
   }
 }

@@ -201,6 +201,12 @@ TEST_F(Keeper, OnlyALargeSlowdownThatNoSettingCausedIsNamed) {
               HasSubstr("the CPU copies 2.00 GiB"));
   EXPECT_THAT(describe({.disk_bytes = kGiB}), HasSubstr("reads 1.00 GiB from disk"));
   EXPECT_EQ(describe({.uploaded_bytes = 8 * kGiB, .staged_bytes = kGiB, .disk_bytes = kMiB}), "");
+  pager::Pager pager(options);
+  SlowdownWatch watch;
+  for (Bytes step = 1; step <= 3; ++step) {
+    watch.EndStep({.disk_bytes = step * kGiB}, step > 1, pager.get()->pager.host());
+    EXPECT_EQ(Logged(PAGER_LOG_WARNING).size(), step == 2 ? 1U : 0U);
+  }
   options.host_budget = kGiB;
   EXPECT_EQ(describe({.uploaded_bytes = kGiB, .staged_bytes = kGiB, .disk_bytes = kGiB}), "");
 }

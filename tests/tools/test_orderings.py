@@ -49,7 +49,7 @@ CAUGHT_BY = {
     "UnaliasAfterWork": "On/Contract.ReuseWaitsForASlowKernelOnAnotherStream/rocm_quick_unmap",
     "ShrinkAfterWork": "Plain.WhatIsCutOffASlotWaitsForTheWeightThatWasThere",
     "ReleaseAfterWork": "Simulated.UnmappingWaitsForTheKernelAndHoldsNoLock",
-    "ReleaseAfterDecode": HELD_CONSUMER,
+    "ReleaseAfterDecode": "On/Packed.NothingCrossesTheLink*/cuda_*",
     "StagingReuseAfterCopy": "Simulated.ModelsBeyondThePinningBudgetAreReadAgainInsteadOfKept",
     "HostBufferReuseAfterCopy": "On/ShortOfRam.AStepReadsFromDiskOnly*/cuda_direct",
     "SpillAfterWriteBack": "HostFaults.AnEditSpillsOnlyOnceItHasReachedRam",
