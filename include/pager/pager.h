@@ -87,7 +87,7 @@ typedef struct pager_tensor {
   size_t struct_size;
   const char* name;        /* Unique in the model. */
   const char* weight_name; /* Tensors with one weight name are pinned as one. NULL: `name`. */
-  const char* dtype;       /* A label, such as "BF16" or "Q4_K". The pager moves bytes. */
+  const char* dtype;       /* As in its file: "BF16", "Q4_K". Others pack less well. */
   const int64_t* shape;    /* Outermost dimension first. A label too. */
   uint32_t rank;
   uint32_t flags; /* PAGER_TENSOR_* */

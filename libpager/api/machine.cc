@@ -10,7 +10,7 @@ namespace libpager {
 namespace {
 
 void AssumeAnyGpu(Machine& machine, const Options& options) {
-  machine.kind = {.path = options.memory_path.value_or(MemoryPath::kAliased),
+  machine.kind = {.path = options.memory_path.value_or(UsualPathOf(options.device)),
                   .is_unified = options.unified.value_or(false),
                   .registers_files = options.registration};
   machine.assumptions.push_back(Format("The device is a GPU, which maps memory in units of {}.",

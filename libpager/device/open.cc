@@ -83,6 +83,10 @@ std::unique_ptr<Device> OpenNamedGpu(const Options& options, Log& log) {
 
 bool NamesGpu(std::string_view name) { return ParseNumbered(name) || IsUuid(name); }
 
+MemoryPath UsualPathOf(std::string_view name) {
+  return name.starts_with("hip") ? MemoryPath::kPlain : MemoryPath::kAliased;
+}
+
 std::string NameOfGpu(int ordinal) {
   std::string reasons;
   const char* vendor = OpenFirst([](auto driver) { return driver->name(); }, reasons);

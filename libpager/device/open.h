@@ -18,6 +18,8 @@ inline constexpr std::array kGpuBackends{Backend{"cuda", gpu::LoadCuda, gpu::Has
 
 // Whether it is "cuda", "cuda:N", "hip", "hip:N" or a GPU's UUID. The others are "auto" and "host".
 bool NamesGpu(std::string_view name);
+// What the self-test finds on nearly every GPU that could have that name.
+MemoryPath UsualPathOf(std::string_view name);
 
 // Such as "hip:2": that GPU of the vendor that "auto" would choose.
 std::string NameOfGpu(int ordinal);

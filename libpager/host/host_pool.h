@@ -39,6 +39,10 @@ class HostPool {
   // How much of the models may be kept in pinned memory. The page cache keeps the rest.
   Bytes lockable() const;
 
+  // Whether the driver has ever pinned less than that.
+  bool was_refused() const { return was_refused_; }
+  void NoteRefusal() { was_refused_ = true; }
+
   // What is still spare of the RAM that an automatic budget was made for. The program may have
   // taken some since, for a model in memory. It is slow.
   Bytes ReadSpareRam() const;
@@ -68,6 +72,7 @@ class HostPool {
   const std::string reason_;
   const Staging staging_;
   const std::shared_ptr<HostLedger> ledger_;
+  std::atomic<bool> was_refused_ = false;
   std::atomic<bool> warned_of_buffering_ = false;
   std::atomic<bool> warned_of_copy_ = false;
 

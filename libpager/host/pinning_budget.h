@@ -17,22 +17,13 @@ class PinningBudget {
   Bytes limit() const { return limit_; }
   const std::string& reason() const { return reason_; }
 
-  Bytes taken() const { return taken_; }
   bool is_automatic() const { return &taken_ != &taken_here_; }
-
-  // When the driver refuses more.
-  void Lower(Bytes limit) {
-    limit_ = std::min<Bytes>(limit_, limit);
-    is_lowered_ = true;
-  }
-  bool is_lowered() const { return is_lowered_; }
 
   bool Take(Bytes bytes);
   void GiveBack(Bytes bytes) { taken_ -= bytes; }
 
  private:
-  std::atomic<Bytes> limit_;
-  std::atomic<bool> is_lowered_ = false;
+  Bytes limit_;
   std::string reason_;
   std::atomic<Bytes> taken_here_ = 0;
   std::atomic<Bytes>& taken_;

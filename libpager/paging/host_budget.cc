@@ -168,7 +168,7 @@ void HostBudget::ReserveOverlays(const AddressSpace& space, Lease& lease) {
   }
   std::vector<Overlay> overlays;
   for (size_t i = 0; i < segments.size(); ++i) {
-    Place(*promises[i].buffer);
+    Place(*promises[i].buffer, lease.Name(space.manifest));
     overlays.push_back(
         {segments[i], lease.AddressOf(*segments[i], space.layout), promises[i].buffer});
   }
@@ -176,14 +176,22 @@ void HostBudget::ReserveOverlays(const AddressSpace& space, Lease& lease) {
 }
 
 // A driver may pin less than the budget allows.
-void HostBudget::Place(HostBuffer& buffer) try { buffer.Place(); } catch (const Error& error) {
-  {
-    const Lock lock(lock_);
-    if (error.status() != PAGER_ERROR_OUT_OF_MEMORY || !claims_.DropPinnedPages()) throw;
-    tier_.NoteRefusal(error);
+void HostBudget::Place(HostBuffer& buffer, std::string_view weight) {
+  for (;;) {
+    try {
+      return buffer.Place();
+    } catch (const Error& error) {
+      if (error.status() != PAGER_ERROR_OUT_OF_MEMORY) throw;
+      const Lock lock(lock_);
+      if (!tier_.NoteRefusal(error)) {
+        Fail(error.status(),
+             "cannot write to '{}': edits are kept in pinned RAM, and the driver pins no more; "
+             "revert some, or free other pinned memory ({})",
+             Printable(weight), error.what());
+      }
+    }
+    AwaitHostMemory();
   }
-  AwaitHostMemory();
-  buffer.Place();
 }
 
 }  // namespace libpager

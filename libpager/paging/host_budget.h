@@ -34,7 +34,7 @@ class HostBudget {
   // Returns whether it found any to spill.
   bool SpillOverlays(Bytes incoming) ABSL_EXCLUSIVE_LOCKS_REQUIRED(spilling_);
   void AwaitHostMemory();
-  void Place(HostBuffer& buffer);
+  void Place(HostBuffer& buffer, std::string_view weight);
 
   PagerLock& lock_;
   const PageTable& table_;

@@ -7,7 +7,8 @@
 namespace libpager {
 namespace {
 
-constexpr int kStartsPerCall = 32;  // They are made under the lock.
+constexpr int kStartsPerCall = 32;            // They are made under the lock.
+constexpr uint64_t kStepsAfterRefusal = 128;  // Until it asks the driver for more again.
 
 bool WillBeDecoded(const AddressSpace& space, PageId page) {
   const PackedSource& packed = space.source.packed();
@@ -223,6 +224,7 @@ void HostTier::ReadAhead(AddressSpace& space) noexcept {
 const PinnedPages::PinnedPage* HostTier::PromisePinned(AddressSpace& space, PageId page,
                                                        uint64_t content, Bytes bytes) {
   if (pool_.lockable() == 0 || expected_overlay_bytes_ > 0) return nullptr;
+  if (scheduler_.rounds() < refused_until_ && PinnedBytes() + bytes > most_pinned_) return nullptr;
   if (space.source.origins().bypasses_cache()) {
     DivideIfStale();
     if (space.source.copies().IsKept(page)) space.source.copies().Drop(page);  // It is larger.
@@ -249,7 +251,14 @@ bool HostTier::TakeSpareRam(Bytes bytes) {
   return true;
 }
 
-void HostTier::NoteRefusal(const Error& error) {
+Bytes HostTier::PinnedBytes() const {
+  Bytes bytes = 0;
+  for (const AddressSpace* space : scheduler_.spaces()) bytes += space->source.pinned().bytes();
+  return bytes;
+}
+
+bool HostTier::NoteRefusal(const Error& error) {
+  const Bytes before = PinnedBytes();
   pool_.link().log().Debug(Format("cannot pin more of RAM: {}", error.what()));
   for (AddressSpace* space : scheduler_.spaces()) {
     PinnedPages& pinned = space->source.pinned();
@@ -261,10 +270,12 @@ void HostTier::NoteRefusal(const Error& error) {
       dropped.insert(dropped.end(), placed.begin() + std::ssize(placed) * 3 / 4, placed.end());
     for (const PageId page : dropped) pinned.Drop(page);
   }
-  PinningBudget& pinning = pool_.registrar().budget();
-  pinning.Lower(pinning.taken());
+  most_pinned_ = PinnedBytes();
+  refused_until_ = scheduler_.rounds() + kStepsAfterRefusal;
+  pool_.NoteRefusal();
   pool_.arena().Trim();
   NoteChange();
+  return most_pinned_ < before;
 }
 
 void HostTier::ExpectOverlays(Bytes bytes) {

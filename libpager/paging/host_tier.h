@@ -19,9 +19,9 @@ class HostTier {
   // place, or there is none.
   const PinnedPages::PinnedPage* PromisePinned(AddressSpace& space, PageId page, uint64_t content,
                                                Bytes bytes);
-  // When the driver has failed to pin such room. Some is given back, for those who cannot do
-  // without.
-  void NoteRefusal(const Error& error);
+  // When the driver has failed to pin more. A quarter of that room is given back, for those who
+  // cannot do without. Returns false if there was none to give.
+  bool NoteRefusal(const Error& error);
 
   // Drops copies, and keeps room for that many more bytes of overlays until the next call.
   void ExpectOverlays(Bytes bytes);
@@ -42,6 +42,7 @@ class HostTier {
   // At the cost of copies that are needed less than `need`.
   bool MakeRoom(Bytes bytes, Need need);
   bool Keep(Page& page, Urgency urgency);
+  Bytes PinnedBytes() const;
   bool TakeSpareRam(Bytes bytes);
   bool StartPassing(Page& page, Urgency urgency);
 
@@ -55,6 +56,8 @@ class HostTier {
   Bytes copy_room_ = 0;
   std::optional<uint64_t> spare_round_;
   Bytes spare_ram_ = 0;
+  uint64_t refused_until_ = 0;  // A round. Until then, the pinned pages stay within the next.
+  Bytes most_pinned_ = 0;
 };
 
 }  // namespace libpager

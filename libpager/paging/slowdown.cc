@@ -12,10 +12,10 @@ std::string DescribeSlowdown(const Counters& step, HostPool& pool) {
         "or use a smaller model",
         FormatSize(step.disk_bytes), FormatSize(pool.budget()), pool.reason());
   }
-  const bool could_pin = pool.lockable() > 0 || pinning.is_lowered();
-  if (step.staged_bytes < std::max(kNoticeable, step.uploaded_bytes / 4) || !could_pin) return {};
+  if (step.staged_bytes < std::max(kNoticeable, step.uploaded_bytes / 4) || pool.lockable() == 0)
+    return {};
   const std::string cause = Format("the CPU copies {} in each step", FormatSize(step.staged_bytes));
-  if (pinning.is_lowered()) {
+  if (pool.was_refused()) {
     return Format(
         "{}, since the driver pins little of RAM, as it does under WSL: free some GPU memory, "
         "or use a smaller model",

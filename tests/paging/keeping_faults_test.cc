@@ -164,7 +164,7 @@ TEST_F(Keeper, AFailedCopyOrLaunchLeavesNoWrongByteAndFailsNoUnpin) {
   EXPECT_THAT(Logged(PAGER_LOG_WARNING), IsEmpty());
 }
 
-TEST_F(Keeper, WhereLittleCanBePinnedSomeIsLeftAndEditsComeFirst) {
+TEST_F(Keeper, WhereLittleCanBePinnedEditsComeFirstAndItTriesAgainLater) {
   const ScopedVariable off("PAGER_PACKING", "off");
   Restart(sim::Profile("wsl"));
   pager_options options = Budget();
@@ -176,8 +176,15 @@ TEST_F(Keeper, WhereLittleCanBePinnedSomeIsLeftAndEditsComeFirst) {
   SettlesPacked(vbar);
   EXPECT_THAT(vbar.Stats().pinned_host_bytes,
               ::testing::AllOf(::testing::Gt(0U), ::testing::Lt(model_.bytes / 4)));
-  for (uint32_t id = 0; id < 10; ++id) vbar.Pin(id, stream_, PAGER_PIN_WRITE).Unpin();
+  for (uint32_t id = 0; id < 6; ++id) vbar.Pin(id, stream_, PAGER_PIN_WRITE).Unpin();
   Step(vbar);
+  EXPECT_GT(vbar.Stats().pinned_host_bytes, 0U);
+  sim::LeavePinnable(model_.bytes);
+  const TestModel small = Layers(2, 1);
+  pager::Vbar other(pager, small.model);
+  Steps(other, small, stream_, 130);
+  SettlesPacked(vbar);
+  EXPECT_GT(vbar.Stats().pinned_host_bytes, model_.bytes / 3);
   EXPECT_THAT(
       DescribeSlowdown({.uploaded_bytes = kGiB, .staged_bytes = kGiB}, pager.get()->pager.host()),
       HasSubstr("the driver pins little of RAM"));
@@ -189,6 +196,8 @@ TEST_F(Keeper, ReadsAreStagedEvenIfNothingCanBePinned) {
   pager::Vbar vbar(pager, model_.model);
   sim::LeavePinnable(0);
   EXPECT_FALSE(SettlesPacked(vbar));
+  EXPECT_FAILS(vbar.Pin(1, stream_, PAGER_PIN_WRITE), PAGER_ERROR_OUT_OF_MEMORY,
+               "cannot write to 'w1': edits are kept in pinned RAM");
 }
 
 TEST_F(Keeper, OnlyALargeSlowdownThatNoSettingCausedIsNamed) {

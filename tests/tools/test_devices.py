@@ -82,6 +82,11 @@ def test_the_planner_agrees_with_a_run_on_each_path(run, small_model, path):
         assert planned[key] == ran[key] > 0
 
 
+def test_a_plan_for_a_radeon_is_of_the_path_that_it_takes(run, small_model):
+    arguments = ("plan", small_model, "--budget", "64MiB", "--device", "hip", "--json")
+    assert "It takes the plain memory path." in report_of(run(*arguments))["assumptions"]
+
+
 def test_doctor_with_no_gpu(doctor, run, tmp_path):
     report = doctor(gpus=0)
     assert [backend["available"] for backend in report["backends"]] == [False, False, True]

@@ -11,30 +11,8 @@ import torch
 
 from libpager._errors import BadFileError, UnsupportedError
 from libpager._model import Model, TensorInfo
+from libpager.torch._dtypes import DTYPES
 from libpager.torch._files import map_privately
-
-_DTYPES = {
-    "BOOL": torch.bool,
-    "U8": torch.uint8,
-    "U16": torch.uint16,
-    "U32": torch.uint32,
-    "U64": torch.uint64,
-    "I8": torch.int8,
-    "I16": torch.int16,
-    "I32": torch.int32,
-    "I64": torch.int64,
-    "F8_E4M3": torch.float8_e4m3fn,
-    "F8_E5M2": torch.float8_e5m2,
-    "F8_E4M3FNUZ": torch.float8_e4m3fnuz,
-    "F8_E5M2FNUZ": torch.float8_e5m2fnuz,
-    "F4": torch.float4_e2m1fn_x2,
-    "F8_E8M0": torch.float8_e8m0fnu,
-    "BF16": torch.bfloat16,
-    "F16": torch.float16,
-    "F32": torch.float32,
-    "F64": torch.float64,
-    "C64": torch.complex64,
-}
 
 # Each in its framework's order of preference.
 _TRANSFORMERS_FILES = (
@@ -71,7 +49,7 @@ class MappedFile:
 
     def get_tensor(self, name: str) -> torch.Tensor:
         info = self._tensors[name]
-        dtype = _DTYPES.get(info.dtype)
+        dtype = DTYPES.get(info.dtype)
         if dtype is None:
             raise UnsupportedError(f"{self.path}: cannot load {name}, whose dtype is {info.dtype}")
         # The file counts 4-bit values, and PyTorch their pairs.

@@ -12,6 +12,7 @@ import torch
 from libpager import _core
 from libpager._pager import Pager
 from libpager.torch._device import stream_getter
+from libpager.torch._dtypes import name_of
 from libpager.torch._files import Extent, locate
 from libpager.torch._layout import Layout, window_at
 from libpager.torch._modes import Plainly, never_compiled
@@ -117,7 +118,7 @@ def _model_of(slots: list[Slot]) -> _core.Model:
         slot.tensor, slot.weight = model.add_tensor(
             name,
             weight,
-            str(layout.dtype),
+            name_of(layout.dtype),
             layout.shape,
             slot.size + slot.lead,
             path_of(slot.source.file),
