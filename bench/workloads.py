@@ -200,7 +200,7 @@ class Benchmark:
         load = load_of(networks.randomized(networks.flux()), step, TIGHT_TOKENS)
         peer = self.offloaded_flux(functools.partial(offload_groups, "leaf_level"))
         model = self.paged_flux(TIGHT_BUDGET)
-        runs = []
+        runs: list[tuple[float, float, float]] = []
         for _ in range(3):
             ours = self.steady(model, step, load, 3 if not runs else 1, 2)
             settle()
