@@ -42,7 +42,7 @@ bool HostArena::Promise(Bytes bytes, bool may_overdraw) {
 
 void HostArena::Place(Bytes bytes, std::vector<HostSpan>& spans) {
   const Lock turn(placing_);
-  for (;;) {
+  for (Bytes usual = kUsualSlab;;) {
     FencePtr oldest;
     Bytes growth = 0;
     {
@@ -54,11 +54,17 @@ void HostArena::Place(Bytes bytes, std::vector<HostSpan>& spans) {
         bytes -= spans.emplace_back(span).size();
       }
       if (bytes == 0) return;
-      growth = std::min(charged_ - allocated_, RoundUp(std::max(bytes, kUsualSlab), granule()));
+      growth = std::min(charged_ - allocated_, RoundUp(std::max(bytes, usual), granule()));
       allocated_ += growth;
     }
     if (growth == 0 && oldest == nullptr) Fail(PAGER_ERROR_INTERNAL, "host memory was overbooked");
-    growth > 0 ? Grow(growth) : link_.Wait(*oldest);
+    try {
+      growth > 0 ? Grow(growth) : link_.Wait(*oldest);
+    } catch (const Error& error) {
+      // A driver that pins little may still have room for what is needed now.
+      if (error.status() != PAGER_ERROR_OUT_OF_MEMORY || growth <= RoundUp(bytes, granule())) throw;
+      usual = growth / 2;
+    }
   }
 }
 
