@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "libpager/base/error.h"
+#include "libpager/plan/packed_plan.h"
 
 namespace libpager {
 namespace {
@@ -13,7 +14,7 @@ constexpr uint64_t kStepsAfterRefusal = 128;  // Until it asks the driver for mo
 bool WillBeDecoded(const AddressSpace& space, PageId page) {
   const PackedSource& packed = space.source.packed();
   return space.BufferOf(page) != nullptr &&
-         (space.plan().packed[page].streamed_bytes == 0 || packed.CanBring(page) ||
+         (IsKeptPacked(space.plan(), page) || packed.CanBring(page) ||
           space.source.pinned().Find(page, packed.ContentOf(page)) != nullptr);
 }
 
@@ -71,15 +72,14 @@ AddressSpace::DiskPlan::Basis BasisOf(const AddressSpace& space) {
 // granule.
 Bytes HostTier::Room() const {
   FileRanges mapped;
-  Bytes pinned = 0;
   for (const AddressSpace* space : scheduler_.spaces()) {
     const SourceStack& source = space->source;
-    pinned += source.pinned().bytes();
     if (!source.origins().bypasses_cache()) mapped.Add(source.origins().claim()->ranges());
     if (source.packed().uses_caches())
       mapped.Add(source.packed().caches()->origins().claim()->ranges());
   }
-  return Less(RoundDown(pool_.ledger()->limit(), pool_.arena().granule()), mapped.bytes() + pinned);
+  return Less(RoundDown(pool_.ledger()->limit(), pool_.arena().granule()),
+              mapped.bytes() + PinnedBytes());
 }
 
 void HostTier::DivideIfStale() {

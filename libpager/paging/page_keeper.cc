@@ -2,6 +2,7 @@
 
 #include "libpager/base/ordering.h"
 #include "libpager/paging/placement.h"
+#include "libpager/plan/packed_plan.h"
 
 namespace libpager {
 namespace {
@@ -138,8 +139,8 @@ void PageKeeper::DropUnusedCopies() {
   std::vector<PageId> unused;
   for (const auto& [page, copy] : pinned.all()) {
     const bool is_packed = space_.BufferOf(page) != nullptr;
-    const bool streams = is_packed ? space_.plan().packed[page].streamed_bytes > 0
-                                   : space_.Streams(space_.pages[page]);
+    const bool streams =
+        is_packed ? !IsKeptPacked(space_.plan(), page) : space_.Streams(space_.pages[page]);
     if (!streams || is_packed == (copy.content == PinnedPages::kRaw)) unused.push_back(page);
   }
   for (const PageId page : unused) pinned.Drop(page);
@@ -177,7 +178,7 @@ void PageKeeper::Pack(Page& page, const PackedBufferPtr& buffer) {
   const PackedPlace& place = space_.plan().packed[page.id];
   PackedSlot& slot = buffer->packed_slots[place.index];
   Job job{page.id, packed.ContentOf(page.id)};
-  const bool stays = place.streamed_bytes == 0;
+  const bool stays = IsKeptPacked(space_.plan(), page.id);
   const bool needs_copy = !stays || is_preparing_;
   if (packed.CanBring(page.id) || (!needs_copy && buffer->held && slot.content == job.content))
     return;

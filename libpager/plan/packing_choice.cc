@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "libpager/plan/simulation.h"
+
 namespace libpager {
 namespace {
 
@@ -11,7 +13,6 @@ constexpr double kWorthSwitching = 0.95;
 constexpr int kMostPatience = 1024;
 // A correction for the other kind of plan fades, so that a bad moment is not held against it.
 constexpr double kMemory = 0.98;
-constexpr double kUsualLink = 25e9;
 
 }  // namespace
 
@@ -31,7 +32,7 @@ double PackingChoice::DecoderRate() const {
 }
 
 void PackingChoice::DoWithoutObservations() {
-  if (rates_.link == 0) rates_.link = kUsualLink;
+  if (rates_.link == 0) rates_.link = kDefaultLinkRate;
   may_pack_ = true;
 }
 
