@@ -1,0 +1,100 @@
+"""Measures a LoRA training step of a paged Llama-3.1-8B at 50%, with gradient checkpointing.
+
+    python bench/training.py FOLDER
+
+It needs a GPU with 48 GB, and writes a model with random weights, 16 GB, to FOLDER. The exit status
+is 1 if any gradient differs or any target is missed.
+"""
+
+import os
+import statistics
+import sys
+from typing import Any
+from unittest import mock
+
+import machine
+import networks
+import peft
+import torch
+from command_line import parse_arguments
+from machine import MIB, settle, timed
+from report import Report
+from subjects import TIMED_STEPS, bf16
+from torch import nn
+from transformers.utils import logging
+
+import libpager.torch
+
+TOKENS = 2048
+PASSES = 2  # Forward and backward. A block's recomputation shares its weights with the latter.
+PACKING = {"default": "auto", "raw": "off"}
+WARM_UP_STEPS = {"default": 20, "raw": 5}
+
+
+class Trainer:
+    """Its adapters never change, so that every step has the same gradients."""
+
+    def __init__(self, model: Any) -> None:
+        torch.manual_seed(0)
+        config = peft.LoraConfig(r=16, target_modules="all-linear", init_lora_weights=False)
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+        self.model = peft.get_peft_model(model, config).train()
+        self.trained = [one for one in self.model.parameters() if one.requires_grad]
+        self.optimizer = torch.optim.AdamW(self.trained, lr=0, fused=True)
+        self.ids = torch.randint(networks.LLAMA["vocab_size"], (1, TOKENS), device="cuda")
+
+    def step(self) -> None:
+        self.optimizer.zero_grad()
+        self.model(input_ids=self.ids, labels=self.ids, use_cache=False).loss.backward()
+        self.optimizer.step()
+
+    def gradients(self) -> torch.Tensor:
+        """Attention's backward pass adds in a fixed order only when it is told to."""
+        torch.use_deterministic_algorithms(True)
+        self.step()
+        torch.use_deterministic_algorithms(False)
+        return torch.cat([one.grad.flatten() for one in self.trained])
+
+    def plain_seconds(self) -> float:
+        """In PyTorch as it is before any model is paged."""
+        with mock.patch.object(nn.Module, "__call__", nn.Module._wrapped_call_impl):
+            return machine.median_time(self.step, TIMED_STEPS)
+
+
+def main() -> int:
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    arguments = parse_arguments(__doc__, list(PACKING))
+    logging.disable_progress_bar()
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
+    report = Report()
+    subject = bf16(arguments.folder / "first", ())
+    link = machine.Link(subject.files[0])
+    budget = subject.bytes // 2
+    moved = PASSES * (subject.bytes_read(TOKENS) - budget)
+    plain = Trainer(subject.model)
+    expected = plain.gradients()
+    for case in arguments.only:
+        settle()
+        with mock.patch.dict(os.environ, PAGER_PACKING=PACKING[case]):
+            paged = Trainer(subject.paged(budget))
+        first = [timed(paged.step) for _ in range(WARM_UP_STEPS[case])]
+        print(f"{case}, ms:", *(round(seconds * 1e3) for seconds in first))
+        rate = link.rate()
+        before = int(libpager.torch.stats(paged.model)["uploaded_bytes"])
+        step = statistics.median(timed(paged.step) for _ in range(TIMED_STEPS))
+        uploaded = int(libpager.torch.stats(paged.model)["uploaded_bytes"]) - before
+        on_link = moved * 2 / (rate + link.rate())
+        equal = machine.same_bits(paged.gradients(), expected) and bool(expected.isfinite().all())
+        report.require_equal_bits(equal, f"in the gradients, {case}")
+        compute = plain.plain_seconds()
+        detail = (
+            f"{step * 1e3:.0f} ms; plain {compute * 1e3:.0f}, link {on_link * 1e3:.0f}; "
+            f"{uploaded // TIMED_STEPS // MIB} MiB moved, of {moved // MIB} raw"
+        )
+        report(f"step / floor, {case}", step / max(compute, on_link), "at most", 1.2, detail)
+        del paged
+    return report.close()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
