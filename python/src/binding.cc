@@ -12,6 +12,7 @@
 #include "python/src/pytorch.h"
 #include "python/src/scopes.h"
 #include "python/src/tensors.h"
+#include "python/src/views.h"
 
 namespace libpager::python {
 namespace {
@@ -81,6 +82,11 @@ void DefineBinding(nb::module_& module) {
 
   module.def("connect", Connect, "bridge"_a);
   module.def("try_operator", TryOperator);
+  module.def("try_view", [](nb::handle function, const nb::tuple& args, const nb::dict& kwargs) {
+    const nb::object view = TryView(function.ptr(), args.ptr(), kwargs.ptr());
+    return view.is_valid() ? view : nb::none();
+  });
+  module.def("is_only_autograd_recording", IsOnlyAutogradRecording);
   module.def("make_multiply", MakeMultiply, "type"_a);
   module.attr("torch_function") = MakeTorchFunction();
   module.attr("call_operator") = MakeOperatorCall();

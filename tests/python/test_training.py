@@ -3,6 +3,8 @@
 import pytest
 import torch
 import transformers
+from torch.overrides import BaseTorchFunctionMode
+from torch.utils.checkpoint import checkpoint
 
 from libpager.torch import stats
 from tiny_models import (
@@ -40,6 +42,53 @@ def test_optimizers(device, name):
     assert same_state(*pair)
     assert resident_weights(module) == []
     assert stats(module)["peak_device_bytes"] <= stats(module)["budget_bytes"]
+
+
+def frozen_layers():
+    layers = (torch.nn.Linear(1024, 1024, bias=False) for _ in range(6))
+    return torch.nn.Sequential(*layers).requires_grad_(False)
+
+
+def under_a_mode_that_the_recomputation_lacks(module, x):
+    with BaseTorchFunctionMode():
+        return checkpoint(module, x, use_reentrant=False)
+
+
+def under_autocast(module, x):
+    with torch.autocast(x.device.type, torch.bfloat16):
+        return module(x)
+
+
+USES_OF_FROZEN_LAYERS = {
+    "a batch": lambda module, x: module(x),
+    "a matrix": lambda module, x: module(x[0]),
+    "a vector": lambda module, x: module(x[0, 0]),
+    "strided": lambda module, x: module(x.transpose(0, 1)).transpose(0, 1),
+    "changed in place": lambda module, x: module(x).mul_(3),
+    "checkpointed": lambda module, x: checkpoint(module, x, use_reentrant=False),
+    "mode": under_a_mode_that_the_recomputation_lacks,
+    "autocast": under_autocast,
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_FROZEN_LAYERS)
+def test_gradients_through_frozen_layers(device, use):
+    gradients = []
+    for module in twins(device, frozen_layers):
+        x = torch.arange(2 * 3 * 1024.0, device=device).sin().view(2, 3, -1).requires_grad_()
+        loss = USES_OF_FROZEN_LAYERS[use](module, x).square().sum()
+        [first] = torch.autograd.grad(loss, x, create_graph=True)
+        [second] = torch.autograd.grad(first.sum(), x)
+        gradients.append(torch.stack([first.detach(), second]))
+    assert same_bits(*gradients)
+
+
+def test_a_frozen_weight_that_changes_before_the_backward_pass_is_an_error(device):
+    _, module = twins(device, frozen_layers)
+    loss = module(torch.ones(2, 1024, device=device, requires_grad=True)).sum()
+    module[3].weight.mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 def test_trainer_with_its_defaults(saved, device, tmp_path):

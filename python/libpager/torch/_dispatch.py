@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ from libpager.torch._storage import (
 _C: Any = torch._C
 _aten = torch.ops.aten
 _Handler = Callable[[OpOverload, Sequence[Any], dict[str, Any]], Any]
+_Shortcut = Callable[[Any, Any], Any]
 
 
 def dispatch(operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -36,6 +38,7 @@ def dispatch(operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) 
         special = _BY_OPERATOR.get(operator.overloadpacket)
         by_kind = _BY_KIND.get(traits_of(operator).kind, call_on_values)
         handler = _handlers[operator] = special or by_kind
+        shortcuts[id(operator)] = _shortcut_for(operator, handler)
     with _C.DisableTorchFunction():
         return handler(operator, args, kwargs)
 
@@ -168,6 +171,19 @@ def _if_resident(otherwise: Any) -> _Handler:
 
     return handler
 
+
+def _shortcut_for(operator: OpOverload, handler: _Handler) -> _Shortcut | None:
+    traits = traits_of(operator)
+    is_simple = traits.kind is Kind.VALUES and traits.is_simple and not traits.composite
+    if handler is call_on_values and is_simple:
+        return partial(_core.try_operator, operator._op, operator, True)
+    if handler is _view and [str(one.type) for one in operator._schema.returns] == ["Tensor"]:
+        return partial(_core.try_view, operator._op)
+    return None
+
+
+shortcuts: dict[int, _Shortcut | None] = {}
+"""By an operator's id, which is quicker than its hash. Each returns None if it cannot be taken."""
 
 _handlers: dict[OpOverload, _Handler] = {}
 _BY_KIND: dict[Kind, _Handler] = {

@@ -12,11 +12,12 @@ from libpager.torch import _compile, _copies
 from libpager.torch._addresses import address_of, exported, lent
 from libpager.torch._assignment import assign, is_converting
 from libpager.torch._content import read
-from libpager.torch._dispatch import dispatch
+from libpager.torch._dispatch import dispatch, shortcuts
 from libpager.torch._modes import Plainly, never_compiled
 from libpager.torch._storage import Paged, adopt, view_of
 
 _C: Any = torch._C
+_has_function_mode = _C._is_torch_function_mode_enabled
 
 
 class _OnlyWhile:
@@ -77,12 +78,18 @@ class PagedTensor(Paged):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Sequence[type], args: Any = (), kwargs: Any = None
     ) -> Any:
+        kwargs = kwargs or {}
+        # With gradients every weight comes this way, several times in a step.
+        shortcut = shortcuts.get(id(func))
+        if shortcut and types == _ALONE and not _has_function_mode():
+            result = shortcut(tuple(args), kwargs)
+            if result is not None:
+                return result
         # Another subclass unwraps itself first, so that it never sees pinned memory.
         if len(types) > 1 and not all(
             issubclass(one, (Paged, *_compile.STAND_INS)) for one in types
         ):
             return NotImplemented
-        kwargs = kwargs or {}
         run = _compile.trace if _compile.involves_a_tracer(args, kwargs) else dispatch
         return run(func, args, kwargs)
 
@@ -212,6 +219,7 @@ def _paged_type_of(plain: Any) -> type[Paged]:
     return kind
 
 
+_ALONE = (PagedTensor,)
 Paged._view_type = PagedTensor
 QuietPagedTensor._view_type = QuietPagedTensor
 Paged._paged_type_of = _paged_type_of
