@@ -7,6 +7,8 @@
 
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <map>
 #include <mutex>
 #include <string_view>
@@ -34,6 +36,26 @@ struct DeviceProperties {
   unsigned luid_mask;
   size_t total_bytes;
   char rest[1176];
+};
+
+// Stands in for the folder in sysfs of an APU whose memory is all set aside in the firmware. Its
+// path is given as the PCI address, and so replaces that of the real folder.
+class SysfsFolder {
+ public:
+  SysfsFolder() {
+    if (mkdtemp(path_.data()) == nullptr) std::abort();
+  }
+  ~SysfsFolder() { std::filesystem::remove_all(path_); }
+
+  const std::string& Describe(int device) const {
+    size_t bytes = 0;
+    Driver().cuDeviceTotalMem(&bytes, device);
+    std::ofstream(path_ + "/mem_info_vram_total") << bytes << '\n';
+    return path_;
+  }
+
+ private:
+  std::string path_ = "/tmp/pager-apu-XXXXXX";  // As short as an address must be.
 };
 
 // Whether an offload bundle has a code object for the architecture that we play.
@@ -109,7 +131,14 @@ Result hipDeviceGetUuid(Uuid* uuid, int device) {
 }
 
 Result hipDeviceGetPCIBusId(char* text, int capacity, int device) {
-  std::snprintf(text, capacity, "0000:%02x:00.0", device + 3);
+  int is_integrated = 0;
+  Driver().cuDeviceGetAttribute(&is_integrated, cuda::kAttributeIntegrated, device);
+  if (is_integrated != 0) {
+    static const SysfsFolder folder;
+    std::snprintf(text, capacity, "%s", folder.Describe(device).c_str());
+  } else {
+    std::snprintf(text, capacity, "0000:%02x:00.0", device + 3);
+  }
   return kSuccess;
 }
 

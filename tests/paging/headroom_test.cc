@@ -1,6 +1,9 @@
 // A budget that follows the device's free memory.
+#include <thread>
+
 #include "libpager/device/hip_abi.h"
 #include "tests/paging/machines.h"
+#include "tests/support/captured_step.h"
 #include "tests/support/engine_graph.h"
 #include "tests/support/rig.h"
 
@@ -21,13 +24,14 @@ INSTANTIATE_TEST_SUITE_P(On, WithNoSetting,
                          ::testing::Values("geforce", "wsl", "rocm", "strix_halo"),
                          [](const auto& info) { return info.param; });
 
-TEST_P(WithNoSetting, AModelThatDoesNotFitRuns) {
+TEST_P(WithNoSetting, EveryFeatureRunsOnAModelThatDoesNotFit) {
   sim::Config config = sim::Profile(GetParam());
   const Bytes ours = Bytes{512} * 4096;
-  if (!config.integrated) config.memory = 2 * ours;
+  config.memory = 2 * ours;
   Restart(config, config.version >= hip::Version(5, 0) ? "hip" : "cuda");
   ASSERT_TRUE(sim::SetForeignBytes(config.memory - ours));
-  const TestModel model = Layers(200, 3);
+  EXPECT_FALSE(device().info().is_unified);
+  TestModel model = Layers(200, 3);
   pager::Pager pager({.struct_size = sizeof(pager_options),
                       .device = device().info().name.c_str(),
                       .budget = PAGER_BUDGET_AUTO});
@@ -36,6 +40,25 @@ TEST_P(WithNoSetting, AModelThatDoesNotFitRuns) {
   Steps(vbar, model, stream, 4);
   EXPECT_THAT(vbar.Stats().resident_bytes,
               ::testing::AllOf(::testing::Gt(ours / 5), ::testing::Lt(ours)));
+
+  std::ranges::reverse(model.contents[7]);
+  {
+    const pager::Lease lease = vbar.Pin(7, stream, PAGER_PIN_WRITE);
+    Write(stream, lease.Address<char>(7), model.contents[7]);
+  }
+  void* allocation = pager.Allocate(ours / 8, stream);
+  {
+    const TestModel second = Layers(40, 2);
+    pager::Vbar other(pager, second.model);
+    const std::jthread thread([&, its_stream = NewStream()] { Steps(other, second, its_stream); });
+    Steps(vbar, model, stream);
+  }
+  pager.Free(allocation, stream);
+  Steps(vbar, model, stream, 2);
+  CapturedStep graph(device(), vbar, model);
+  graph.Capture({stream});
+  graph.Replay(stream);
+  EXPECT_LE(pager.Stats().peak_device_bytes, ours);
 }
 
 // Only the refusal tells the pager that the card is full.

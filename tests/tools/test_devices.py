@@ -49,6 +49,16 @@ def test_stress_passes(run, profile, device, path):
     assert report["reads"] > 0 == report["mismatches"]
 
 
+@pytest.mark.parametrize("profile", ["geforce", "wsl", "rocm", "strix_halo"])
+def test_stress_passes_with_an_automatic_budget(run, profile):
+    arguments = ("stress", "--budget=auto", "--operations=1000", "--models=2", "--json")
+    device = next(device for name, device, _ in MACHINES if name == profile)
+    machine = {"PAGER_SIM_PROFILE": profile, "PAGER_SIM_MEMORY": "8MiB"}
+    report = report_of(run(*arguments, "--device", device, **machine))
+    assert 2 << 20 < report["budget_bytes"] < 7 << 20
+    assert report["uploaded_bytes"] > 6 * report["budget_bytes"]
+
+
 @pytest.mark.parametrize(
     ("variables", "copied_back"),
     [

@@ -24,15 +24,21 @@ void Populate(StressWorld& world) {
   const Bytes page = device.info().granularity;
   const Bytes usual = UsualBudget(options, device.info());
   const bool as_share = options.budget.find('%') != std::string::npos;
-  const Bytes budget =
-      options.budget.empty() ? usual : ParseSize(options.budget, usual * kModelsOverBudget);
+  Bytes budget = usual;
+  if (options.budget == "auto") {
+    world.pager.SetBudget(Budget::kNoLimit);
+    budget = world.pager.Stats().budget_bytes;
+    world.most_automatic = Less(device.ReadMemory().total, world.pager.headroom().bytes());
+  } else if (!options.budget.empty()) {
+    budget = ParseSize(options.budget, usual * kModelsOverBudget);
+  }
   if (budget < kFewestPages * page) {
     Fail(PAGER_ERROR_BUDGET_TOO_SMALL, "the smallest budget that works is {} ({} bytes){}",
          FormatSizeAtLeast(kFewestPages * page), kFewestPages * page, AskForUnit(budget));
   }
-  world.ceiling = world.full_budget = budget;
+  world.full_budget = budget;
   world.least_budget = std::max(budget / 4, kFewestPages * page);
-  world.pager.SetBudget(budget);
+  world.ceiling = world.SetBudget(budget);
 
   const Bytes room = std::min(kLargestModel, ReadHostMemory().available / 8 / options.models);
   const Bytes mean =
@@ -104,7 +110,8 @@ StressResult Stress(const StressOptions& asked) {
           .decoded_bytes = stats.decoded_bytes,
           .mismatches = world.mismatches,
           .budget_violations =
-              world.budget_violations + (stats.peak_device_bytes > world.full_budget ? 1 : 0),
+              world.budget_violations +
+              (stats.peak_device_bytes > world.most_automatic.value_or(world.full_budget) ? 1 : 0),
           .leaked_bytes = stats.device_bytes,
           .first_mismatch = world.first_mismatch,
           .error = world.error};

@@ -113,13 +113,14 @@ void StressWorker::ChangeBudget(bool with_no_lease) {
   const Bytes range = world_.full_budget - world_.least_budget;
   const Bytes budget = world_.full_budget - (OneIn(random_, 2) ? 0 : Below(random_, range + 1));
   const std::lock_guard lock(world_.budget_mutex);
+  Bytes most = 0;
   try {
-    world_.pager.SetBudget(budget);
+    most = world_.SetBudget(budget);
   } catch (const Error& error) {
     if (error.status() == PAGER_ERROR_BUDGET_TOO_SMALL) return;
     throw;
   }
-  world_.ceiling = with_no_lease ? budget : std::max(world_.ceiling, budget);
+  world_.ceiling = with_no_lease ? most : std::max(world_.ceiling, most);
   if (world_.pager.Stats().device_bytes > world_.ceiling) ++world_.budget_violations;
 }
 

@@ -22,12 +22,20 @@ struct StressWorld {
   void NoteMismatch(const std::string& weight);
   void NoteError(const std::string& what);
 
+  // Returns the most that the pager may then come to hold.
+  Bytes SetBudget(Bytes budget) const {
+    const bool follows = most_automatic && budget == full_budget;
+    pager.SetBudget(follows ? Budget::kNoLimit : budget);
+    return follows ? *most_automatic : budget;
+  }
+
   const StressOptions& options;
   Pager& pager;
   Allocator allocator{pager.loans()};
   std::shared_mutex allocating;  // Allocations could leave a model no room to open in.
   Bytes full_budget = 0;
   Bytes least_budget = 0;
+  std::optional<Bytes> most_automatic;  // If the full budget follows the device's free memory.
   Clock::time_point deadline;
   std::optional<PinnedBuffer> noise;  // What write leases write.
   Bytes noise_bytes = 0;
