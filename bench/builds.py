@@ -1,6 +1,6 @@
 """Times this build of libpager beside another, in turns, on the other benchmarks' dense models.
 
-    python bench/builds.py FOLDER OTHER PAGERCTL
+    python bench/builds.py FOLDER OTHER
 
 OTHER is a folder with the other build's Python package. It needs a GPU with 48 GB, and writes
 models with random weights, over 90 GB in all, to FOLDER. The exit status is 1 if any output differs
@@ -11,7 +11,6 @@ import argparse
 import multiprocessing
 import re
 import statistics
-import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -66,19 +65,15 @@ class Build:
 
 
 class Comparison:
-    def __init__(self, folder: Path, other: Path, pagerctl: Path) -> None:
-        self.folder, self.pagerctl = folder, pagerctl
+    def __init__(self, folder: Path, other: Path) -> None:
+        self.folder = folder
         self.builds = [Build([]), Build([str(other)])]
         self.report = Report()
-        self.packed: set[Path] = set()
         self.their_seconds: dict[tuple[str, int], float] = {}
         print(*(build.location.result() for build in self.builds), sep=" against ", flush=True)
 
     def run(self, name: str, case: Case) -> None:
         path = self.builds[0](builds_worker.write, case.model, self.folder)
-        if case.packing != "off" and path not in self.packed:
-            subprocess.run([self.pagerctl, "pack", path], check=True, stdout=subprocess.DEVNULL)
-            self.packed.add(path)
         for build in self.builds:
             build(builds_worker.open_model, case, path)
         for tokens in case.tokens:
@@ -92,7 +87,7 @@ class Comparison:
             build(builds_worker.close_models)
 
     def steady(self, case: Case, tokens: int) -> tuple[float, float, str]:
-        warm_up = 3 if case.packing == "off" else 8
+        warm_up = 3 if case.packing == "off" else 20
         first = [build(builds_worker.steps, tokens, warm_up) for build in self.builds]
         self.report.require_equal_bits(first[0].digest == first[1].digest, f"at {tokens} tokens")
         # Short steps are limited by Python, and vary most.
@@ -127,11 +122,11 @@ class Comparison:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("folder", "other", "pagerctl"):
+    for name in ("folder", "other"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--only", type=re.compile, default="", help="a pattern of cases' names")
     arguments = parser.parse_args()
-    comparison = Comparison(arguments.folder, arguments.other, arguments.pagerctl)
+    comparison = Comparison(arguments.folder, arguments.other)
     for measure in (builds_worker.opening, builds_worker.switch):
         for percent in (25, 50, 75):
             if arguments.only.search(name := f"{measure.__name__}, {percent}%"):

@@ -7,7 +7,7 @@
 #include "libpager/device/timers.h"
 #include "libpager/host/host_pool.h"
 #include "libpager/model/open.h"
-#include "libpager/source/packed_pages.h"
+#include "libpager/source/cached_pages.h"
 #include "tools/pagerctl/baseline.h"
 
 namespace libpager {
@@ -19,13 +19,13 @@ constexpr size_t kRingPages = 12;
 constexpr int kRuns = 5;
 
 // Uploads packed pages until `input` is full, and returns their jobs.
-std::vector<CodecJob> Load(Link& link, const Layout& layout, const PackedPages& pages,
+std::vector<CodecJob> Load(Link& link, const Layout& layout, const CachedPages& pages,
                            Address input, Address ring) {
   std::vector<CodecJob> jobs;
   const PinnedBuffer buffer(link, kPage);
   Bytes used = 0;
   for (PageId id = 0; id < layout.page_count() && used + kPage <= kMostInput; ++id) {
-    const PackedPages::Packed& page = pages[id];
+    const CachedPages::Packed& page = pages[id];
     if (page.bytes == 0) continue;
     Recipe recipe;
     pages.Describe(id, 0, recipe);
@@ -48,7 +48,7 @@ void Measure(const std::string& path, const Options& options) {
   HostPool host(link, options);
   const Manifest model = OpenModel(path);
   const Layout layout(model, kPage);
-  const PackedPages pages(model, layout, std::make_unique<CachedTensors>(model), host, nullptr);
+  const CachedPages pages(model, layout, host);
   const Scratch input(*device, kMostInput);
   const Scratch ring(*device, kRingPages * kPage);
   const std::vector<CodecJob> jobs = Load(link, layout, pages, input.address(), ring.address());

@@ -45,7 +45,7 @@ class Benchmark:
         self.report.require_equal_bits(reference.latest_is_equal(), f"at {tokens} tokens")
         return times
 
-    def steady(self, path: str = "aliased", limit: float = 1.10) -> None:
+    def steady(self, path: str = "aliased") -> None:
         reference = self.reference
         for percent in PERCENTS:
             settle()
@@ -54,6 +54,7 @@ class Benchmark:
             budget = reference.bytes * percent // 100
             model = reference.paged(libpager.Pager(budget, "cuda", memory_path=path))
             case = f"{path}, {percent}%"
+            limit = 1.20 if path != "aliased" else 1.07 if percent <= 50 else 1.10
             peak = calls = 0
             for tokens in TOKENS:
                 for _ in range(WARM_UP_STEPS):
@@ -86,7 +87,7 @@ class Benchmark:
 
     def paths(self) -> None:
         for path in ("unaliased", "plain"):
-            self.steady(path, 1.20)
+            self.steady(path)
 
     def staged(self) -> None:
         reference = self.reference

@@ -1,17 +1,16 @@
 """Races libpager against other offloaders and loaders, at equal peak device memory.
 
     pip install -r bench/requirements.txt
-    python bench/race.py FOLDER PAGERCTL
+    python bench/race.py FOLDER
 
 It needs a GPU with 24 GB that nothing else uses, and 64 GB of RAM. It writes a Llama of random
-weights, 16 GB, to FOLDER, and packs it. race_drawing.py redraws the table and the plot.
+weights, 16 GB, to FOLDER. race_drawing.py redraws the table and the plot.
 The exit status is 1 if any output differs, any target is missed or any contestant fails.
 """
 
 import argparse
 import gc
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -26,7 +25,7 @@ import race_entrants
 from peers import aimdo, dispatch, group_offloading, loaders, shuttle
 from race_course import Course
 from race_process import Entrant, run_apart
-from race_results import PACKED, RAW, Failure, Results
+from race_results import PACKED, RAW, Results
 from race_targets import judge
 
 ENTRANTS: dict[str, tuple[str, Entrant]] = {
@@ -39,16 +38,14 @@ ENTRANTS: dict[str, tuple[str, Entrant]] = {
     "safetensors": ("safetensors", loaders.race_safetensors),
     "accelerate": ("accelerate", dispatch.race),
 }
-WRITER_PATIENCE = 3  # Times the timeout, for the parts that write to disk.
+WRITER_PATIENCE = 3  # Times the timeout, for the part that writes to disk.
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("pagerctl")
     parser.add_argument("--only", nargs="+", choices=list(ENTRANTS), default=list(ENTRANTS))
     parser.add_argument("--out", type=Path, default=Path("build/race"), help="for the results")
-    parser.add_argument("--packed-already", action="store_true")
     parser.add_argument("--steps", type=int, default=3, help="timed in each case")
     parser.add_argument("--timeout", type=float, default=45, help="seconds for each contestant")
     arguments = parser.parse_args()
@@ -82,17 +79,6 @@ class Race:
                 return True
         return False
 
-    def pack(self) -> bool:
-        start = time.monotonic()
-        command = [self.arguments.pagerctl, "pack", str(self.checkpoint)]
-        try:
-            subprocess.run(command, check=True, timeout=WRITER_PATIENCE * self.arguments.timeout)
-        except (OSError, subprocess.SubprocessError) as error:
-            self.results.add(Failure(PACKED, str(error)))
-            return False
-        print(f"packing took {time.monotonic() - start:.1f} s", flush=True)
-        return True
-
 
 def main() -> int:
     arguments = parse_arguments()
@@ -104,8 +90,7 @@ def main() -> int:
         if not race.run_plain():
             return 1
         for key in arguments.only:
-            if key != "packed" or arguments.packed_already or race.pack():
-                race.enter(*ENTRANTS[key])
+            race.enter(*ENTRANTS[key])
     race.results.save(arguments.out / "race.json")
     print(race_drawing.write_table(race.results, arguments.out))
     status = judge(race.results)

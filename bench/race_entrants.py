@@ -14,7 +14,7 @@ from race_course import DEVICE, Course, release_memory, stepper
 from race_results import PACKED, PERCENTS, RAW, TOKENS, Entry, Note, Plain, Record
 from transformers import AutoModelForCausalLM
 
-WARM_UP_STEPS = 8  # The planner measures compute before it settles.
+WARM_UP_STEPS = {True: 20, False: 4}  # Packed or not. A model has packed itself by then.
 
 
 def plain(course: Course) -> Iterator[Record]:
@@ -51,7 +51,7 @@ def paged(course: Course, packed: bool) -> Iterator[Record]:
     for percent in PERCENTS:
         model = open_model(course.plain.budget(percent))
         for tokens in TOKENS:
-            course.warm_up(stepper(model), tokens, WARM_UP_STEPS)
+            course.warm_up(stepper(model), tokens, WARM_UP_STEPS[packed])
             streamed = int(libpager.torch.stats(model)["streamed_bytes_per_step"])
             entry = Entry(name, version, f"defaults; {streamed // MIB} MiB streamed")
             yield course.lap(entry, stepper(model), percent, tokens)

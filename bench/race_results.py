@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-PACKED, RAW = "libpager, packed", "libpager, raw"
+PACKED, RAW = "libpager", "libpager, packing off"
 PERCENTS = (50, 25)
 TOKENS = (1, 4096)
 CASES = [(percent, tokens) for tokens in TOKENS for percent in PERCENTS]

@@ -3,7 +3,7 @@
 from race_results import CASES, PACKED, RAW, TOLERANCE, Lap, Load, Results, case_name
 from report import Report
 
-LEADS = {case_name(50, 1): 1.7, case_name(25, 1): 1.4}
+LEADS = {case_name(50, 1): 2.3, case_name(25, 1): 1.4}
 TIE = 0.99
 
 
@@ -23,6 +23,9 @@ def judge(results: Results) -> int:
             report(f"speed / best peer's, {case}", speed, "at least", LEADS.get(case, TIE), detail)
     for percent, tokens in CASES:
         laps, case = results.laps(percent, tokens), case_name(percent, tokens)
+        heat = results.heats()[case]
+        if RAW in heat and (peer := best_peer(heat)):
+            report(f"raw speed / best peer's, {case}", heat[peer] / heat[RAW], "at least", 1)
         if PACKED in laps and RAW in laps:
             ratio = laps[PACKED].seconds / laps[RAW].seconds
             report(f"packed step / raw step, {case}", ratio, "at most", 1.02)

@@ -2,14 +2,13 @@
 
     python bench/self_packing.py FOLDER
 
-It needs a GPU with 48 GB. It writes a model in bf16 and one in fp8 to FOLDER, 25 GB in all, and
-uses no packed cache. The exit status is 1 if any output differs or any target is missed.
+It needs a GPU with 48 GB. It writes a model in bf16 and one in fp8 to FOLDER, 25 GB in all.
+The exit status is 1 if any output differs or any target is missed.
 """
 
 import os
 import statistics
 import sys
-import tempfile
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -92,6 +91,8 @@ class Benchmark:
         run = self.run(case, "auto", STEPS)
         rate = (rate + self.link.rate()) / 2
         if case.raw_steps_to_speed is not None:
+            # Its own first steps are raw, on the same cores and with the same registration.
+            own_raw = statistics.median(run.steps[:TIMED_STEPS])
             turns = [self.run(case, packing, 1).opening for packing in ("auto", "off") * 2]
             ours, raws = min(turns[::2]), min(turns[1::2])
         os.sched_setaffinity(0, cores)
@@ -103,18 +104,29 @@ class Benchmark:
         detail = f"{run.steady * 1e3:.1f} ms; {uploaded // MIB} MiB at {rate / 1e9:.1f} GB/s"
         self.report(f"step / raw floor, {name}", run.steady / floor, "at most", case.target, detail)
         self.report(f"MiB staged in a step, {name}", staged / MIB, "at most", 0)
+        self.compare_forecast(name, case, run.steady, rate)
         if case.raw_steps_to_speed is None:
             return
         count = next(i for i, moved in enumerate(run.uploaded) if moved <= AT_SPEED * uploaded)
         raw_steps = sum(run.steps[:count]) / raw.steady
         limit = case.raw_steps_to_speed
         self.report(f"raw steps' time to that, {name}", raw_steps, "at most", limit)
-        self.report(f"mean step / raw, {name}", raw_steps / max(count, 1), "at most", 1.15)
+        mean = sum(run.steps[:count]) / max(count, 1)
+        detail = f"{mean / own_raw:.2f} of its own raw steps"
+        self.report(f"mean step / raw, {name}", mean / raw.steady, "at most", 1.15, detail)
         detail = f"{ours:.2f} s against {raws:.2f}"
         self.report(f"first logits / raw, {name}", ours / raws, "at most", 1, detail)
         beyond = (run.ram - 256 * MIB) / max(uploaded, 1)
         detail = f"{run.ram // MIB} MiB"
         self.report(f"RAM beyond 256 MiB / streamed, {name}", beyond, "at most", 1.1, detail)
+
+    def compare_forecast(self, name: str, case: Case, seconds: float, rate: float) -> None:
+        with mock.patch.dict(os.environ, PAGER_REGISTRATION=str(int(case.registers))):
+            forecast = libpager.plan(
+                self.subject.path, budget=self.budget, link=rate, compute=self.subject.seconds[1]
+            )
+        error = forecast.step_seconds / seconds - 1
+        self.report(f"forecast's error, {name}", abs(error), "at most", 0.05, f"{error:+.1%}")
 
     def measure_graph(self) -> None:
         """With no registration, and no more steps before its capture than the docs ask for."""
@@ -136,8 +148,7 @@ def main() -> int:
     logging.disable_progress_bar()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
     report = Report()
-    with torch.no_grad(), tempfile.TemporaryDirectory() as no_caches:
-        os.environ["XDG_CACHE_HOME"] = no_caches
+    with torch.no_grad():
         for kind in arguments.only:
             make, file = (bf16, "first") if kind == "bf16" else (fp8, "fp8.safetensors")
             benchmark = Benchmark(make(arguments.folder / file, {1}), report)

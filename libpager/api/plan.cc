@@ -3,6 +3,7 @@
 #include "libpager/api/boundary.h"
 #include "libpager/api/machine.h"
 #include "libpager/api/plan_json.h"
+#include "libpager/pack/cache.h"
 
 using namespace libpager;
 
@@ -29,7 +30,7 @@ Workload WorkloadOf(std::span<const pager_model* const> models, const pager_plan
     const pager_model& model = Required(given, "models[i]");
     workload.models.push_back(
         {model.path.empty() ? Format("model {}", workload.models.size()) : model.path,
-         model.manifest.get(), model.weights, model.components});
+         model.manifest.get(), model.weights, model.components, HasPackedCache(*model.manifest)});
   }
   if ((options.flags & PAGER_PLAN_TOGETHER) != 0) workload.schedule = Schedule::kTogether;
   if ((options.flags & PAGER_PLAN_IN_TURN) != 0) {

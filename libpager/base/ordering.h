@@ -17,6 +17,8 @@ enum class Ordering {
   kWriteBackCountsAsRead,
   kRevertAfterCopies,
   kUnregisterAfterReadsInPlace,
+  kReadInPlaceAfterWriteBack,
+  kWriteBackAfterReadsInPlace,
   kCloseAfterWork,
 
   // Fills
@@ -27,6 +29,7 @@ enum class Ordering {
   kDecodeAfterWork,
   kDecodeAfterCopy,
   kPackedSlotReuseAfterDecode,
+  kCheckedFillAfterWork,
 
   // Packing on the device, and copies back to pinned memory
   kCountAfterFill,
@@ -49,6 +52,7 @@ enum class Ordering {
   kStagingReuseAfterCopy,
   kHostBufferReuseAfterCopy,
   kSpillAfterWriteBack,
+  kTableCopyAfterWriteBack,
 
   // Graphs
   kGraphFillAfterReads,

@@ -19,7 +19,7 @@ using namespace gpu;
 
 constexpr Bytes kUsualGranularity = 2 * kMiB;
 constexpr Bytes kLeastAlignment = 4096;  // The most that a tensor may ask for.
-constexpr Bytes kLeastToRegister = 16 * kMiB;
+constexpr Bytes kLeastToRegister = 8 * kMiB;
 constexpr int kNotReadyRetries = 5;
 constexpr Stream kLastDefaultStream{2};  // Up to here, a handle means one of the current context.
 

@@ -51,9 +51,13 @@ Lane::Queued Lane::Submit(const FenceSet& after, std::span<const Copy> copies,
   });
 }
 
-Lane::Queued Lane::Decode(const FenceSet& after, const CodecJob& job, const std::string& label) {
+Lane::Queued Lane::Decode(const FenceSet& after, const Decoding& job, const std::string& label) {
   return Queue(after, label, [&](InFlight& in_flight) {
-    device_.LaunchCodec(stream_.get(), Codec::kUnpack, job);
+    device_.LaunchCodec(stream_.get(), job.tally != nullptr ? Codec::kVerify : Codec::kUnpack, job);
+    if (job.tally != nullptr) {
+      device_.Download(stream_.get(), job.tally, job.packed + job.tiles * sizeof(TileEntry),
+                       sizeof(PackTally));
+    }
     in_flight.bytes = job.page_bytes;
     in_flight.decodes = true;
   });

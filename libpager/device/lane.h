@@ -18,6 +18,12 @@ struct Copy {
   const void* allocation = nullptr;  // Of the host side, if others may be merged with it.
 };
 
+// A packed page, and the page that it decodes to.
+struct Decoding : CodecJob {
+  std::byte* tally =
+      nullptr;  // Pinned. With it, the page is only compared, and the result put here.
+};
+
 // The transfer that has gone longest without finishing, although nothing holds it back.
 struct Stall {
   Seconds time{};
@@ -42,7 +48,7 @@ class Lane {
   // Queues `copies`, of the weight named `label`, behind `after`.
   Queued Submit(const FenceSet& after, std::span<const Copy> copies, const std::string& label);
 
-  Queued Decode(const FenceSet& after, const CodecJob& job, const std::string& label);
+  Queued Decode(const FenceSet& after, const Decoding& job, const std::string& label);
 
   // Whatever `work` queues on the stream. Nothing watches it.
   Queued Run(const FenceSet& after, absl::FunctionRef<void()> work);

@@ -71,7 +71,7 @@ void Link::StartDecoding() {
                                   device_, events_, trace_);
 }
 
-Lane::Queued Link::Decode(Urgency urgency, const FenceSet& after, const CodecJob& job,
+Lane::Queued Link::Decode(Urgency urgency, const FenceSet& after, const Decoding& job,
                           const std::string& label) {
   Lane::Queued queued =
       (urgency == Urgency::kDemand ? demand_ : *decode_lane_).Decode(after, job, label);

@@ -47,7 +47,7 @@ class Link {
 
   // Only after StartDecoding. Prefetches are decoded on a further stream, beside later copies.
   void StartDecoding();
-  Lane::Queued Decode(Urgency urgency, const FenceSet& after, const CodecJob& job,
+  Lane::Queued Decode(Urgency urgency, const FenceSet& after, const Decoding& job,
                       const std::string& label);
 
   // A fence of ours that stands for the caller's event as it is recorded now.

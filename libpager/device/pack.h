@@ -117,8 +117,9 @@ PAGER_ANY_DEVICE inline void PackLane(const CodecJob& job, const TileEntry& entr
 PAGER_ANY_DEVICE inline bool HasVector(const TileEntry& entry, unsigned long long page,
                                        unsigned index, Vector vector) {
   const unsigned at = index * sizeof(Vector);
-  if (at >= entry.end) return true;
-  if (at + sizeof(Vector) <= entry.end && entry.to % static_cast<int>(sizeof(Vector)) == 0) {
+  if (at >= entry.end || at + sizeof(Vector) <= entry.begin) return true;
+  if (at >= entry.begin && at + sizeof(Vector) <= entry.end &&
+      entry.to % static_cast<int>(sizeof(Vector)) == 0) {
     const Vector differences = vector ^ LoadVector(page + entry.to, index);
     return (differences[0] | differences[1] | differences[2] | differences[3]) == 0;
   }
@@ -126,7 +127,7 @@ PAGER_ANY_DEVICE inline bool HasVector(const TileEntry& entry, unsigned long lon
   bool is_same = true;
   PAGER_UNROLL
   for (unsigned byte = 0; byte < sizeof(Vector); ++byte) {
-    if (at + byte < entry.end)
+    if (at + byte >= entry.begin && at + byte < entry.end)
       is_same &= bytes[at + byte] == (vector[byte / 4] >> (byte % 4 * 8) & 0xff);
   }
   return is_same;

@@ -8,13 +8,15 @@
 namespace libpager {
 
 FileRanges::FileRanges(const Manifest& manifest) {
+  for (const Tensor& tensor : manifest.tensors()) Add(tensor, 0, tensor.bytes);
+}
+
+void FileRanges::Add(const Tensor& tensor, Bytes offset, Bytes bytes) {
+  const auto* extent = std::get_if<FileExtent>(&tensor.origin);
+  if (extent == nullptr || bytes == 0) return;
   const Bytes page = SystemPageBytes();
-  for (const Tensor& tensor : manifest.tensors()) {
-    const auto* extent = std::get_if<FileExtent>(&tensor.origin);
-    if (extent == nullptr || tensor.bytes == 0) continue;
-    const Bytes begin = RoundDown(extent->offset, page);
-    Add(extent->file, begin, RoundUp(extent->offset + tensor.bytes, page) - begin);
-  }
+  const Bytes begin = RoundDown(extent->offset + offset, page);
+  Add(extent->file, begin, RoundUp(extent->offset + offset + bytes, page) - begin);
 }
 
 void FileRanges::Add(const std::shared_ptr<const File>& file, Bytes offset, Bytes bytes) {

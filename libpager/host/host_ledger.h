@@ -19,6 +19,8 @@ class FileRanges {
 
   Bytes bytes() const;
   void Add(const FileRanges& others);
+  // A part of a tensor, unless that is in no file.
+  void Add(const Tensor& tensor, Bytes offset, Bytes bytes);
   void DropFromCache(const FileRanges& except) const;
 
  private:
@@ -67,7 +69,7 @@ class HostLedger : public std::enable_shared_from_this<HostLedger> {
   std::list<const CacheClaim*> claims_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Room in the page cache for all of a model's files. Whatever maps them shares it.
+// Room in the page cache for a model's files. Whatever maps them shares it.
 class CacheClaim {
  public:
   CacheClaim(std::shared_ptr<HostLedger> ledger, FileRanges ranges)

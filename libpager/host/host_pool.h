@@ -16,7 +16,6 @@ class HostPool {
     std::atomic<Bytes> kept = 0;
     std::atomic<Bytes> passing = 0;  // Read ahead, for one fill.
     std::atomic<Bytes> overlays = 0;
-    std::atomic<Bytes> streamed = 0;  // Copied back from the device.
     std::atomic<Bytes> staging = 0;
   };
 

@@ -15,6 +15,7 @@ class PinningBudget {
   PinningBudget(std::optional<Bytes> limit, const HostMemory& host);
 
   Bytes limit() const { return limit_; }
+  Bytes room() const { return Less(limit_, taken_); }
   const std::string& reason() const { return reason_; }
 
   bool is_automatic() const { return &taken_ != &taken_here_; }

@@ -60,8 +60,11 @@ MappedRegion::MappedRegion(int descriptor, Access access, Bytes offset, Bytes by
 }
 
 PinnableRegion::PinnableRegion(Bytes bytes) : MappedRegion(bytes) {
-  for (const int advice : {MADV_HUGEPAGE, MADV_DONTFORK, kPopulateWrite})
-    madvise(data(), bytes, advice);
+  for (const int advice : {MADV_HUGEPAGE, MADV_DONTFORK}) madvise(data(), bytes, advice);
+  // Each call holds up every other thread that maps memory, the driver's too.
+  constexpr Bytes kStep = 2 * kMiB;
+  for (Bytes done = 0; done < bytes; done += kStep)
+    madvise(data() + done, std::min(kStep, bytes - done), kPopulateWrite);
 }
 
 FileMapping::FileMapping(const File& file, Bytes offset, Bytes bytes)

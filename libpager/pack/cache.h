@@ -1,9 +1,9 @@
 #pragma once
 
-#include <atomic>
+#include <optional>
 #include <vector>
 
-#include "libpager/os/file.h"
+#include "libpager/model/manifest.h"
 #include "libpager/pack/cache_format.h"
 
 namespace libpager {
@@ -11,27 +11,23 @@ namespace libpager {
 // The packed copy of one file of a model. What throws here says why it cannot be used.
 class Cache {
  public:
-  // Null if there is none. It reads only the directory. While a cache is open, opening it again
-  // gives the same one, so that nothing is verified twice.
-  static std::shared_ptr<const Cache> Open(std::shared_ptr<const File> model);
+  // Nothing if there is none. It reads only the directory, and so vouches for no tile.
+  static std::optional<Cache> Open(const std::shared_ptr<const File>& model);
 
   const std::shared_ptr<const File>& file() const { return file_; }
 
   // The blocks that hold these bytes of the model's file. None unless they hold them all.
   std::span<const CachedBlock> Covering(Bytes offset, Bytes bytes) const;
 
-  // Reads the block in both files. No date or size can tell that a model was rewritten.
-  void Verify(const CachedBlock& block) const;
-
  private:
-  Cache(std::shared_ptr<const File> model, std::shared_ptr<const File> file);
+  Cache(std::shared_ptr<const File> file, std::vector<CachedBlock> blocks)
+      : file_(std::move(file)), blocks_(std::move(blocks)) {}
 
-  [[noreturn]] void Refuse(std::string_view fault) const;
-
-  const std::shared_ptr<const File> model_;
-  const std::shared_ptr<const File> file_;
+  std::shared_ptr<const File> file_;
   std::vector<CachedBlock> blocks_;
-  mutable std::vector<std::atomic<bool>> verified_;  // Of each block.
 };
+
+// Whether the model has a cache, and none that is plainly of no use.
+bool HasPackedCache(const Manifest& model);
 
 }  // namespace libpager

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "libpager/plan/packed_plan.h"
 #include "libpager/plan/sources.h"
 
 namespace libpager {
@@ -64,6 +65,18 @@ const PackedBufferPtr& AddressSpace::BufferOf(PageId page) const {
                                                         : none;
 }
 
+CachedPages::State AddressSpace::CacheStateOf(PageId page) const {
+  const PackedSource& packed = source.packed();
+  const bool fits = packed.caches() != nullptr && BufferOf(page) != nullptr &&
+                    packed.RoomFor(page) <= plan_.packed[page].bytes;
+  return fits ? packed.CacheStateOf(page) : CachedPages::State::kAbsent;
+}
+
+bool AddressSpace::StreamsFromCache(PageId page) const {
+  return CacheStateOf(page) == CachedPages::State::kChecked && !IsKeptPacked(plan_, page) &&
+         source.pinned().Find(page, source.packed().ContentOf(page)) == nullptr;
+}
+
 void AddressSpace::Adopt(Frame& frame, SlotId slot) {
   if (frame.owner != this) {
     frames_.push_back(&frame);
@@ -115,6 +128,7 @@ void AddressSpace::Follow(Plan plan) {
   slots_ = std::move(slots);
   plan_ = std::move(plan);
   ++plans_made_;
+  steps_before_plan_ = steps_;
   placement = SlotPlacing::kDue;
 
   for (Frame* frame : frames_) frame->slot = kNoSlot;
@@ -197,11 +211,11 @@ void AddressSpace::AddTo(pager_stats& stats) const {
       plan_.fills.empty() ? uploaded_in_last_step_ : plan_.streamed_bytes;
   for (PageId page = 0; page < plan_.packed.size(); ++page) {
     const Bytes packed = plan_.packed[page].streamed_bytes;
-    if (packed > 0 && !source.packed().CanBring(page))
+    if (packed > 0 && !source.packed().HasCopy(page) && !StreamsFromCache(page))
       stats.streamed_bytes_per_step += layout.Payload(page) - packed;
   }
   stats.pinned_host_bytes += source.copies().locked_bytes() + source.pinned().bytes();
-  if (const TableCopies* tables = source.origins().tables())
+  if (const TableCopies* tables = source.tables())
     stats.pinned_host_bytes += tables->pinned_bytes();
   stats.overlay_bytes += source.overlays().bytes_in_ram();
   stats.spilled_bytes += source.overlays().spilled_bytes();

@@ -43,7 +43,7 @@ class AddressSpace {
  public:
   // The host tier's notes on what a step reads from disk.
   struct DiskPlan {
-    using Basis = std::tuple<uint64_t, uint64_t, bool>;
+    using Basis = std::tuple<uint64_t, uint64_t, uint64_t, bool>;
 
     Basis basis;
     std::vector<size_t> fills;  // Their places in the plan.
@@ -90,6 +90,10 @@ class AddressSpace {
   bool HasOnlyItsSlots() const;
   // That which the plan decodes the page from. Null if it is to be filled raw.
   const PackedBufferPtr& BufferOf(PageId page) const;
+  // Of the page in the model's caches. Absent unless its packed slot can take that form.
+  CachedPages::State CacheStateOf(PageId page) const;
+  // Whether every step is to bring its packed form from there.
+  bool StreamsFromCache(PageId page) const;
 
   // The plan's next fill of a page that is not held, if its slot's earlier page has had its turn.
   // It stays the next until FinishFill.
@@ -98,6 +102,7 @@ class AddressSpace {
   size_t next_fill() const { return next_fill_; }
 
   void EndStep();
+  uint64_t steps_under_plan() const { return steps_ - steps_before_plan_; }
   uint64_t steps() const { return steps_; }
   Counters TotalCounters() const;
   void AddTo(pager_stats& stats) const;
@@ -109,7 +114,8 @@ class AddressSpace {
 
   std::vector<Page> pages;
   LeaseTable leases;
-  FenceSet reads_in_place;  // The caller's work that reads the sources themselves.
+  FenceSet reads_in_place;     // The caller's work that reads the sources themselves.
+  FenceSet table_write_backs;  // Into the copies that such work reads.
   Follower follower;
   Planner planner;
   DemandCache cache;
@@ -149,6 +155,7 @@ class AddressSpace {
   size_t next_fill_ = 0;
   int64_t fill_step_start_ = 0;  // The follower's position at the start of that fill's step.
   uint64_t steps_ = 0;
+  uint64_t steps_before_plan_ = 0;
   Bytes uploaded_at_step_end_ = 0;
   Bytes uploaded_in_last_step_ = 0;
 };

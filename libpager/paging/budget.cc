@@ -120,7 +120,7 @@ Bytes RegisteredBytes(std::span<AddressSpace* const> spaces) {
   std::set<const Window*> counted;
   Bytes bytes = 0;
   for (const AddressSpace* space : spaces) {
-    for (const std::shared_ptr<Window>& window : space->source.AllWindows()) {
+    for (const std::shared_ptr<Window>& window : space->source.origins().windows().all()) {
       if (window->state != Window::State::kRefused && counted.insert(window.get()).second) {
         bytes += window->bytes;
       }
@@ -136,7 +136,7 @@ Bytes Budget::BookkeepingOf(std::span<AddressSpace* const> spaces) const {
   bool bypasses_cache = false;
   for (const AddressSpace* space : spaces) {
     vbar_bytes += space->manifest.bytes();
-    const TableCopies* tables = space->source.origins().tables();
+    const TableCopies* tables = device_.registers_files ? nullptr : space->source.tables();
     copies += space->pins_pages ? space->manifest.bytes() : tables != nullptr ? tables->bytes() : 0;
     bypasses_cache |= space->source.origins().bypasses_cache();
   }

@@ -1,22 +1,65 @@
 #include "libpager/paging/cache_claims.h"
 
 #include <algorithm>
-#include <array>
 
 #include "libpager/base/error.h"
+#include "libpager/plan/packed_plan.h"
 
 namespace libpager {
 namespace {
 
 constexpr size_t kMostLeftovers = 8;  // Each keeps its files open.
 
+// What the page cache saves a page, in the order in which it gives them room.
+enum class Saving { kEveryStep, kReload, kNothing };
+
+Saving SavingOf(const AddressSpace& space, const Page& page) {
+  const bool has_copy = space.BufferOf(page.id) != nullptr
+                            ? space.source.packed().HasCopy(page.id)
+                            : space.source.pinned().Has(page.id, PinnedPages::kRaw);
+  if (has_copy) return Saving::kNothing;
+  const bool stays =
+      page.slot != kNoSlot && (!space.Streams(page) || IsKeptPacked(space.plan(), page.id));
+  return stays ? Saving::kReload : Saving::kEveryStep;
+}
+
+FileRanges RangesOf(const AddressSpace& space, PageId page) {
+  FileRanges ranges;
+  for (const Segment& segment : space.layout.Segments(page)) {
+    if (!segment.is_padding)
+      ranges.Add(space.manifest.tensors()[segment.tensor], segment.tensor_offset, segment.bytes);
+  }
+  return ranges;
+}
+
+// Of each page, whether it finds no place in `room`. None is left out that every step reads.
+std::vector<bool> ChooseUncached(const AddressSpace& space, Bytes room) {
+  std::vector<bool> uncached(space.pages.size());
+  for (const Saving saving : {Saving::kEveryStep, Saving::kReload, Saving::kNothing}) {
+    for (const Page& page : space.pages) {
+      if (SavingOf(space, page) != saving) continue;
+      const Bytes bytes = RangesOf(space, page.id).bytes();
+      uncached[page.id] = saving != Saving::kEveryStep && bytes > room;
+      if (!uncached[page.id]) room = Less(room, bytes);
+    }
+  }
+  return uncached;
+}
+
+FileRanges RangesBut(const AddressSpace& space, const std::vector<bool>& uncached) {
+  FileRanges ranges;
+  for (const Page& page : space.pages) {
+    if (!uncached[page.id]) ranges.Add(RangesOf(space, page.id));
+  }
+  return ranges;
+}
+
 }  // namespace
 
 bool CacheClaims::LeaveRoomFor(const FileRanges& ranges) const {
   if (given_up_) return false;
   FileRanges all = ranges;
-  for (const AddressSpace* space : scheduler_.spaces())
-    all.Add(space->source.origins().claim()->ranges());
+  for (const AddressSpace* space : scheduler_.spaces()) all.Add(FileRanges(space->manifest));
   return all.bytes() + pool_.tallies().overlays <= pool_.ledger()->limit();
 }
 
@@ -37,10 +80,36 @@ bool CacheClaims::ForfeitLeftover(const FileRanges& wanted) {
     both.Add(claim->ranges());
     return both.bytes() > wanted.bytes();
   });
-  if (leftover == leftovers_.end()) return DropPinnedPages() || ForfeitPackedCache();
+  if (leftover == leftovers_.end()) return DropPinnedPages();
   (*leftover)->Forfeit();
   Discard({std::move(*leftover)});
   leftovers_.erase(leftover);
+  return true;
+}
+
+// The driver holds on to files that it has locked.
+bool CacheClaims::Resize(AddressSpace& space, Bytes shortfall) {
+  Origins& origins = space.source.origins();
+  if (origins.bypasses_cache() || !origins.windows().all().empty()) return false;
+  if (shortfall == 0 && origins.uncached().empty()) return false;
+  HostLedger& ledger = *pool_.ledger();
+  const Bytes cached = origins.claim()->ranges().bytes();
+  const Bytes slack = pool_.arena().granule();
+  const Bytes spare = std::min(Less(ledger.limit(), ledger.taken()), pool_.ReadSpareRam());
+  std::vector<bool> uncached = ChooseUncached(
+      space, shortfall > 0 ? Less(cached, shortfall + slack) : cached + Less(spare, slack));
+  std::shared_ptr<CacheClaim> claim = ledger.Claim(RangesBut(space, uncached));
+  if (claim == nullptr) {  // It can grow only once it has shrunk.
+    for (const Page& page : space.pages) {
+      if (origins.IsUncached(page.id)) uncached[page.id] = true;
+    }
+    claim = ledger.Claim(RangesBut(space, uncached));
+  }
+  if (std::ranges::count(uncached, true) == 0) uncached.clear();
+  if (claim == nullptr || uncached == origins.uncached()) return false;
+  claim = origins.ExchangeClaim(std::move(claim), std::move(uncached));
+  claim->Forfeit();
+  Discard({std::move(claim)});
   return true;
 }
 
@@ -55,33 +124,13 @@ bool CacheClaims::DropPinnedPages() {
   return has_dropped;
 }
 
-// A graph has the addresses of its mappings.
-bool CacheClaims::ForfeitPackedCache() {
-  for (AddressSpace* space : scheduler_.spaces()) {
-    if (!space->source.packed().uses_caches() || !space->graph_bytes.empty()) continue;
-    RetirePackedCache(*space);
-    Review();
-    return true;
-  }
-  return false;
-}
-
-void CacheClaims::RetirePackedCache(AddressSpace& space) {
-  Retiring& retiring = Retire(space);
-  retiring.mappings = space.source.packed().GiveUpCaches();
-  retiring.mappings.claim->Forfeit();
-}
-
 // Under a budget that was set, the cache that a closed model leaves still counts, and may serve the
 // next model of the same files.
 void CacheClaims::Leave(AddressSpace& space) {
-  for (Mappings& unused : std::array{space.source.packed().GiveUpCaches(), space.source.Close()}) {
-    const std::shared_ptr<CacheClaim>& claim = unused.claim;
-    if (claim != nullptr && !pool_.is_automatic() && claim->ranges().bytes() > 0) {
-      leftovers_.push_back(claim);
-    }
-    Discard(std::move(unused));
-  }
+  Mappings unused = space.source.Close();
+  if (unused.claim != nullptr && !pool_.is_automatic() && unused.claim->ranges().bytes() > 0)
+    leftovers_.push_back(unused.claim);
+  Discard(std::move(unused));
   while (leftovers_.size() > (given_up_ ? 0 : kMostLeftovers)) ForfeitLeftover();
   given_up_ = std::ranges::any_of(scheduler_.spaces(), [](const AddressSpace* other) {
     return other->source.origins().bypasses_cache();
@@ -98,7 +147,6 @@ Obstacle CacheClaims::Review() {
     // Graphs and leases in place have the addresses of the mappings.
     if (given_up_ && !space->source.origins().bypasses_cache() && space->graph_bytes.empty() &&
         !space->leases.has_any_in_place()) {
-      if (space->source.packed().uses_caches()) RetirePackedCache(*space);
       Retiring& retiring = Retire(*space);
       retiring.mappings = space->source.BypassCache();
     }
@@ -118,6 +166,7 @@ Obstacle CacheClaims::Review() {
 
 CacheClaims::Retiring& CacheClaims::Retire(AddressSpace& space) {
   Retiring& retiring = retiring_.emplace_back(Retiring{.fences = space.reads_in_place});
+  retiring.fences.Add(space.table_write_backs);
   for (const Page* page : space.AllPages()) {
     if (page->filling != nullptr) retiring.transfers.push_back(page->filling);
     retiring.fences.Add(page->writes);

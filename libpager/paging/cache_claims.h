@@ -4,7 +4,7 @@
 
 namespace libpager {
 
-// Whether the models' files are in the page cache, whole. Once the host budget cannot hold them
+// Whether the models' files are in the page cache. Once the host budget cannot hold them
 // all, every vbar reads around the cache. Nothing here waits. The pager's lock guards it.
 class CacheClaims {
  public:
@@ -16,8 +16,13 @@ class CacheClaims {
 
   void GiveUp();
   // Gives up the oldest claim of a closed model that has more than `wanted`, or else an open
-  // model's pinned copies or packed cache. Returns false if there is none.
+  // model's pinned copies. Returns false if there is none.
   bool ForfeitLeftover(const FileRanges& wanted = {});
+
+  // Makes that much room for the vbar's pinned copies, in the background, by leaving out of its
+  // claim the pages that no step reads. With no shortfall, it takes them in again as far as there
+  // is room. Returns whether the claim has changed.
+  bool Resize(AddressSpace& space, Bytes shortfall);
 
   // Of all the vbars that have no graph. Returns false if there are none.
   bool DropPinnedPages();
@@ -38,8 +43,6 @@ class CacheClaims {
     Obstacle Unfinished();
   };
 
-  bool ForfeitPackedCache();
-  void RetirePackedCache(AddressSpace& space);
   // With all the work that may read the vbar's mappings now.
   Retiring& Retire(AddressSpace& space);
   void Discard(Mappings mappings);

@@ -8,26 +8,26 @@ namespace libpager {
 
 void VouchForFiles(SourceStack& source) {
   source.origins().files().Vouch();
-  if (PackedPages* caches = source.packed().caches()) caches->origins().files().Vouch();
+  if (CachedPages* caches = source.packed().caches()) caches->files().Vouch();
 }
 
 void RequireBytesOf(const Lease& lease, AddressSpace& space, PagerLock& pagers_lock,
                     bool may_wait) try {
   SourceStack& source = space.source;
-  PackedPages* const caches = source.packed().uses_caches() ? source.packed().caches() : nullptr;
+  CachedPages* const caches = source.packed().caches();
   if (lease.footprint == nullptr && source.origins().files().are_all_leased() &&
-      (caches == nullptr || caches->origins().files().are_all_leased())) {
+      (caches == nullptr || caches->files().are_all_leased())) {
     return;
   }
   if (!may_wait) {
     source.origins().files().ThrowIfChanged();
-    if (caches != nullptr) caches->origins().files().ThrowIfChanged();
+    if (caches != nullptr) caches->files().ThrowIfChanged();
     return;
   }
   if (lease.footprint != nullptr) return VouchForFiles(source);
   for (const Lease::Span& span : lease.spans) {
     source.origins().files().BeforeUse(span.tensor);
-    if (caches != nullptr) caches->origins().files().BeforeUse(caches->StoredOf(span.tensor));
+    if (caches != nullptr) caches->files().BeforeUse(caches->StoredOf(span.tensor));
   }
 } catch (const Error& error) {
   if (error.status() != PAGER_ERROR_FILE_CHANGED || !NeedsOnlyEdits(lease, space, pagers_lock))
@@ -41,12 +41,6 @@ bool NeedsOnlyEdits(const Lease& lease, const AddressSpace& space, PagerLock& pa
          std::ranges::all_of(lease.spans, [&](const Lease::Span& span) {
            return space.source.overlays().UnwrittenOf(span.tensor).empty();
          });
-}
-
-absl::InlinedVector<HeldFiles*, 2> FilesReadBy(const Lease& lease, SourceStack& source) {
-  PackedPages* const caches = source.packed().caches();
-  if (lease.in_place || caches == nullptr) return {&source.origins().files()};
-  return {&source.origins().files(), &caches->origins().files()};
 }
 
 }  // namespace libpager

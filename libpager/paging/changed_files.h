@@ -12,7 +12,4 @@ void RequireBytesOf(const Lease& lease, AddressSpace& space, PagerLock& pagers_l
 
 bool NeedsOnlyEdits(const Lease& lease, const AddressSpace& space, PagerLock& pagers_lock);
 
-// The files that the work of a graph, or of a lease in place, reads itself.
-absl::InlinedVector<HeldFiles*, 2> FilesReadBy(const Lease& lease, SourceStack& source);
-
 }  // namespace libpager

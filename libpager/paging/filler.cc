@@ -50,6 +50,7 @@ void Filler::Copy(Page& page) {
   Join(page, page.id);
   bytes_ += page.bytes;
   const bool stays = page.frame->slot >= space_.plan().ring_slots;
+  const size_t earlier_reads = recipe_.reads.size();
   const auto describe = [&](std::span<const Segment> part) {
     space_.source.Describe({page.id, part, space_.BaseOf(page), stays}, recipe_);
   };
@@ -64,15 +65,17 @@ void Filler::Copy(Page& page) {
   }
   if (std::ranges::count(missing, true) == 0) missing.clear();
   page.missing = std::move(missing);
-  space_.source.copies().NoteFill(page.id, bytes);
+  space_.source.copies().NoteFill(page.id, std::span(recipe_.reads).subspan(earlier_reads));
   space_.counters.uploaded_bytes += bytes;
 }
 
 void Filler::Decode(Page& page, Page& buffer, const PackedPlace& place) {
   Flush();
   PackedSlot& slot = buffer.packed_slots[place.index];
-  const uint64_t content = space_.source.packed().ContentOf(page.id);
+  PackedSource& packed = space_.source.packed();
+  const uint64_t content = packed.ContentOf(page.id);
   const bool is_there = slot.content == content;
+  const bool is_from_cache = !is_there && !packed.HasCopy(page.id);
   space_.source.Describe(space_.PackedRequest(page.id, buffer.address + place.offset, is_there),
                          recipe_);
   buffer.reads.Prune();
@@ -82,8 +85,12 @@ void Filler::Decode(Page& page, Page& buffer, const PackedPlace& place) {
   run_.push_back(&buffer);
   Join(page, page.id);
   slot.latest = transfer_;
-  slot.content = content;
-  space_.counters.decoded_bytes += space_.layout.Payload(page.id);
+  slot.content = is_from_cache ? 0 : content;  // The caches' form is not the device's.
+  if (is_from_cache) space_.source.copies().NoteFill(page.id, recipe_.reads);
+  const bool is_check = recipe_.decode->tally != nullptr;
+  if (is_check) packed.caches()->BeginCheck(page.id, transfer_);
+  (is_check ? space_.counters.uploaded_bytes : space_.counters.decoded_bytes) +=
+      space_.layout.Payload(page.id);
   if (!is_there) space_.counters.uploaded_bytes += recipe_.decode->packed_bytes;
   Run(std::move(input_work));
 }

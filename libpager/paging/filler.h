@@ -25,7 +25,7 @@ class Filler {
   // Fills what is wanted and missing. The page must be its frame's holder, and settled. Errors come
   // with its `filling`.
   void Copy(Page& page);
-  // Fills all of it from a slot of a buffer that is held. The slot must be settled.
+  // Fills all of it through a slot of a buffer that is held. The slot must be settled.
   void Decode(Page& page, Page& buffer, const PackedPlace& place);
   // Has the buffer mapped with the page that was just copied, which is to be packed into a slot of
   // it. The slot must be settled.

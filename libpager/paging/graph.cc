@@ -78,7 +78,7 @@ void Graph::AwaitWindows() {
   std::vector<std::shared_ptr<Window>> windows;
   {
     const Lock lock(pager_.lock());
-    windows = space_.source.AllWindows();
+    windows = space_.source.origins().windows().all();
   }
   for (const std::shared_ptr<Window>& window : windows) pager_.host().registrar().Await(window);
 }

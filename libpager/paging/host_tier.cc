@@ -11,11 +11,11 @@ namespace {
 constexpr int kStartsPerCall = 32;            // They are made under the lock.
 constexpr uint64_t kStepsAfterRefusal = 128;  // Until it asks the driver for more again.
 
+// Without the disk.
 bool WillBeDecoded(const AddressSpace& space, PageId page) {
-  const PackedSource& packed = space.source.packed();
   return space.BufferOf(page) != nullptr &&
-         (IsKeptPacked(space.plan(), page) || packed.CanBring(page) ||
-          space.source.pinned().Find(page, packed.ContentOf(page)) != nullptr);
+         (IsKeptPacked(space.plan(), page) ||
+          space.source.pinned().Find(page, space.source.packed().ContentOf(page)) != nullptr);
 }
 
 // By first use, and each once.
@@ -63,7 +63,9 @@ void KeepAheadOnly(AddressSpace& space, std::vector<PageId> wanted) {
 }
 
 AddressSpace::DiskPlan::Basis BasisOf(const AddressSpace& space) {
-  return {space.plans_made(), space.source.version(), space.active};
+  const CachedPages* caches = space.source.packed().caches();
+  return {space.plans_made(), space.source.version(),
+          caches != nullptr ? caches->checked_count() : 0, space.active};
 }
 
 }  // namespace
@@ -75,8 +77,6 @@ Bytes HostTier::Room() const {
   for (const AddressSpace* space : scheduler_.spaces()) {
     const SourceStack& source = space->source;
     if (!source.origins().bypasses_cache()) mapped.Add(source.origins().claim()->ranges());
-    if (source.packed().uses_caches())
-      mapped.Add(source.packed().caches()->origins().claim()->ranges());
   }
   return Less(RoundDown(pool_.ledger()->limit(), pool_.arena().granule()),
               mapped.bytes() + PinnedBytes());
@@ -93,7 +93,9 @@ void HostTier::Divide() {
   std::vector<std::pair<std::vector<PageId>, Bytes>> streamed;
   Bytes largest = 0;
   streamed_bytes_ = 0;
-  for (const AddressSpace* space : scheduler_.spaces()) {
+  for (AddressSpace* space : scheduler_.spaces()) {
+    for (PageId page = 0; space->source.packed().caches() && page < space->pages.size(); ++page)
+      space->source.copies().SetPacked(page, space->StreamsFromCache(page));
     auto& [pages, bytes] = streamed.emplace_back(StreamedFromFiles(*space), 0);
     for (const PageId page : pages) {
       bytes += space->source.copies().FileBytes(page);
@@ -101,7 +103,9 @@ void HostTier::Divide() {
     }
     streamed_bytes_ += bytes;
   }
-  const Bytes room = Less(Room(), pool_.tallies().overlays + expected_overlay_bytes_);
+  const Bytes overlays = pool_.tallies().overlays + expected_overlay_bytes_;
+  if (streamed_bytes_ > 0) DropIdlePinned(Less(streamed_bytes_ + overlays, Room()));
+  const Bytes room = Less(Room(), overlays);
   ahead_room_ = ReadAheadBytes(room, streamed_bytes_, largest);
   copy_room_ = room - ahead_room_;
   for (size_t i = 0; i < streamed.size(); ++i) {
@@ -114,6 +118,16 @@ void HostTier::Divide() {
   MakeRoom(0, Need::kKept);
   is_stale_ = false;
   may_trim_ = true;
+}
+
+void HostTier::DropIdlePinned(Bytes bytes) {
+  for (AddressSpace* space : scheduler_.spaces()) {
+    if (space->active || !space->graph_bytes.empty()) continue;
+    PinnedPages& pinned = space->source.pinned();
+    const Bytes kept = Less(pinned.bytes(), bytes);
+    bytes -= pinned.bytes() - kept;
+    while (pinned.bytes() > kept) pinned.Drop(pinned.all().rbegin()->first);
+  }
 }
 
 HostTier::Need HostTier::NeedOf(const Page& page) {
@@ -221,12 +235,22 @@ void HostTier::ReadAhead(AddressSpace& space) noexcept {
   }
 }
 
+bool HostTier::MayPin(Bytes bytes) const {
+  return pool_.lockable() > 0 && expected_overlay_bytes_ == 0 &&
+         bytes <= pool_.registrar().budget().room() &&
+         (scheduler_.rounds() >= refused_until_ || PinnedBytes() + bytes <= most_pinned_);
+}
+
 const PinnedPages::PinnedPage* HostTier::PromisePinned(AddressSpace& space, PageId page,
                                                        uint64_t content, Bytes bytes) {
-  if (pool_.lockable() == 0 || expected_overlay_bytes_ > 0) return nullptr;
-  if (scheduler_.rounds() < refused_until_ && PinnedBytes() + bytes > most_pinned_) return nullptr;
+  space.source.pinned().Drop(page);  // Its other form.
+  if (!MayPin(bytes)) return nullptr;
   if (space.source.origins().bypasses_cache()) {
     DivideIfStale();
+    // So that the disk has even work all through the step. A graph reads nothing from it.
+    if (!space.pages[page].kept_in_ram && space.source.copies().FileBytes(page) > 0 &&
+        !space.planner.is_for_graphs())
+      return nullptr;
     if (space.source.copies().IsKept(page)) space.source.copies().Drop(page);  // It is larger.
     if (!MakeRoom(bytes, Need::kKept)) return nullptr;
     NoteChange();
@@ -236,9 +260,10 @@ const PinnedPages::PinnedPage* HostTier::PromisePinned(AddressSpace& space, Page
   return space.source.pinned().Promise(page, content, bytes);
 }
 
-// It looks once in a step.
+// It looks once in a step, and when the claims have changed.
 bool HostTier::TakeSpareRam(Bytes bytes) {
-  if (std::exchange(spare_round_, scheduler_.rounds()) != scheduler_.rounds()) {
+  const std::pair look(scheduler_.rounds(), pool_.ledger()->claimed());
+  if (std::exchange(last_look_, look) != look) {
     Bytes unplaced = 0;
     for (const AddressSpace* space : scheduler_.spaces()) {
       for (const auto& [page, copy] : space->source.pinned().all())

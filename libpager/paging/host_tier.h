@@ -15,6 +15,8 @@ class HostTier {
   // Starts to read the next pages of the plan that RAM does not keep. It never fails.
   void ReadAhead(AddressSpace& space) noexcept;
 
+  // Whether only the room in RAM could stand in the way of pinning that much more.
+  bool MayPin(Bytes bytes) const;
   // Room for a page that the device is to copy back. Null if that would cost a page of the disk its
   // place, or there is none.
   const PinnedPages::PinnedPage* PromisePinned(AddressSpace& space, PageId page, uint64_t content,
@@ -39,6 +41,7 @@ class HostTier {
  private:
   void DivideIfStale();
   void Divide();
+  void DropIdlePinned(Bytes bytes);
   // At the cost of copies that are needed less than `need`.
   bool MakeRoom(Bytes bytes, Need need);
   bool Keep(Page& page, Urgency urgency);
@@ -54,7 +57,7 @@ class HostTier {
   Bytes expected_overlay_bytes_ = 0;
   Bytes ahead_room_ = 0;
   Bytes copy_room_ = 0;
-  std::optional<uint64_t> spare_round_;
+  std::optional<std::pair<uint64_t, Bytes>> last_look_;
   Bytes spare_ram_ = 0;
   uint64_t refused_until_ = 0;  // A round. Until then, the pinned pages stay within the next.
   Bytes most_pinned_ = 0;

@@ -20,7 +20,6 @@ layer_sources = files(
   'loader.cc',
   'loans.cc',
   'membership.cc',
-  'packing.cc',
   'packing_survey.cc',
   'page_keeper.cc',
   'page_table.cc',

@@ -1,7 +1,6 @@
 #include "libpager/paging/packing_survey.h"
 
 #include "libpager/base/ordering.h"
-#include "libpager/paging/packing.h"
 
 namespace libpager {
 namespace {
@@ -9,6 +8,23 @@ namespace {
 // Packing and going raw again each reload the model, which fewer steps than this do not repay.
 constexpr uint64_t kStepsThatRepay = 16;
 constexpr uint64_t kMostPatience = 1024;
+
+bool MayPack(const Pager& pager, const AddressSpace& space) {
+  const DeviceInfo& device = pager.device().info();
+  return PackingOn(pager.options(), device.is_host, device.path) != PackingUse::kOff &&
+         !space.manifest.HasRoutedWeights();
+}
+
+// Null if the model has none that can be used.
+std::unique_ptr<CachedPages> OpenCaches(Pager& pager, const AddressSpace& space) try {
+  auto caches = std::make_unique<CachedPages>(space.manifest, space.layout, pager.host());
+  return caches->empty() ? nullptr : std::move(caches);
+} catch (const Error& error) {
+  pager.log().Warn(error.status() == PAGER_ERROR_BAD_FILE
+                       ? Format("{}; {}", error.what(), kPackAgain)
+                       : Format("the packed cache is ignored: {}", error.what()));
+  return nullptr;
+}
 
 }  // namespace
 
@@ -35,7 +51,12 @@ bool PackingSurvey::HasWork() {
   const std::array basis{space_.plans_made(), space_.source.version(), written_steps_};
   if (is_off_ || std::exchange(basis_, basis) == basis || space_.plan().ring_slots == 0)
     return false;
-  return !UnknownPages().empty();
+  return (has_packed_pages_ && WantsCaches()) || !UnknownPages().empty();
+}
+
+// They serve only pages that would be read from disk in every step.
+bool PackingSurvey::WantsCaches() const {
+  return !has_tried_caches_ && space_.source.origins().bypasses_cache();
 }
 
 bool PackingSurvey::EndStep() {
@@ -60,6 +81,7 @@ Obstacle PackingSurvey::Unfinished() const {
 bool PackingSurvey::Advance() try {
   if (Unfinished()) return false;
   if (task_.valid()) std::exchange(task_, {}).get();
+  if (opened_ != nullptr) space_.source.packed().UseCaches(std::move(opened_));
   if (stage_ == Stage::kCoding) return Publish();
   if (stage_ == Stage::kCounting) {
     task_ = thread_.Submit([this, counting = std::exchange(counting_, {})] {
@@ -68,10 +90,10 @@ bool PackingSurvey::Advance() try {
     });
     stage_ = Stage::kCoding;
   } else if (stage_ == Stage::kLoading || HasWork()) {
-    stage_ = encoder_ ? Stage::kCounting : Stage::kLoading;
-    if (!encoder_)
-      task_ = thread_.Submit(
-          [this] { encoder_.emplace(pager_.link(), space_.manifest, space_.layout); });
+    const bool opens_caches = WantsCaches();
+    has_tried_caches_ |= opens_caches;
+    stage_ = encoder_ && !opens_caches ? Stage::kCounting : Stage::kLoading;
+    if (stage_ == Stage::kLoading) task_ = thread_.Submit([=, this] { Load(opens_caches); });
   }
   return false;
 } catch (const std::exception& error) {
@@ -79,6 +101,11 @@ bool PackingSurvey::Advance() try {
   is_off_ = true;
   stage_ = Stage::kIdle;
   return false;
+}
+
+void PackingSurvey::Load(bool opens_caches) {
+  if (!encoder_) encoder_.emplace(pager_.link(), space_.manifest, space_.layout);
+  if (opens_caches) opened_ = OpenCaches(pager_, space_);
 }
 
 void PackingSurvey::Count(Page& page) {
@@ -109,7 +136,7 @@ bool PackingSurvey::Publish() {
         Format("{} of the model packs to {}", FormatSize(size.raw), FormatSize(size.packed)));
   if (packed.version() == version) return false;
   has_published_ = has_packed_pages_ = true;
-  space_.planner.StartPacking(pager_.device(), {{}, AlwaysPacks(pager_)});
+  space_.planner.StartPacking(pager_.device(), pager_.options().packing == PackingUse::kAlways);
   return true;
 }
 

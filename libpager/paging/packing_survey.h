@@ -38,6 +38,8 @@ class PackingSurvey {
 
   bool IsUnknown(PageId page) const;
   bool HasWork();
+  bool WantsCaches() const;
+  void Load(bool opens_caches);
   bool Publish();
 
   Pager& pager_;
@@ -51,10 +53,12 @@ class PackingSurvey {
   uint64_t patience_ = 0;       // The quiet steps that it waits for.
   bool has_published_ = false;  // Since the last write.
   bool has_packed_pages_ = false;
+  bool has_tried_caches_ = false;
   FenceSet counting_;
 
-  // A task has these two to itself, but for the pages that have shapes already.
+  // A task has these three to itself, but for the pages that have shapes already.
   std::optional<DeviceEncoder> encoder_;
+  std::unique_ptr<CachedPages> opened_;
   std::map<PageId, Counted> counted_;
   std::shared_future<void> task_;
   Background thread_;

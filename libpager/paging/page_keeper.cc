@@ -12,12 +12,19 @@ constexpr uint64_t kStepsPerRetry = 32;
 // Raw copies would be wasted on a model that is about to pack, but that choice may never be made.
 constexpr uint64_t kStepsToChoose = 12;
 
+// A new plan maps pages for so many steps, and behind a copy back each mapping takes a millisecond.
+constexpr uint64_t kStepsToRemap = 2;
+
 // A slot that is being packed into matches no page.
 uint64_t Unverified(uint64_t content) { return ~content; }
 
 }  // namespace
 
 void PageKeeper::FinishJobs() {
+  if (CachedPages* caches = space_.source.packed().caches()) {
+    if (caches->unfinished_check() != nullptr) NoteWork();
+    caches->FinishChecks();
+  }
   for (; !jobs_.empty() && (jobs_.front().end == nullptr || jobs_.front().end->Done());
        jobs_.pop_front())
     Finish(jobs_.front());
@@ -35,6 +42,11 @@ Obstacle PageKeeper::Unfinished() {
   for (const auto& [page, pinned] : space_.source.pinned().all()) {
     if (pinned.placing.wait_for(Seconds(0)) != std::future_status::ready)
       return {.work = [placing = pinned.placing] { placing.wait(); }};
+  }
+  const CachedPages* caches = space_.source.packed().caches();
+  if (const TransferPtr check = caches != nullptr ? caches->unfinished_check() : nullptr) {
+    if (!check->queued()) return {.transfer = check};
+    if (FencePtr fence = check->fences().Prune()) return {.fence = fence};
   }
   for (const Job& job : jobs_) {
     if (job.end != nullptr && !job.end->Done()) return {.fence = job.end};
@@ -72,6 +84,7 @@ void PageKeeper::EndStep() {
   // A survey's result makes a new plan, as this does.
   if ((survey_.EndStep() || std::exchange(wants_to_pin_, false)) && !space_.pins_pages)
     had_work |= StartPinning();
+  if (was_looking) had_work |= ResizeClaim();
   if (space_.plan().ring_slots > 0) ++streamed_steps_;
   if (had_work && !space_.plan().buffers.empty() && survey_.has_packed_pages())
     space_.planner.NoteDecoderRate(survey_.encoder().DecoderRate());
@@ -106,6 +119,10 @@ Obstacle PageKeeper::PrepareGraph(bool may_pack_more, std::vector<PageId>& wante
     if (Obstacle placing = PlaceSlots(pager_.table(), space_)) return placing;
     wanted = PromiseForGraph();
     if (std::exchange(wants_to_pin_, false) && !space_.pins_pages && StartPinning()) continue;
+    if (shortfall_ > 0 && ResizeClaim()) {
+      wanted.clear();
+      return {.work = [&host = pager_.host()] { host.AwaitReleases(); }};
+    }
     if (!space_.planner.is_stale() && !Unfinished()) break;
     wanted.clear();
   }
@@ -126,12 +143,18 @@ std::vector<PageId> PageKeeper::PromiseForGraph() {
   for (const Page& page : space_.pages) {
     const PageId id = page.id;
     const bool is_packed = space_.BufferOf(id) != nullptr;
-    if (!space_.Streams(page) || (is_packed ? packed.CanBring(id) : !IsStaged(id))) continue;
+    if (!space_.Streams(page) || (is_packed ? packed.HasCopy(id) : !IsStaged(id))) continue;
     const uint64_t content = is_packed ? packed.ContentOf(id) : PinnedPages::kRaw;
     RoomFor(id, content, is_packed ? packed.BytesOf(id) : pinned.RawBytes(id));
     if (pinned.Find(id, content) != nullptr) pages.push_back(id);
   }
   return pages;
+}
+
+bool PageKeeper::ResizeClaim() {
+  if (!pager_.host_budget().claims().Resize(space_, std::exchange(shortfall_, 0))) return false;
+  pager_.host_tier().NoteChange();
+  return true;
 }
 
 void PageKeeper::DropUnusedCopies() {
@@ -180,13 +203,17 @@ void PageKeeper::Pack(Page& page, const PackedBufferPtr& buffer) {
   Job job{page.id, packed.ContentOf(page.id)};
   const bool stays = IsKeptPacked(space_.plan(), page.id);
   const bool needs_copy = !stays || is_preparing_;
-  if (packed.CanBring(page.id) || (!needs_copy && buffer->held && slot.content == job.content))
+  if (packed.HasCopy(page.id) || (!needs_copy && buffer->held && slot.content == job.content))
+    return;
+  if (!stays && !is_preparing_ && space_.CacheStateOf(page.id) > CachedPages::State::kUnwanted)
     return;
   const auto [bytes, tiles] = packed.ShapeOf(page.id);
   if (needs_copy) job.copy = RoomFor(page.id, job.content, bytes);
-  if ((needs_copy && job.copy.expired()) || !buffer->held) return;
+  if (needs_copy && job.copy.expired()) return FallBackOnCache(page.id);
+  if (!buffer->held) return;
   NoteWork();
   if (!buffer->is_committed || slot.Settle()) return;
+  if (needs_copy && !is_preparing_ && space_.steps_under_plan() < kStepsToRemap) return;
 
   FenceSet after;
   if (Keeps(Ordering::kPackAfterFill)) after.Add(page.writes);
@@ -210,13 +237,24 @@ void PageKeeper::Pack(Page& page, const PackedBufferPtr& buffer) {
   if (Keeps(Ordering::kCopyBackCountsAsRead)) slot.work.Add(copied);
 }
 
-// Whether the CPU would read a part of it from RAM. What is read from disk is the host tier's.
+// Unless its room in RAM is on its way.
+void PageKeeper::FallBackOnCache(PageId page) {
+  const PackedSource& packed = space_.source.packed();
+  if (space_.CacheStateOf(page) == CachedPages::State::kUnwanted &&
+      space_.source.pinned().Find(page, packed.ContentOf(page)) == nullptr) {
+    packed.caches()->Want(page);
+    NoteWork();
+  }
+}
+
+// Whether the CPU would read a part of it first. If RAM cannot hold the model, that is
+// the host tier's matter.
 bool PageKeeper::IsStaged(PageId page) {
   Recipe recipe;
   space_.source.Describe({page, space_.layout.Segments(page)}, recipe);
   bool is_staged = false;
   for (const Read& read : recipe.reads) {
-    if (read.direct != nullptr) return false;
+    if (read.direct != nullptr && space_.source.origins().bypasses_cache()) return false;
     has_work_ |= read.window != nullptr && read.window->state == Window::State::kPending;
     is_staged |= read.window == nullptr || read.window->state == Window::State::kRefused;
   }
@@ -262,6 +300,7 @@ std::shared_ptr<HostBuffer> PageKeeper::RoomFor(PageId page, uint64_t content, B
     pinned = pager_.host_tier().PromisePinned(space_, page, content, bytes);
   if (pinned == nullptr) {
     wants_to_pin_ = true;
+    if (space_.pins_pages && pager_.host_tier().MayPin(shortfall_ + bytes)) shortfall_ += bytes;
     return nullptr;
   }
   NoteWork();

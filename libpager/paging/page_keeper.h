@@ -17,7 +17,7 @@ class PageKeeper {
       : pager_(pager), space_(space), survey_(pager, space), is_busy_(space.pages.size()) {}
 
   void BeforePin() noexcept {
-    if (steps_ != space_.steps() || !jobs_.empty()) CatchUp();
+    if (steps_ != space_.steps() || !jobs_.empty() || space_.source.packed().caches()) CatchUp();
   }
   // Before its pages are unpinned.
   void AfterUse(const Lease& lease) noexcept {
@@ -56,9 +56,11 @@ class PageKeeper {
   void Finish(const Job& job);
   std::vector<PageId> PromiseForGraph();
   void EndStep();
+  bool ResizeClaim();
   void DropUnusedCopies();
   void Visit(const Lease& lease) noexcept;
   void Pack(Page& page, const PackedBufferPtr& buffer);
+  void FallBackOnCache(PageId page);
   void KeepRaw(Page& page);
   bool IsStaged(PageId page);
   bool StartPinning();
@@ -74,6 +76,7 @@ class PageKeeper {
   uint64_t steps_ = 0;
   uint64_t streamed_steps_ = 0;
   std::array<uint64_t, 3> basis_{};  // Of its last step.
+  Bytes shortfall_ = 0;              // Of RAM for copies, in this step.
   bool has_work_ = false;            // In this step.
   bool is_settled_ = false;
   bool keeps_raw_ = false;

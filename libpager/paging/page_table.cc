@@ -15,6 +15,11 @@ void ForEachPage(AddressSpace& space, const Lease& lease, const auto& visit) {
   for (const GraphFootprint::Buffer& buffer : lease.footprint->buffers) visit(*buffer.page);
 }
 
+bool ComesFromCache(const Page& page) {
+  const CachedPages::State state = page.space->CacheStateOf(page.id);
+  return state == CachedPages::State::kWanted || state == CachedPages::State::kChecked;
+}
+
 }  // namespace
 
 bool PageTable::WillHaveRoom(Bytes bytes) const {
@@ -232,16 +237,20 @@ Obstacle PageTable::Fill(Page& page, Frame& frame, Filler& filler) {
     return filling;
   if (Obstacle obstacle = Occupy(page, frame)) return obstacle;
   const PackedSource& packed = space.source.packed();
-  if (place != nullptr &&
-      (buffer->packed_slots[place->index].content == packed.ContentOf(page.id) ||
-       packed.CanBring(page.id))) {
+  const bool is_in_ram_or_there = place != nullptr && (buffer->packed_slots[place->index].content ==
+                                                           packed.ContentOf(page.id) ||
+                                                       packed.HasCopy(page.id));
+  if (!is_in_ram_or_there && is_whole) host_tier_.Provide(page, filler.urgency());
+  if (is_in_ram_or_there || (place != nullptr && ComesFromCache(page))) {
     filler.Decode(page, *buffer, *place);
   } else {
-    if (is_whole) host_tier_.Provide(page, filler.urgency());
     filler.Copy(page);
     if (place != nullptr) filler.Commit(*buffer, *place);
-    space.wants_keeping |= place != nullptr;
   }
+  space.wants_keeping |=
+      place != nullptr && !is_in_ram_or_there && !space.StreamsFromCache(page.id);
+  space.wants_keeping |= !is_in_ram_or_there && space.source.origins().IsUncached(page.id) &&
+                         !space.source.pinned().Has(page.id, PinnedPages::kRaw);
   page.held = true;
   page.scrubbed = false;
   if (filler.urgency() == Urgency::kDemand) ++space.counters.demand_fills;

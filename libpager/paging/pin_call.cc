@@ -42,10 +42,7 @@ bool PinCall::Grant() {
   if (lease_.in_place && !FindAddressesInPlace()) return false;
   if (lease_.footprint != nullptr) CommitFootprint();
   OrderAfterFills();
-  if (lease_.in_place || lease_.footprint != nullptr) {
-    for (HeldFiles* files : FilesReadBy(lease_, space_.source))
-      std::ranges::move(files->Lend(), std::back_inserter(lease_.passes));
-  }
+  if (ReadsFilesItself()) lease_.passes = space_.source.origins().files().Lend();
   // A change that was found meanwhile has left its file's part of the pages unfilled.
   RequireBytesOf(lease_, space_, pager_.lock(), /*may_wait=*/false);
   if (timed_) {
@@ -238,6 +235,14 @@ bool PinCall::CouldReadInPlace() const {
          });
 }
 
+bool PinCall::ReadsFilesItself() const {
+  const auto is_copied = [&](const Lease::Span& span) {
+    return space_.source.ReadsCopyOf(span.tensor);
+  };
+  return lease_.in_place ? !std::ranges::all_of(lease_.spans, is_copied)
+                         : lease_.footprint != nullptr;
+}
+
 bool PinCall::ShouldReadInPlace() {
   return space_.share < space_.layout.bytes() &&
          std::ranges::any_of(
@@ -256,6 +261,9 @@ void PinCall::Take() {
         fences_.Add(page.reads);
     }
   }
+  if ((lease_.in_place || lease_.footprint != nullptr) &&
+      Keeps(Ordering::kReadInPlaceAfterWriteBack) && space_.table_write_backs.Prune() != nullptr)
+    fences_.Add(space_.table_write_backs);
   if (lease_.in_place) return;
   for (Lease::Span& span : lease_.spans) span.address = space_.AddressOf(span.tensor);
 }
@@ -378,7 +386,7 @@ void PinCall::CommitFootprint() {
 
 bool PinCall::FindAddressesInPlace() {
   return std::ranges::all_of(lease_.spans, [&](Lease::Span& span) {
-    span.address = space_.source.origins().AddressInPlace(span.tensor).value_or(0);
+    span.address = space_.source.AddressInPlace(span.tensor).value_or(0);
     return span.address != 0;
   });
 }

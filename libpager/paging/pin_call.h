@@ -31,6 +31,7 @@ class PinCall {
   [[noreturn]] void RefuseForRoom();
   bool CouldReadInPlace() const;
   bool ShouldReadInPlace();
+  bool ReadsFilesItself() const;
   void Take();
   bool IsAllThere();
   Obstacle FillMissing();

@@ -11,9 +11,10 @@ constexpr int kStepsPerLook = 16;
 constexpr int kMostUnsteadySteps = 4;
 
 bool IsRegistering(const SourceStack& source) {
-  return std::ranges::any_of(source.AllWindows(), [](const std::shared_ptr<Window>& window) {
-    return window->state == Window::State::kPending;
-  });
+  return std::ranges::any_of(source.origins().windows().all(),
+                             [](const std::shared_ptr<Window>& window) {
+                               return window->state == Window::State::kPending;
+                             });
 }
 
 }  // namespace
@@ -55,8 +56,8 @@ void Planner::ExpectPinnedPages(bool expects) {
   if (std::exchange(expects_pinned_pages_, expects) != expects && packing_) Revise();
 }
 
-void Planner::StartPacking(Device& device, PackingChoice choice) {
-  if (!packing_) packing_.emplace(device, std::move(choice));
+void Planner::StartPacking(Device& device, bool always_packs) {
+  if (!packing_) packing_.emplace(device, always_packs);
   Revise();
 }
 
@@ -139,7 +140,7 @@ Obstacle Planner::Start(std::span<const Page> pages, const Plan& present) {
     if (page.held && page.is_shared()) shared.push_back(page.id);
     const bool is_expected = expects_pinned_pages_ && !source_.overlays().TouchesPage(page.id);
     const bool may_decode = !is_for_graphs_ || is_expected || source_.MayDecodeInGraph(page.id);
-    if (sizes) sizes->pages.push_back(may_decode ? source_.packed().BytesOf(page.id) : 0);
+    if (sizes) sizes->pages.push_back(may_decode ? source_.packed().RoomFor(page.id) : 0);
   }
   std::vector<PageId> resident;
   for (const Page& page : pages) {

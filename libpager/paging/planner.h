@@ -30,7 +30,7 @@ class Planner {
   // Whether a plan for graphs may count on packed pages that are yet to be in pinned memory.
   void ExpectPinnedPages(bool expects);
   // From now on a plan may pack the pages that the source has packed.
-  void StartPacking(Device& device, PackingChoice choice);
+  void StartPacking(Device& device, bool always_packs);
   void EndStep(uint64_t mapping_calls);
 
   // This step is no measure of its plan, since pages are still being packed or kept.
@@ -59,8 +59,8 @@ class Planner {
 
  private:
   struct Packing {
-    Packing(Device& device, PackingChoice choice)
-        : granularity(device.info().granularity), choice(std::move(choice)), meter(device) {}
+    Packing(Device& device, bool always_packs)
+        : granularity(device.info().granularity), choice(always_packs), meter(device) {}
 
     Bytes granularity;
     PackingChoice choice;

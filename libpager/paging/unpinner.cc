@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "libpager/base/ordering.h"
-#include "libpager/paging/changed_files.h"
 
 namespace libpager {
 
@@ -62,9 +61,7 @@ void Unpinner::Guard(const Lease& lease, const FencePtr& end) {
   if (!lease.overlays.empty()) write_back = WriteBack(lease.overlays, end);
   if (lease.in_place && Keeps(Ordering::kUnregisterAfterReadsInPlace))
     space_.reads_in_place.Add(end);
-  if (!lease.passes.empty()) {
-    for (HeldFiles* files : FilesReadBy(lease, space_.source)) files->NoteRead(end);
-  }
+  if (!lease.passes.empty()) space_.source.origins().files().NoteRead(end);
   if (lease.footprint != nullptr) GuardFootprint(*lease.footprint, end);
   for (const PageRange range : lease.pages) {
     for (Page& page : space_.In(range)) {
@@ -102,10 +99,19 @@ Lane::Queued Unpinner::WriteBack(std::span<const Overlay> overlays, const FenceP
     buffer->AddCopies(0, segment->bytes, address, copies);
   FenceSet written;
   if (Keeps(Ordering::kWriteBackAfterWrite)) written.Add(end);
+  const size_t into_overlays = copies.size();
+  if (const TableCopies* tables = space_.source.tables()) {
+    for (const auto& [segment, address, buffer] : overlays)
+      tables->AddWriteBack(*segment, address, copies);
+  }
+  const bool writes_table = copies.size() > into_overlays;
+  if (writes_table && Keeps(Ordering::kWriteBackAfterReadsInPlace))
+    written.Add(space_.reads_in_place);
   const Manifest& manifest = space_.manifest;
   const WeightId weight = manifest.tensors()[overlays.front().segment->tensor].weight;
   Lane::Queued queued = pager_.link().Download(written, copies, manifest.weights()[weight].name);
   for (const Overlay& overlay : overlays) overlay.buffer->Guard(queued.fence);
+  if (writes_table) space_.table_write_backs.Add(queued.fence);
   if (!queued.error) space_.source.Adopt(overlays, queued.fence);
   return queued;
 }

@@ -4,7 +4,6 @@
 
 #include "libpager/base/ordering.h"
 #include "libpager/paging/changed_files.h"
-#include "libpager/paging/packing.h"
 #include "libpager/paging/pin_call.h"
 #include "libpager/plan/bookkeeping.h"
 
@@ -35,7 +34,6 @@ Vbar::Ptr Vbar::Open(Pager& pager, std::shared_ptr<const Manifest> manifest) try
   Ptr vbar(new Vbar(pager, std::move(manifest)));
   pager.Add(vbar->space_);
   pager.budget().Register(vbar->source_.origins().windows());
-  OpenPackedCaches(pager, vbar->space_);
   pager.membership().Share(vbar->space_);
   for (const std::string& warning : vbar->manifest().warnings()) pager.log().Warn(warning);
   return vbar;
@@ -138,6 +136,8 @@ void Vbar::Revert(std::span<const TensorId> tensors) try {
         const std::vector<const Segment*> edited = source_.overlays().SegmentsOf(tensors);
         for (const Segment* segment : edited) {
           Obstacle copying = page_of(segment).Unfinished();
+          if (!copying && source_.tables() != nullptr && source_.tables()->Holds(segment->tensor))
+            copying.fence = space_.reads_in_place.Prune();
           if (copying && Keeps(Ordering::kRevertAfterCopies)) return copying;
         }
         for (const Segment* segment : edited) {

@@ -94,6 +94,12 @@ class Caveats {
     Assume(
         "Pages are packed after about ten steps, which are slower. PAGER_PACKING=off plans without "
         "that.");
+    if (forecast_.disk_bytes > 0) {
+      Assume("{}",
+             std::ranges::all_of(simulation_.networks(), &Network::has_packed_cache)
+                 ? "What comes from disk is read from the packed cache."
+                 : "What comes from disk is read raw. After `pagerctl pack` it is read packed.");
+    }
     if (!forecast_.compute)
       Assume("Compute is taken to be light. If it hides the link, pages stay raw.");
   }

@@ -97,6 +97,7 @@ void AddNetworks(const ModelView& model, std::span<const Bytes> room,
     Network network{.component = model.components.empty() ? Component{} : model.components[i]};
     const Component& component = network.component;
     network.is_in_pipeline = !component.name.empty();
+    network.has_packed_cache = model.has_packed_cache;
     network.name = network.is_in_pipeline ? component.name : model.name;
     // Weights that a caller added to an opened model belong to its last component.
     const WeightRange range{component.first_weight,

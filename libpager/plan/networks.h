@@ -18,6 +18,7 @@ struct Network {
   std::string name;
   Component component;
   bool is_in_pipeline = false;
+  bool has_packed_cache = false;
   Bytes bytes = 0;
   std::optional<Seconds> compute;
   std::vector<Part> parts;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "libpager/plan/ring.h"
 #include "libpager/plan/timeline.h"
@@ -41,7 +42,8 @@ class PackedPlacer {
     plan_.packed.resize(layout.page_count());
   }
 
-  // Keeps up to `bytes` on the device, spread so that the link has work all through the step.
+  // Keeps up to `bytes` on the device, spread so that the link has work all through the step. The
+  // first lap of the ring streams, since it alone can cross while the program is between steps.
   Plan Keep(Bytes bytes) && {
     std::vector<PageId> packed;
     double all = 0;
@@ -52,12 +54,18 @@ class PackedPlacer {
       plan_.streamed_bytes -= layout_.Payload(fill.page);
       plan_.decoded_bytes += layout_.Payload(fill.page);
     }
+    double lead = 0;
+    for (const PageId page : packed | std::views::take(geometry_.ring_slots)) {
+      if (lead + static_cast<double>(Size(page) + bytes) < all)
+        lead += static_cast<double>(Size(page));
+    }
     std::vector<PageId> streamed;
-    double passed = 0;
+    double passed = -lead;
     Bytes kept = 0;
     for (const PageId page : packed) {
       passed += static_cast<double>(Size(page));
-      if (static_cast<double>(kept + Size(page)) > static_cast<double>(bytes) * (passed / all)) {
+      if (static_cast<double>(kept + Size(page)) >
+          static_cast<double>(bytes) * (passed / (all - lead))) {
         streamed.push_back(page);
       } else {
         kept += Size(page);

@@ -28,17 +28,16 @@ size_t PackingChoice::Choose(std::vector<Plan> plans, const Layout& layout,
 }
 
 double PackingChoice::DecoderRate() const {
-  return rates_.decoder > 0 ? rates_.decoder : kUsualDecoderOverLink * rates_.link;
+  return decoder_rate_ > 0 ? decoder_rate_ : kUsualDecoderOverLink * link_rate_;
 }
 
 void PackingChoice::DoWithoutObservations() {
-  if (rates_.link == 0) rates_.link = kDefaultLinkRate;
+  if (link_rate_ == 0) link_rate_ = kDefaultLinkRate;
   may_pack_ = true;
 }
 
 bool PackingChoice::Retreat() {
-  if (!learns_rates_ || always_packs_ || chosen_ == 0 || !std::exchange(may_pack_, false))
-    return false;
+  if (always_packs_ || chosen_ == 0 || !std::exchange(may_pack_, false)) return false;
   patience_ = std::min(2 * patience_, kMostPatience);
   return true;
 }
@@ -47,9 +46,9 @@ bool PackingChoice::Observe(MeasuredStep step) {
   const bool is_packed = chosen_ > 0;
   if (step.whole > Seconds()) {
     // That is its rate if it limits the step. If not, packing gains nothing at any rate.
-    if (learns_rates_ && !is_packed)
-      rates_.link =
-          std::max(rates_.link, static_cast<double>(plan().streamed_bytes) / step.whole.count());
+    if (!is_packed)
+      link_rate_ =
+          std::max(link_rate_, static_cast<double>(plan().streamed_bytes) / step.whole.count());
     const Seconds decoding(static_cast<double>(plan().decoded_bytes) / DecoderRate());
     compute_ = std::max(step.between_pins - decoding, Seconds());
     double& other = corrections_[is_packed ? 0 : 1];
@@ -63,7 +62,7 @@ bool PackingChoice::Observe(MeasuredStep step) {
   if (!is_packed) {
     const bool switches = doubts_ >= std::max(patience_, kDoubtsToSwitch);
     has_stayed_raw_ |= doubts_ == 0;
-    may_pack_ = switches || !learns_rates_;
+    may_pack_ = switches;
     return switches;
   }
   if (doubts_ == 0) patience_ = 1;
@@ -75,7 +74,7 @@ bool PackingChoice::Observe(MeasuredStep step) {
 Seconds PackingChoice::Predict(size_t plan) const {
   const Pace pace{.shares = shares_,
                   .compute = compute_,
-                  .link_rate = rates_.link,
+                  .link_rate = link_rate_,
                   .decoder_rate = DecoderRate()};
   return SimulateStep(plans_[plan], *layout_, pace, StartsOf(shares_)) *
          corrections_[plan > 0 ? 1 : 0];

@@ -9,12 +9,6 @@ namespace libpager {
 
 inline constexpr double kUsualDecoderOverLink = 16;  // Until the decoder has been timed.
 
-// In bytes a second: over the link, and out of the decoder. 0 if that has not been measured.
-struct PackingRates {
-  double link = 0;
-  double decoder = 0;
-};
-
 // Unless it is told to, a pager does not pack where decoding or remapping the ring costs more.
 inline PackingUse PackingOn(const Options& options, bool is_host, MemoryPath path) {
   if (!options.kernels && !is_host) return PackingUse::kOff;
@@ -32,12 +26,11 @@ struct MeasuredStep {
 // Chooses among a raw plan, which is the first, and the packed ones, by their predicted steps.
 class PackingChoice {
  public:
-  // With `always_packs`, it takes the plan that streams least. With no rates, it learns them, and
-  // stays raw until steps have spoken for packing.
-  PackingChoice(PackingRates rates, bool always_packs)
-      : rates_(rates), always_packs_(always_packs), learns_rates_(rates.link == 0) {}
+  // With `always_packs`, it takes the plan that streams least. Otherwise it stays raw until steps
+  // have spoken for packing.
+  explicit PackingChoice(bool always_packs) : always_packs_(always_packs) {}
 
-  // Returns the index of the best. Until a step is observed, compute is taken to be light.
+  // Returns the index of the best.
   // `layout` must outlive it, and `shares` are those of a Pace.
   size_t Choose(std::vector<Plan> plans, const Layout& layout, std::vector<double> shares);
   const Plan& plan() const { return plans_[chosen_]; }
@@ -48,7 +41,7 @@ class PackingChoice {
   // Of a steady step under the chosen plan. Returns whether to choose again. That reloads most of
   // the model, so one odd step, such as a prompt's, is not enough.
   bool Observe(MeasuredStep step);
-  void NoteDecoderRate(double rate) { rates_.decoder = std::max(rates_.decoder, rate); }
+  void NoteDecoderRate(double rate) { decoder_rate_ = std::max(decoder_rate_, rate); }
   // Until steps have spoken for a plan.
   bool is_choosing() const { return wants_observations() && !may_pack_ && !has_stayed_raw_; }
   // The next choice goes by what is known, or else by what is usual.
@@ -63,10 +56,11 @@ class PackingChoice {
   size_t Best() const;
   double DecoderRate() const;
 
-  PackingRates rates_;
+  // In bytes a second. 0 until they have been measured.
+  double link_rate_ = 0;
+  double decoder_rate_ = 0;
   const bool always_packs_;
-  const bool learns_rates_;
-  bool may_pack_ = !learns_rates_;
+  bool may_pack_ = false;
   bool has_stayed_raw_ = false;
   std::vector<Plan> plans_;
   const Layout* layout_ = nullptr;

@@ -44,6 +44,7 @@ struct ModelView {
   const Manifest* manifest = nullptr;
   std::span<const WeightDescription> weights;
   std::span<const Component> components;
+  bool has_packed_cache = false;
 };
 
 enum class Schedule {

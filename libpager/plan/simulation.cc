@@ -44,7 +44,8 @@ Simulation::Simulation(const Workload& workload, const Machine& machine)
   }
 }
 
-// The files come first in both of the host's budgets, and copies get what they leave.
+// The files come first in both of the host's budgets, and copies get what they leave. Unless the
+// driver locks the files, a page's copy may also take its place in the page cache.
 void Simulation::OpenModels(Bytes host_room) {
   const DeviceKind& kind = machine_.kind;
   const Bytes pinning = kind.is_host
@@ -57,6 +58,7 @@ void Simulation::OpenModels(Bytes host_room) {
   if (host.is_pool) host_.pool = host_room;
   host_.pinnable =
       host.is_pool ? host.lockable : std::min(pinning - registered, host_room - model_bytes_);
+  const Bytes beside_files = host_.pinnable;
   pagers_.assign(devices_.size(), DevicePlanner(kind, schedule_, host));
   for (const Network& network : networks_) {
     std::vector<size_t>& models = models_.emplace_back();
@@ -66,6 +68,7 @@ void Simulation::OpenModels(Bytes host_room) {
       models.push_back(pagers_[part.device].Open(*part.manifest, its_own, host_.pinnable));
     }
   }
+  if (!kind.registers_files) host_.pinnable += host.lockable - beside_files;
 }
 
 double Simulation::decoder_rate() const {
@@ -119,6 +122,7 @@ NetworkForecast Simulation::PlayNetwork(size_t index, const Plans& plans, HostSu
   NetworkForecast forecast;
   forecast.compute = network.compute;
   forecast.is_lower_bound = !network.compute;
+  host.has_packed_cache = network.has_packed_cache;
   const Seconds compute = network.compute.value_or(Seconds{});
   for (size_t i = 0; i < network.parts.size(); ++i) {
     const Part& part = network.parts[i];

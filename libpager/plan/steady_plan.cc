@@ -12,7 +12,8 @@ namespace {
 constexpr int kMostSwitches = 3;
 
 // Pages get their copies in order of use, while there is room.
-SteadyPlan GiveCopies(const Plan& wanted, const DevicePlanner::Planned& planned, Bytes room) {
+SteadyPlan GiveCopies(const Plan& wanted, const DevicePlanner::Planned& planned, Bytes room,
+                      bool reads_cache) {
   SteadyPlan steady{wanted};
   Plan& plan = steady.plan;
   std::vector<bool> has_copy(planned.layout.page_count());
@@ -29,10 +30,11 @@ SteadyPlan GiveCopies(const Plan& wanted, const DevicePlanner::Planned& planned,
       steady.pinned_bytes += copy;
       continue;
     }
-    steady.file_bytes += raw;
+    const bool is_cached = reads_cache && packed > 0;
+    steady.file_bytes += is_cached ? packed : raw;
     ++steady.file_pages;
-    if (!is_registered) steady.staged_bytes += raw;
-    if (packed == 0) continue;
+    if (!is_registered) steady.staged_bytes += is_cached ? packed : raw;
+    if (packed == 0 || is_cached) continue;
     plan.packed[page] = {};
     plan.streamed_bytes += raw - packed;
     plan.decoded_bytes -= raw;
@@ -41,9 +43,10 @@ SteadyPlan GiveCopies(const Plan& wanted, const DevicePlanner::Planned& planned,
 }
 
 SteadyPlan Supply(const Plan& plan, const DevicePlanner::Planned& planned, const HostSupply& host) {
-  if (!host.pool) return GiveCopies(plan, planned, host.pinnable);
+  if (!host.pool) return GiveCopies(plan, planned, host.pinnable, /*reads_cache=*/false);
   const Bytes ahead = ReadAheadBytes(*host.pool, plan.streamed_bytes, planned.layout.unit_bytes());
-  SteadyPlan steady = GiveCopies(plan, planned, std::min(host.pinnable, *host.pool - ahead));
+  SteadyPlan steady =
+      GiveCopies(plan, planned, std::min(host.pinnable, *host.pool - ahead), host.has_packed_cache);
   // The pool pins what it reads from disk, and then the raw pages that it keeps, as far as it may.
   if (host.pinnable > 0) {
     steady.staged_bytes =
@@ -75,7 +78,8 @@ SteadyPlan FindSteadyPlan(const DevicePlanner::Planned& planned, const Pace& pac
                           const HostSupply& host, bool always_packs) {
   if (planned.plans.front().fills.empty())
     return Supply(OnDemand(planned.layout, *planned.cycle), planned, host);
-  PackingChoice choice({.decoder = pace.decoder_rate}, always_packs);
+  PackingChoice choice(always_packs);
+  choice.NoteDecoderRate(pace.decoder_rate);
   for (int switches = 0;; ++switches) {
     choice.Choose(planned.plans, planned.layout, {pace.shares.begin(), pace.shares.end()});
     SteadyPlan steady = Supply(choice.plan(), planned, host);

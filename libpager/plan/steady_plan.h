@@ -10,12 +10,13 @@ struct HostSupply {
   Bytes pinnable = 0;
   std::optional<Bytes> pool;  // All the RAM that there is for them, if it cannot hold the files.
   std::optional<double> disk_rate;
+  bool has_packed_cache = false;  // A pool reads it.
 };
 
 struct SteadyPlan {
-  Plan plan;               // A packed page whose copy has no room is a raw one here.
+  Plan plan;               // A packed page with no copy and no cache is a raw one here.
   Bytes pinned_bytes = 0;  // Of the copies.
-  // What a step reads from the files, since it has no copy.
+  // What a step reads from files, since it has no copy.
   Bytes file_bytes = 0;
   Bytes file_pages = 0;
   Bytes staged_bytes = 0;  // The part of that which the CPU copies first.

@@ -1,7 +1,6 @@
-#include "libpager/source/packed_pages.h"
+#include "libpager/source/cached_pages.h"
 
 #include "libpager/base/format.h"
-#include "libpager/os/parallel.h"
 #include "libpager/pack/page_index.h"
 
 namespace libpager {
@@ -41,8 +40,8 @@ CachedTensors::CachedTensors(const Manifest& model) : stored_of_(model.tensors()
       if (extent == nullptr) continue;
       const auto [place, is_new] = caches_.try_emplace(extent->file.get());
       if (is_new) place->second = Cache::Open(extent->file);
-      const Cache* cache = place->second.get();
-      if (cache == nullptr) continue;
+      const std::optional<Cache>& cache = place->second;
+      if (!cache) continue;
       for (const CachedBlock& block : cache->Covering(extent->offset, model.tensors()[id].bytes)) {
         const auto [stored, is_first] = known.try_emplace(&block, blocks_.size());
         stored_of_[id].push_back(stored->second);
@@ -52,21 +51,16 @@ CachedTensors::CachedTensors(const Manifest& model) : stored_of_(model.tensors()
                      .bytes = block.coding.stored_bytes(),
                      .origin = FileExtent{cache->file(), block.cache_offset}},
                     name);
-        blocks_.emplace_back(cache, &block);
+        blocks_.push_back(&block);
       }
     }
   }
 }
 
-void CachedTensors::Verify() const {
-  ParallelFor(blocks_.size(), [this](size_t i) { blocks_[i].first->Verify(*blocks_[i].second); });
-}
-
-PackedPages::PackedPages(const Manifest& model, const Layout& layout,
-                         std::unique_ptr<CachedTensors> tensors, HostPool& pool,
-                         std::shared_ptr<CacheClaim> claim)
-    : tensors_(std::move(tensors)),
-      origins_(tensors_->stored(), pool, std::move(claim)),
+CachedPages::CachedPages(const Manifest& model, const Layout& layout, HostPool& pool)
+    : log_(pool.link().log()),
+      tensors_(model),
+      origins_(tensors_.stored(), pool, /*claim=*/nullptr),
       pages_(layout.page_count()) {
   std::vector<PageIndex> indexes(pages_.size());
   Bytes index_bytes = 0;
@@ -75,16 +69,18 @@ PackedPages::PackedPages(const Manifest& model, const Layout& layout,
     PageIndex index;
     std::vector<Segment> tiles;
     const bool is_cached = std::ranges::all_of(layout.Segments(page), [&](const Segment& segment) {
-      return AddSegment(model, *tensors_, segment, segment.vbar_offset - layout.Start(page), index,
+      return AddSegment(model, tensors_, segment, segment.vbar_offset - layout.Start(page), index,
                         tiles);
     });
     if (!is_cached || !Shrinks({layout.Payload(page), index.bytes_with_tiles()})) continue;
-    pages_[page] = {index.bytes_with_tiles(), {}, index.tiles(), std::move(tiles)};
+    pages_[page] = {
+        State::kUnwanted, index.bytes_with_tiles(), {}, index.tiles(), std::move(tiles)};
     index_bytes += index.bytes();
     indexes[page] = std::move(index);
   }
   if (index_bytes == 0) return;
-  std::byte* next = indexes_.emplace(pool.link(), index_bytes).data();
+  const Bytes tally_bytes = pages_.size() * sizeof(PackTally);
+  std::byte* next = pinned_.emplace(pool.link(), tally_bytes + index_bytes).data() + tally_bytes;
   for (PageId page = 0; page < pages_.size(); ++page) {
     if (pages_[page].bytes == 0) continue;
     indexes[page].Write(next);
@@ -93,14 +89,46 @@ PackedPages::PackedPages(const Manifest& model, const Layout& layout,
   }
 }
 
-void PackedPages::Describe(PageId page, Address to, Recipe& recipe) const {
+void CachedPages::Describe(PageId page, Address to, Recipe& recipe) const {
   const Packed& packed = pages_[page];
   recipe.copies.push_back({to, packed.index.data(), packed.index.size()});
   origins_.Describe({page, packed.tiles, to + packed.index.size()}, recipe);
 }
 
-std::optional<TensorId> PackedPages::StoredOf(TensorId tensor) const {
-  const std::vector<TensorId>& blocks = tensors_->StoredOf(tensor);
+void CachedPages::BeginCheck(PageId page, TransferPtr check) {
+  checks_.emplace_back(page, std::move(check));
+  pages_[page].state = State::kChecking;
+}
+
+void CachedPages::FinishChecks() {
+  for (; !checks_.empty(); checks_.pop_front()) {
+    const auto& [id, check] = checks_.front();
+    if (!check->queued() || check->fences().Prune() != nullptr) return;
+    Packed& page = pages_[id];
+    if (check->failed()) {
+      page.state = State::kAbsent;
+    } else if (reinterpret_cast<const PackTally*>(TallyOf(id))->verified == page.tile_count) {
+      page.state = State::kChecked;
+      ++checked_count_;
+    } else {
+      page.state = State::kAbsent;
+      Distrust(page);
+    }
+  }
+}
+
+void CachedPages::Distrust(const Packed& wrong) {
+  if (std::exchange(is_distrusted_, true)) return;
+  for (Packed& page : pages_) {
+    if (page.state < State::kChecking) page.state = State::kAbsent;
+  }
+  const Origin& origin = tensors_.stored().tensors()[wrong.tiles.at(0).tensor].origin;
+  log_.Warn(Format("the packed cache {} does not match its model, so it is stale or damaged; {}",
+                   Printable(std::get<FileExtent>(origin).file->path()), kPackAgain));
+}
+
+std::optional<TensorId> CachedPages::StoredOf(TensorId tensor) const {
+  const std::vector<TensorId>& blocks = tensors_.StoredOf(tensor);
   return blocks.empty() ? std::nullopt : std::optional(blocks.front());
 }
 

@@ -1,37 +1,51 @@
 #include "libpager/source/host_copies.h"
 
 namespace libpager {
+namespace {
+
+// What those reads take from the disk.
+std::vector<Blocks> UncopiedParts(std::span<const Read> reads) {
+  std::vector<Blocks> parts;
+  for (const Read& read : reads) {
+    if (read.direct != nullptr && read.locked == nullptr && read.cached == nullptr)
+      parts.push_back({read.direct, read.FileOffset(), read.bytes});
+  }
+  return parts;
+}
+
+}  // namespace
 
 void HostCopies::Describe(const Request& request, Recipe& recipe) const {
   const size_t earlier = recipe.reads.size();
   below_.Describe(request, recipe);
   if (!Has(request.page)) return;
+  const PageCopy& copy = copies_[request.page];
   for (Read& read : std::span(recipe.reads).subspan(earlier)) {
-    if (read.direct == nullptr) continue;
-    read.locked = copies_[request.page].locked;
-    read.cached = copies_[request.page].cached;
+    const auto is_its_file = [&](const Blocks& run) { return run.file == read.direct; };
+    if (std::ranges::none_of(copy.runs, is_its_file)) continue;
+    read.locked = copy.locked;
+    read.cached = copy.cached;
   }
 }
 
-void HostCopies::NoteFill(PageId page, Bytes bytes) {
-  if (FileBytes(page) == 0) return;
-  if (!Has(page)) disk_bytes_ += Portion(FileBytes(page), bytes, layout_.Payload(page));
+void HostCopies::NoteFill(PageId page, std::span<const Read> reads) {
+  disk_bytes_ += SizeOf(WholeBlocks(UncopiedParts(reads)));
   if (!IsKept(page)) Drop(page);
 }
 
-void HostCopies::NoteChange(PageId page) {
-  Drop(page);
-  copies_[page].bytes = SizeOf(BlocksOf(page));
+void HostCopies::SetPacked(PageId page, bool is_packed) {
+  if (copies_[page].is_packed != is_packed) Reset(page, is_packed);
 }
 
-std::vector<Blocks> HostCopies::BlocksOf(PageId page) const {
+void HostCopies::Reset(PageId page, bool is_packed) {
   Recipe recipe;
-  below_.Describe({page, layout_.Segments(page)}, recipe);
-  std::vector<Blocks> parts;
-  for (const Read& read : recipe.reads) {
-    if (read.direct != nullptr) parts.push_back({read.direct, read.FileOffset(), read.bytes});
-  }
-  return WholeBlocks(parts);
+  Request request{page, layout_.Segments(page)};
+  if (is_packed) request.packed = 0;
+  below_.Describe(request, recipe);
+  std::vector<Blocks> runs = WholeBlocks(UncopiedParts(recipe.reads));
+  const Bytes bytes = SizeOf(runs);
+  Drop(page);
+  copies_[page] = {std::move(runs), bytes, is_packed};
 }
 
 bool HostCopies::Has(PageId page) const {
@@ -43,14 +57,13 @@ bool HostCopies::Start(PageId page, Keep keep, Urgency urgency, const std::strin
   Drop(page);
   PageCopy& copy = copies_[page];
   if (keep == Keep::kCached) {
-    copy.cached = CachedCopy::Reserve(pool_.ledger(), BlocksOf(page));
+    copy.cached = CachedCopy::Reserve(pool_.ledger(), copy.runs);
     if (copy.cached == nullptr) return false;
     cached_bytes_ += copy.bytes;
   } else {
     HostPool::Tallies& tallies = pool_.tallies();
-    copy.locked =
-        LockedCopy::Start(pool_, BlocksOf(page),
-                          keep == Keep::kLocked ? tallies.kept : tallies.passing, urgency, label);
+    copy.locked = LockedCopy::Start(
+        pool_, copy.runs, keep == Keep::kLocked ? tallies.kept : tallies.passing, urgency, label);
     if (copy.locked == nullptr) return false;
     copy.for_one_fill = keep == Keep::kForOneFill;
     if (!copy.for_one_fill) locked_bytes_ += copy.bytes;
@@ -63,7 +76,9 @@ void HostCopies::Drop(PageId page) {
   PageCopy& copy = copies_[page];
   if (copy.cached != nullptr) cached_bytes_ -= copy.bytes;
   if (copy.locked != nullptr && !copy.for_one_fill) locked_bytes_ -= copy.bytes;
-  copy = {copy.bytes};
+  copy.locked = nullptr;
+  copy.cached = nullptr;
+  copy.for_one_fill = false;
 }
 
 }  // namespace libpager

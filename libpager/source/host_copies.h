@@ -4,7 +4,8 @@
 
 namespace libpager {
 
-// The copies in RAM of pages that the source below reads from disk. It keeps those it is told to.
+// The copies in RAM of pages that the source below reads from disk, raw or packed. It keeps those
+// it is told to.
 class HostCopies final : public Source {
  public:
   enum class Keep { kLocked, kCached, kForOneFill };
@@ -13,10 +14,12 @@ class HostCopies final : public Source {
       : below_(below), layout_(layout), pool_(pool), copies_(layout.page_count()) {}
 
   void Describe(const Request& request, Recipe& recipe) const override;
-  // After that much of the page's payload has been described for a fill.
-  void NoteFill(PageId page, Bytes bytes);
-  // When some of its bytes come to have another source below.
-  void NoteChange(PageId page);
+  // After these have been described for a fill of the page.
+  void NoteFill(PageId page, std::span<const Read> reads);
+  // When some of its bytes come to have another source below. Its copy is then a raw one.
+  void NoteChange(PageId page) { Reset(page, /*is_packed=*/false); }
+  // The form in which the page is read from now on.
+  void SetPacked(PageId page, bool is_packed);
 
   // What the page takes on the disk, if it is read around the page cache.
   Bytes FileBytes(PageId page) const { return copies_[page].bytes; }
@@ -32,13 +35,15 @@ class HostCopies final : public Source {
 
  private:
   struct PageCopy {
+    std::vector<Blocks> runs;
     Bytes bytes = 0;
+    bool is_packed = false;
     std::shared_ptr<LockedCopy> locked;
     std::shared_ptr<CachedCopy> cached;
     bool for_one_fill = false;
   };
 
-  std::vector<Blocks> BlocksOf(PageId page) const;
+  void Reset(PageId page, bool is_packed);
 
   const Source& below_;
   const Layout& layout_;

@@ -1,10 +1,9 @@
 layer_sources = files(
-  'decoder_trial.cc',
+  'cached_pages.cc',
   'held_files.cc',
   'host_copies.cc',
   'origins.cc',
   'overlays.cc',
-  'packed_pages.cc',
   'packed_source.cc',
   'pinned_pages.cc',
   'source_stack.cc',

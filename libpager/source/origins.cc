@@ -19,18 +19,26 @@ Origins::Origins(const Manifest& manifest, HostPool& pool, std::shared_ptr<Cache
     if (tensor.tail_padding > 0 && !zeros_) zeros_.emplace(pool.link(), 0);
   }
   if (bypasses_cache()) OpenDirectFiles();
-  if (!bypasses_cache() && !pool.link().device().info().registers_files && pool.lockable() > 0)
-    tables_ = std::make_shared<TableCopies>(manifest, pool);
 }
 
 void Origins::OpenDirectFiles() {
-  for (const std::shared_ptr<const File>& file : manifest_.Files())
-    direct_files_.emplace(file.get(), pool_.OpenDirect(file));
+  for (const std::shared_ptr<const File>& file : manifest_.Files()) {
+    if (!direct_files_.contains(file.get()))
+      direct_files_.emplace(file.get(), pool_.OpenDirect(file));
+  }
+}
+
+std::shared_ptr<CacheClaim> Origins::ExchangeClaim(std::shared_ptr<CacheClaim> claim,
+                                                   std::vector<bool> uncached) {
+  OpenDirectFiles();
+  uncached_ = std::move(uncached);
+  return std::exchange(claim_, std::move(claim));
 }
 
 Mappings Origins::BypassCache() {
   OpenDirectFiles();
   claim_->Forfeit();
+  uncached_.clear();
   return Close();
 }
 
@@ -47,7 +55,8 @@ void Origins::Describe(const Request& request, Recipe& recipe) const {
       Read& read = recipe.reads.emplace_back(
           Read{to, segment.bytes, &origin, segment.tensor_offset, windows_.Of(segment.tensor)});
       if (read.extent() == nullptr) continue;
-      if (bypasses_cache()) read.direct = direct_files_.at(read.extent()->file.get());
+      if (bypasses_cache() || IsUncached(request.page))
+        read.direct = direct_files_.at(read.extent()->file.get());
       read.leaves_cache =
           request.stays && !bypasses_cache() && pool_.link().device().info().is_unified;
     }
@@ -70,14 +79,12 @@ bool Origins::MostlyStaged() const {
 }
 
 bool Origins::MayReadInPlace(TensorId id) const {
-  if (tables_ != nullptr) return tables_->MayHold(id);
   const Window* window = windows_.Of(id).get();
   return window != nullptr && window->state != Window::State::kRefused &&
          LiesReadableInPlace(manifest_.tensors()[id]);
 }
 
 std::optional<Address> Origins::AddressInPlace(TensorId tensor) const {
-  if (tables_ != nullptr) return tables_->AddressOf(tensor);
   if (!pool_.registrar().Await(windows_.Of(tensor))) return {};
   const Window& window = *windows_.Of(tensor);
   return window.address + std::get<FileExtent>(manifest_.tensors()[tensor].origin).offset -

@@ -18,7 +18,7 @@ struct Mappings {
 };
 
 // The lowest source: the files, memory and callbacks that a manifest names. With a claim, the page
-// cache holds all of its files. Without one, reads go around the cache.
+// cache holds its files, or all but some pages. Other reads go around the cache.
 class Origins final : public Source {
  public:
   Origins(const Manifest& manifest, HostPool& pool, std::shared_ptr<CacheClaim> claim);
@@ -31,16 +31,22 @@ class Origins final : public Source {
   const std::shared_ptr<CacheClaim>& claim() const { return claim_; }
   bool bypasses_cache() const { return claim_ == nullptr; }
   bool MostlyStaged() const;
-  const TableCopies* tables() const { return tables_.get(); }
 
   // Whether the device will probably be able to read the tensor where it is, over the link.
   bool MayReadInPlace(TensorId id) const;
   // It may be slow, and needs a lease in place instead of the lock. Nothing if the driver refuses.
   std::optional<Address> AddressInPlace(TensorId tensor) const;
 
+  // Of each page, whether the claim leaves it out. Empty if it leaves out none.
+  const std::vector<bool>& uncached() const { return uncached_; }
+  bool IsUncached(PageId page) const { return !uncached_.empty() && uncached_[page]; }
+  // Returns the claim that it had.
+  std::shared_ptr<CacheClaim> ExchangeClaim(std::shared_ptr<CacheClaim> claim,
+                                            std::vector<bool> uncached);
+
   Mappings BypassCache();
   // It is of no use afterwards.
-  Mappings Close() { return {std::move(claim_), windows_.GiveUp(), std::move(tables_)}; }
+  Mappings Close() { return {std::move(claim_), windows_.GiveUp()}; }
 
  private:
   void OpenDirectFiles();
@@ -50,8 +56,8 @@ class Origins final : public Source {
   HeldFiles files_;
   std::shared_ptr<CacheClaim> claim_;
   FileWindows windows_;
-  std::shared_ptr<TableCopies> tables_;  // Null if it has no use for them.
-  std::vector<bool> in_pinned_memory_;   // Of each tensor.
+  std::vector<bool> uncached_;
+  std::vector<bool> in_pinned_memory_;  // Of each tensor.
   std::optional<Constant> zeros_;
   std::map<const File*, std::shared_ptr<const DirectFile>> direct_files_;
 };

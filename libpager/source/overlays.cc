@@ -31,9 +31,8 @@ void Spill::Write(Link& link, const std::string& label) const {
 }
 
 bool Overlays::TouchesPage(PageId page) const {
-  return std::ranges::any_of(layout_.Segments(page), [&](const Segment& segment) {
-    return Of(segment).buffer != nullptr || Of(segment).spilled;
-  });
+  return std::ranges::any_of(layout_.Segments(page),
+                             [&](const Segment& segment) { return IsWritten(segment); });
 }
 
 std::vector<const Segment*> Overlays::UnwrittenOf(TensorId tensor) const {
@@ -41,8 +40,7 @@ std::vector<const Segment*> Overlays::UnwrittenOf(TensorId tensor) const {
   const PageRange pages = layout_.Pages(layout_.Offset(tensor), manifest_.tensors()[tensor].bytes);
   for (PageId page = pages.begin; page < pages.end; ++page) {
     for (const Segment& segment : layout_.Segments(page)) {
-      const Edit& edit = Of(segment);
-      if (segment.tensor == tensor && !segment.is_padding && !edit.buffer && !edit.spilled)
+      if (segment.tensor == tensor && !segment.is_padding && !IsWritten(segment))
         found.push_back(&segment);
     }
   }
@@ -54,9 +52,7 @@ std::vector<const Segment*> Overlays::SegmentsOf(std::span<const TensorId> tenso
   for (const TensorId tensor : tensors) wanted[tensor] = true;
   std::vector<const Segment*> found;
   for (const Segment& segment : layout_.segments()) {
-    const Edit& edit = Of(segment);
-    if (wanted[segment.tensor] && (edit.buffer != nullptr || edit.spilled))
-      found.push_back(&segment);
+    if (wanted[segment.tensor] && IsWritten(segment)) found.push_back(&segment);
   }
   return found;
 }
@@ -85,11 +81,16 @@ void Overlays::Adopt(const Overlay& overlay, const FencePtr& written) {
   edit.buffer = overlay.buffer;
   bytes_in_ram_ += segment.bytes;
   if (std::exchange(edit.spilled, false)) spilled_bytes_ -= segment.bytes;
-  written_[segment.tensor] = true;
+  written_[segment.tensor] = 1;
 }
 
 bool Overlays::HasLanded(const Segment& segment) const {
   return Of(segment).written == nullptr || Of(segment).written->Done();
+}
+
+void Overlays::AwaitLanding(const Segment& segment) const {
+  if (Of(segment).written != nullptr && Keeps(Ordering::kTableCopyAfterWriteBack))
+    pool_.link().Wait(*Of(segment).written);
 }
 
 Spill Overlays::BeginSpill(const Segment& segment) {
@@ -118,14 +119,14 @@ void Overlays::Drop(std::span<const Segment* const> segments) {
     Edit& edit = Of(*segment);
     (edit.spilled ? spilled_bytes_ : bytes_in_ram_) -= segment->bytes;
     edit = {.slot = std::move(edit.slot)};
-    written_[segment->tensor] = false;
+    written_[segment->tensor] = 0;
   }
   if (bytes_in_ram_ + spilled_bytes_ == 0) Clear();
 }
 
 void Overlays::Clear() {
   for (Edit& edit : edits_) edit = {};
-  written_.assign(written_.size(), false);
+  written_.assign(written_.size(), 0);
   file_ = nullptr;
   file_bytes_ = bytes_in_ram_ = spilled_bytes_ = 0;
 }

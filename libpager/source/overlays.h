@@ -39,9 +39,12 @@ class Overlays final : public Source {
 
   Bytes bytes_in_ram() const { return bytes_in_ram_; }
   Bytes spilled_bytes() const { return spilled_bytes_; }
-  bool Touches(TensorId tensor) const { return written_[tensor]; }
+  bool Touches(TensorId tensor) const { return written_[tensor] != 0; }
   // The parts of the tensor that have not been written, and so still come from its source.
   std::vector<const Segment*> UnwrittenOf(TensorId tensor) const;
+  bool IsWritten(const Segment& segment) const {
+    return Of(segment).buffer != nullptr || Of(segment).spilled;
+  }
   bool TouchesPage(PageId page) const;
   // Those of the tensors' segments that have been written.
   std::vector<const Segment*> SegmentsOf(std::span<const TensorId> tensors) const;
@@ -53,6 +56,7 @@ class Overlays final : public Source {
 
   void Adopt(const Overlay& overlay, const FencePtr& written);
   bool HasLanded(const Segment& segment) const;
+  void AwaitLanding(const Segment& segment) const;
 
   // Between these two, the overlay must not be written again.
   Spill BeginSpill(const Segment& segment);
@@ -78,8 +82,8 @@ class Overlays final : public Source {
   const Manifest& manifest_;
   const Layout& layout_;
   HostPool& pool_;
-  std::vector<Edit> edits_;    // Of each segment.
-  std::vector<bool> written_;  // Of each tensor.
+  std::vector<Edit> edits_;       // Of each segment.
+  std::vector<uint8_t> written_;  // Of each tensor. Not bits, since leases read their own.
   std::shared_ptr<const DirectFile> file_;
   Bytes file_bytes_ = 0;
   Bytes bytes_in_ram_ = 0;

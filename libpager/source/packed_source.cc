@@ -1,30 +1,41 @@
 #include "libpager/source/packed_source.h"
 
+#include "libpager/base/error.h"
+
 namespace libpager {
 
 void PackedSource::Describe(const Request& request, Recipe& recipe) const {
   if (!request.packed) return below_.Describe(request, recipe);
   const PageId page = request.page;
   const auto [bytes, tiles] = ShapeOf(page);
-  recipe.decode = {*request.packed, bytes, request.base + layout_.Start(page), layout_.Size(page),
-                   tiles};
+  Decoding& decoding = recipe.decode.emplace(Decoding{
+      {*request.packed, bytes, request.base + layout_.Start(page), layout_.Size(page), tiles}});
   if (request.is_packed_there) return;
-  if (IsCached(page)) return caches_->Describe(page, *request.packed, recipe);
-  recipe.AddCopies(pinned_.all().at(page).buffer, bytes, *request.packed);
+  if (HasCopy(page)) return recipe.AddCopies(pinned_.all().at(page).buffer, bytes, *request.packed);
+  if (CacheStateOf(page) == CachedPages::State::kAbsent)
+    Fail(PAGER_ERROR_INTERNAL, "a page's packed form is nowhere");
+  const CachedPages::Packed& cached = (*caches_)[page];
+  decoding.packed_bytes = cached.bytes;
+  decoding.tiles = cached.tile_count;
+  if (cached.state != CachedPages::State::kChecked) {
+    below_.Describe({page, layout_.Segments(page), request.base}, recipe);
+    decoding.tally = caches_->TallyOf(page);
+  }
+  caches_->Describe(page, *request.packed, recipe);
 }
 
-bool PackedSource::IsCached(PageId page) const {
-  return uses_caches_ && (*caches_)[page].bytes > 0 && !edits_.TouchesPage(page);
+Bytes PackedSource::RoomFor(PageId page) const {
+  const Bytes bytes = BytesOf(page);
+  return bytes > 0 && caches_ != nullptr ? std::max(bytes, (*caches_)[page].bytes) : bytes;
 }
 
-DeviceEncoder::Shape PackedSource::ShapeOf(PageId page) const {
-  if (!IsCached(page)) return forms_[page].shape;
-  return {(*caches_)[page].bytes, (*caches_)[page].tile_count};
+bool PackedSource::HasCopy(PageId page) const {
+  return BytesOf(page) > 0 && pinned_.Has(page, ContentOf(page));
 }
 
-bool PackedSource::CanBring(PageId page) const {
-  return IsCached(page) ||
-         (forms_[page].shape.bytes > 0 && pinned_.Has(page, forms_[page].content));
+CachedPages::State PackedSource::CacheStateOf(PageId page) const {
+  if (caches_ == nullptr || below_.TouchesPage(page)) return CachedPages::State::kAbsent;
+  return (*caches_)[page].state;
 }
 
 uint64_t PackedSource::BeginForm(PageId page) { return forms_[page].content = ++last_content_; }
@@ -41,16 +52,10 @@ void PackedSource::Drop(PageId page) {
   if (pinned_.Find(page, form.content) != nullptr) pinned_.Drop(page);
 }
 
-void PackedSource::UseCaches(std::unique_ptr<PackedPages> caches) {
+void PackedSource::UseCaches(std::unique_ptr<CachedPages> caches) {
   caches_ = std::move(caches);
-  uses_caches_ = true;
-  ++cache_changes_;
-}
-
-Mappings PackedSource::GiveUpCaches() {
-  if (!uses_caches_.exchange(false)) return {};
-  ++cache_changes_;
-  return caches_->origins().Close();
+  published_caches_ = caches_.get();
+  ++version_;
 }
 
 }  // namespace libpager

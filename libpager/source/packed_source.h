@@ -1,36 +1,35 @@
 #pragma once
 
 #include "libpager/pack/device_encoder.h"
+#include "libpager/source/cached_pages.h"
 #include "libpager/source/overlays.h"
-#include "libpager/source/packed_pages.h"
 #include "libpager/source/pinned_pages.h"
 
 namespace libpager {
 
-// The packed forms of pages: in the model's caches until a page is edited, or else as the device
-// makes them. Those may be in pinned memory, only on the device, or nowhere for the moment.
+// The packed forms of pages, as the device makes them. One may be in pinned memory, only on the
+// device, or nowhere for the moment. If RAM has no room for it, the model's caches may stand in.
 class PackedSource final : public Source {
  public:
-  PackedSource(const Source& below, const Layout& layout, const Overlays& edits,
-               PinnedPages& pinned)
-      : below_(below),
-        layout_(layout),
-        edits_(edits),
-        pinned_(pinned),
-        forms_(layout.page_count()) {}
+  PackedSource(const Overlays& below, const Layout& layout, PinnedPages& pinned)
+      : below_(below), layout_(layout), pinned_(pinned), forms_(layout.page_count()) {}
 
-  // Unless the packed page is there already, it must be one that this CanBring.
+  // A packed page comes from its pinned copy if there is one, and else from the caches. If those
+  // are yet to be checked, the page is filled raw and compared with them.
   void Describe(const Request& request, Recipe& recipe) const override;
 
   // 0 if the page has no packed form.
-  Bytes BytesOf(PageId page) const { return ShapeOf(page).bytes; }
-  DeviceEncoder::Shape ShapeOf(PageId page) const;
+  Bytes BytesOf(PageId page) const { return forms_[page].shape.bytes; }
+  // The same, for a packed slot that may have to take the caches' form too.
+  Bytes RoomFor(PageId page) const;
+  DeviceEncoder::Shape ShapeOf(PageId page) const { return forms_[page].shape; }
   // Tells that form from every other of this model. It is 0 if nothing is known of the page.
-  uint64_t ContentOf(PageId page) const { return IsCached(page) ? 1 + page : forms_[page].content; }
-  bool CanBring(PageId page) const;
-  // Changes whenever a form of the device's comes or goes.
+  uint64_t ContentOf(PageId page) const { return forms_[page].content; }
+  bool HasCopy(PageId page) const;
+  // Absent from the first edit of the page until a revert.
+  CachedPages::State CacheStateOf(PageId page) const;
+  // Changes whenever a form comes or goes.
   uint64_t version() const { return version_; }
-  uint64_t cache_changes() const { return cache_changes_; }
 
   // The page's present bytes are being counted. Returns the number of their form.
   uint64_t BeginForm(PageId page);
@@ -39,12 +38,10 @@ class PackedSource final : public Source {
   // When its bytes change.
   void Drop(PageId page);
 
-  // Once, before the vbar's first pin.
-  void UseCaches(std::unique_ptr<PackedPages> caches);
-  Mappings GiveUpCaches();
-  // These two need no lock. The caches outlast their use, for the reads that are queued.
-  bool uses_caches() const { return uses_caches_; }
-  PackedPages* caches() const { return caches_.get(); }
+  // At most once.
+  void UseCaches(std::unique_ptr<CachedPages> caches);
+  // Null until then. It needs no lock.
+  CachedPages* caches() const { return published_caches_; }
 
  private:
   struct Form {
@@ -52,18 +49,14 @@ class PackedSource final : public Source {
     DeviceEncoder::Shape shape;
   };
 
-  bool IsCached(PageId page) const;
-
-  const Source& below_;
+  const Overlays& below_;
   const Layout& layout_;
-  const Overlays& edits_;
   PinnedPages& pinned_;
   std::vector<Form> forms_;  // Of each page.
-  uint64_t last_content_ = layout_.page_count();
-  std::unique_ptr<PackedPages> caches_;
-  std::atomic<bool> uses_caches_ = false;
+  uint64_t last_content_ = 0;
+  std::unique_ptr<CachedPages> caches_;
+  std::atomic<CachedPages*> published_caches_ = nullptr;
   uint64_t version_ = 0;
-  uint64_t cache_changes_ = 0;
 };
 
 }  // namespace libpager

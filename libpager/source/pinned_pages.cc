@@ -30,12 +30,11 @@ bool PinnedPages::Has(PageId page, uint64_t content) const {
 }
 
 const PinnedPages::PinnedPage* PinnedPages::Promise(PageId page, uint64_t content, Bytes bytes) {
-  Drop(page);
   bytes = RoundUp(bytes, DirectFile::kBlock);
   PinningBudget& pinning = pool_.registrar().budget();
-  if (pool_.lockable() == 0 || !pinning.Take(bytes)) return nullptr;
+  if (!pinning.Take(bytes)) return nullptr;
   absl::Cleanup give_back = [&] { pinning.GiveBack(bytes); };
-  auto buffer = HostBuffer::Promise(pool_.arena(), bytes, pool_.tallies().streamed);
+  auto buffer = HostBuffer::Promise(pool_.arena(), bytes, pool_.tallies().kept);
   if (buffer == nullptr) return nullptr;
   std::shared_future<void> placing = pool_.PlaceInBackground(buffer);
   const PinnedPage& pinned = pages_[page] = {std::move(buffer), content, std::move(placing)};

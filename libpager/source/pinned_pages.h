@@ -34,7 +34,7 @@ class PinnedPages final : public Source {
   const std::map<PageId, PinnedPage>& all() const { return pages_; }
   Bytes bytes() const { return bytes_; }
 
-  // Sets room aside, in place of the page's other form, and has it placed in the background. Null
+  // Sets room aside for a page that has no copy, and has it placed in the background. Null
   // if the host budget or the pinning budget has none.
   const PinnedPage* Promise(PageId page, uint64_t content, Bytes bytes);
   // Unless that buffer has been dropped since.

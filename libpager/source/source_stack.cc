@@ -1,6 +1,6 @@
 #include "libpager/source/source_stack.h"
 
-#include <algorithm>
+#include "libpager/os/parallel.h"
 
 namespace libpager {
 
@@ -8,13 +8,16 @@ SourceStack::SourceStack(const Manifest& manifest, const Layout& layout, HostPoo
                          std::shared_ptr<CacheClaim> claim)
     : manifest_(manifest),
       layout_(layout),
+      pool_(pool),
       origins_(manifest, pool, std::move(claim)),
       pinned_(origins_, layout, pool),
       overlays_(pinned_, manifest, layout, pool),
-      copies_(overlays_, layout, pool),
-      packed_(copies_, layout, overlays_, pinned_) {
+      packed_(overlays_, layout, pinned_),
+      copies_(packed_, layout, pool) {
   for (PageId page = 0; origins_.bypasses_cache() && page < layout.page_count(); ++page)
     copies_.NoteChange(page);
+  if (!origins_.bypasses_cache() && pool.lockable() > 0)
+    tables_ = std::make_shared<TableCopies>(manifest, pool);
 }
 
 Recipe SourceStack::DescribeForHost(std::span<const Segment> segments, Bytes start) const {
@@ -29,11 +32,31 @@ const std::string& SourceStack::Label(PageId page) const {
   return manifest_.weights()[manifest_.tensors()[layout_.MainTensor(page)].weight].name;
 }
 
-std::vector<std::shared_ptr<Window>> SourceStack::AllWindows() const {
-  std::vector<std::shared_ptr<Window>> all = origins_.windows().all();
-  if (packed_.uses_caches())
-    std::ranges::copy(packed_.caches()->origins().windows().all(), std::back_inserter(all));
-  return all;
+bool SourceStack::MayReadInPlace(TensorId id) const {
+  if (!ReadsCopyOf(id)) return origins_.MayReadInPlace(id);
+  return tables_ != nullptr && tables_->MayHold(id) &&
+         (!overlays_.Touches(id) || overlays_.UnwrittenOf(id).empty());
+}
+
+std::optional<Address> SourceStack::AddressInPlace(TensorId id) {
+  if (!ReadsCopyOf(id)) return origins_.AddressInPlace(id);
+  return tables_->AddressOf(id, [&](HostSpan out) { ReadTable(id, out); });
+}
+
+// All of it is edited, or none.
+void SourceStack::ReadTable(TensorId id, HostSpan out) const {
+  std::vector<const Segment*> segments;
+  for (const Segment& segment : layout_.segments()) {
+    if (segment.tensor == id) segments.push_back(&segment);
+  }
+  for (const Segment* segment : segments) overlays_.AwaitLanding(*segment);
+  ParallelFor(segments.size(), [&](size_t i) {
+    const Segment& segment = *segments[i];
+    const HostSpan part = out.subspan(segment.tensor_offset, segment.bytes);
+    if (overlays_.Touches(id))
+      return RunOnHost(DescribeForHost({&segment, 1}, segment.vbar_offset), part);
+    ReadOrigin(manifest_.tensors()[id].origin, segment.tensor_offset, part);
+  });
 }
 
 void SourceStack::NoteNewSource(PageId page) {
@@ -61,12 +84,14 @@ void SourceStack::Revert(std::span<const Segment* const> segments) {
     const PageId page = layout_.PageAt(segment->vbar_offset);
     packed_.Drop(page);
     pinned_.Drop(page);
+    if (tables_ != nullptr) tables_->Drop(segment->tensor);
     NoteNewSource(page);
   }
 }
 
 Mappings SourceStack::BypassCache() {
   Mappings unused = origins_.BypassCache();
+  unused.tables = std::move(tables_);
   pinned_.Clear();
   for (PageId page = 0; page < layout_.page_count(); ++page) NoteNewSource(page);
   return unused;
@@ -79,6 +104,7 @@ Mappings SourceStack::Close() {
   }
   pinned_.Clear();
   overlays_.Clear();
+  tables_ = nullptr;
   return origins_.Close();
 }
 

@@ -5,7 +5,7 @@
 
 namespace libpager {
 
-// One model's sources, from the top: packed forms, copies of what is on disk, edits, pinned copies,
+// One model's sources, from the top: copies of what is on disk, packed forms, edits, pinned copies,
 // and origins. Changes go through it, so that each source learns of those below it. The pager's
 // lock guards it.
 class SourceStack {
@@ -13,13 +13,13 @@ class SourceStack {
   SourceStack(const Manifest& manifest, const Layout& layout, HostPool& pool,
               std::shared_ptr<CacheClaim> claim);
 
-  void Describe(const Request& request, Recipe& recipe) const { packed_.Describe(request, recipe); }
+  void Describe(const Request& request, Recipe& recipe) const { copies_.Describe(request, recipe); }
   // For RunOnHost, into memory that begins at the vbar offset `start`.
   Recipe DescribeForHost(std::span<const Segment> segments, Bytes start) const;
   const std::string& Label(PageId page) const;
-  // Changes whenever bytes come to have another source, but for pinned copies and what the device
-  // has packed. A graph's stay until that changes.
-  uint64_t version() const { return version_ + packed_.cache_changes(); }
+  // Changes whenever bytes come to have another source, but for pinned copies and packed forms.
+  // A graph's stay until that changes.
+  uint64_t version() const { return version_; }
 
   Origins& origins() { return origins_; }
   const Origins& origins() const { return origins_; }
@@ -30,15 +30,20 @@ class SourceStack {
   PackedSource& packed() { return packed_; }
   const PackedSource& packed() const { return packed_; }
 
-  // Those of the model's files and of its packed caches.
-  std::vector<std::shared_ptr<Window>> AllWindows() const;
-  bool MayReadInPlace(TensorId id) const {
-    return !overlays_.Touches(id) && origins_.MayReadInPlace(id);
+  // Null if the page cache cannot hold the model, or nothing can be pinned.
+  const TableCopies* tables() const { return tables_.get(); }
+
+  // As Origins' are, for an edited table too.
+  bool MayReadInPlace(TensorId id) const;
+  std::optional<Address> AddressInPlace(TensorId id);
+  // Whether that is in a pinned copy, and not in the file.
+  bool ReadsCopyOf(TensorId id) const {
+    return overlays_.Touches(id) || !pool_.link().device().info().registers_files;
   }
 
   // Whether a graph may decode the page. A later edit must reach it without a new capture.
   bool MayDecodeInGraph(PageId page) const {
-    return packed_.CanBring(page) && !overlays_.TouchesPage(page);
+    return packed_.HasCopy(page) && !overlays_.TouchesPage(page);
   }
 
   // Makes the overlays, which `written` ends the copies into, the source of their segments.
@@ -54,14 +59,17 @@ class SourceStack {
 
  private:
   void NoteNewSource(PageId page);
+  void ReadTable(TensorId id, HostSpan out) const;
 
   const Manifest& manifest_;
   const Layout& layout_;
+  HostPool& pool_;
   Origins origins_;
   PinnedPages pinned_;
   Overlays overlays_;
-  HostCopies copies_;
   PackedSource packed_;
+  HostCopies copies_;
+  std::shared_ptr<TableCopies> tables_;
   uint64_t version_ = 0;
 };
 

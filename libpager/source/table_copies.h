@@ -1,13 +1,17 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <map>
 
 #include "libpager/host/host_pool.h"
+#include "libpager/plan/layout.h"
 
 namespace libpager {
 
-// Pinned copies of a model's embedding tables, for a device that cannot read files where they are.
-// Each is made when it is first wanted. Thread-safe.
+// Pinned copies of a model's embedding tables, whose rows the device cannot read in their files.
+// Each is made when it is first wanted, and later writes go into it too. A lease on a table guards
+// its copy.
 class TableCopies {
  public:
   TableCopies(const Manifest& manifest, HostPool& pool);
@@ -17,22 +21,27 @@ class TableCopies {
   Bytes bytes() const;
   Bytes pinned_bytes() const { return charged_; }
   bool MayHold(TensorId tensor) const;
+  bool Holds(TensorId tensor) const;
   // It may be slow. Nothing if the budgets or the driver have no room, and then it may not hold it.
-  std::optional<Address> AddressOf(TensorId tensor);
+  std::optional<Address> AddressOf(TensorId tensor, absl::FunctionRef<void(HostSpan)> fill);
+  // Adds what brings a segment from the device into its table's copy, if there is one.
+  void AddWriteBack(const Segment& segment, Address from, std::vector<Copy>& copies) const;
+  // No lease or queued work may use it.
+  void Drop(TensorId tensor);
 
  private:
   struct Table {
+    Bytes bytes = 0;
     std::atomic<bool> is_refused = false;
     std::optional<PinnedBuffer> copy;
-    Address address = 0;
+    std::atomic<Address> address = 0;
   };
 
-  void Copy(const Tensor& tensor, Table& table);
+  void Make(Table& table, absl::FunctionRef<void(HostSpan)> fill);
 
-  const Manifest& manifest_;
   HostPool& pool_;
   std::map<TensorId, Table> tables_;
-  Mutex copying_;
+  Mutex making_;
   std::atomic<Bytes> charged_ = 0;
 };
 

@@ -25,12 +25,13 @@ struct Read {
   Copy FromWindow() const { return {to, window->At(FileOffset()), bytes, window.get()}; }
 };
 
-// How to bring some bytes to the device. Its addresses there must lie in one allocation.
+// How to bring some bytes to the device. What it takes from one source must lie in one allocation
+// there.
 struct Recipe {
   std::vector<Copy> copies;
   std::vector<Read> reads;
   std::vector<std::shared_ptr<HostBuffer>> buffers;  // Not to be reused before the copies end.
-  std::optional<CodecJob> decode;                    // Of what the copies and reads bring.
+  std::optional<Decoding> decode;                    // Of what the copies and reads bring.
 
   void AddCopies(const std::shared_ptr<HostBuffer>& buffer, Bytes bytes, Address to);
   bool moves_nothing() const { return copies.empty() && reads.empty(); }

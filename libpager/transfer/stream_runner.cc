@@ -45,6 +45,9 @@ void StreamRunner::Run(Recipe recipe, const TransferPtr& transfer, FenceSet inpu
     } else if (recipe.moves_nothing()) {
       transfer->Decode(*recipe.decode, std::move(input_work));
     } else {
+      // The page that is to be compared is filled too.
+      if (recipe.decode->tally != nullptr && Keeps(Ordering::kCheckedFillAfterWork))
+        input_work.Add(transfer->after());
       copying = std::make_shared<Transfer>(link_, transfer->urgency(), std::move(input_work),
                                            transfer->label());
       copying->Feed(transfer, *recipe.decode);

@@ -13,7 +13,7 @@ Lane::Queued Transfer::Submit(std::span<const Copy> copies) {
   return queued;
 }
 
-void Transfer::Decode(const CodecJob& job, FenceSet packed) {
+void Transfer::Decode(const Decoding& job, FenceSet packed) {
   if (Keeps(Ordering::kDecodeAfterWork)) packed.Add(after_);
   Note(link_.Decode(urgency_, packed, job, label_));
 }

@@ -22,9 +22,9 @@ class Transfer {
   // Queues copies behind after(). If that fails, so does the transfer.
   Lane::Queued Submit(std::span<const Copy> copies);
   // Queues the decoder behind after() and `packed`, the work that writes its input.
-  void Decode(const CodecJob& job, FenceSet packed);
+  void Decode(const Decoding& job, FenceSet packed);
   // Makes this the one part of `decoding`, which decodes what this copies. Only from its maker.
-  void Feed(std::shared_ptr<Transfer> decoding, const CodecJob& job) {
+  void Feed(std::shared_ptr<Transfer> decoding, const Decoding& job) {
     fed_ = {std::move(decoding), job};
   }
   // Only from a part that is not finished.
@@ -45,7 +45,7 @@ class Transfer {
   const Urgency urgency_;
   FenceSet after_;
   const std::string label_;
-  std::pair<std::shared_ptr<Transfer>, CodecJob> fed_;
+  std::pair<std::shared_ptr<Transfer>, Decoding> fed_;
 
   mutable Mutex mutex_;
   std::condition_variable_any finished_;

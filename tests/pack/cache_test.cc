@@ -48,14 +48,11 @@ class Caches : public ::testing::Test {
     return WriteCaches(manifest, progress);
   }
 
-  std::shared_ptr<const Cache> Open() const {
-    return Cache::Open(std::make_shared<const File>(path_));
-  }
+  std::optional<Cache> Open() const { return Cache::Open(std::make_shared<const File>(path_)); }
 
   // Why the cache cannot be used. Empty if it can.
   std::string Fault() const try {
-    const std::shared_ptr<const Cache> cache = Open();
-    for (const CachedBlock& block : cache->Covering(8, kFirst + 50)) cache->Verify(block);
+    Open();
     return "";
   } catch (const Error& error) {
     return error.what();
@@ -90,29 +87,21 @@ TEST_F(Caches, FormatTwoIsFormatOneWithTheModelsPath) {
 }
 
 TEST_F(Caches, OnlyWhatWasPackedIsCovered) {
-  const std::shared_ptr<const Cache> cache = Open();
+  const std::optional<Cache> cache = Open();
   EXPECT_EQ(cache->Covering(8, kFirst + 50).size(), 2U);
   EXPECT_EQ(cache->Covering(9, kFirst - 1).size(), 1U);
   EXPECT_TRUE(cache->Covering(7, 2).empty());
   EXPECT_TRUE(cache->Covering(8 + kFirst, 51).empty());
   fs::remove(cache_path_);
-  EXPECT_EQ(Open(), nullptr);
+  EXPECT_FALSE(Open());
 }
 
-TEST_F(Caches, OneThatIsOpenIsSharedUntilEitherFileChanges) {
-  const std::shared_ptr<const Cache> first = Open();
-  EXPECT_EQ(Open(), first);
-  Flip(path_, 0);
-  const std::shared_ptr<const Cache> second = Open();
-  EXPECT_NE(second, first);
-  Pack({kFirst});
-  EXPECT_NE(Open(), second);
-}
-
-TEST_F(Caches, AWrongBitAnywhereIsFound) {
+TEST_F(Caches, AWrongBitOutsideTheTilesIsFound) {
   ASSERT_EQ(Fault(), "");
   const Bytes size = fs::file_size(cache_path_);
-  for (Bytes at = 0; at < size; at += at < 64 || at + 16 > size ? 1 : 131) {
+  const Bytes tail = CacheDirectory::Read(File(cache_path_)).Tail().size();
+  for (Bytes at = 0; at < size; at += at < 48 || at + 16 > size ? 1 : 31) {
+    if (at >= sizeof(CacheHeader) && at < size - tail) continue;
     Flip(cache_path_, at);
     EXPECT_THAT(Fault(), ::testing::ContainsRegex("is damaged|from a newer")) << at;
     Flip(cache_path_, at);
@@ -128,13 +117,7 @@ TEST_F(Caches, ANewerOneIsNamedAsSuch) {
   EXPECT_THAT(Fault(), HasSubstr("is from a newer libpager (format 3; this one reads 2)"));
 }
 
-TEST_F(Caches, AModelRewrittenWithItsSizeAndDateMakesItStale) {
-  const auto date = fs::last_write_time(path_);
-  Flip(path_, 8 + kFirst + 49);
-  fs::last_write_time(path_, date);
-  EXPECT_THAT(Fault(), HasSubstr("is stale"));
-  Flip(path_, 8 + kFirst + 49);
-  EXPECT_EQ(Fault(), "") << "only its date has changed";
+TEST_F(Caches, AModelOfAnotherSizeMakesItStale) {
   fs::resize_file(path_, fs::file_size(path_) + 1);
   EXPECT_THAT(Fault(), HasSubstr("is stale"));
 }

@@ -74,13 +74,13 @@ INSTANTIATE_TEST_SUITE_P(As, Combined, ::testing::ValuesIn(AllCombinations()),
 
 TEST_P(Combined, EveryStepReadsTheRightBytes) {
   const Combination& it = GetParam();
-  const Bytes unit = it.is_packed ? PackableModel::PageFor(page()) : PackedModel::PageFor(page());
+  const Bytes unit = it.is_packed ? PackableModel::PageFor(page()) : std::max(page(), 32 * kKiB);
   TestModel model(
       RaggedSizes(unit),
       [&](uint32_t, pager_tensor& tensor, const std::string& content) {
         if (it.from == From::kMemory) MoveToMemory(tensor, content);
       },
-      PackedModel::Mask(page()));
+      PackableModel::Mask(page()));
   pager_options options = Options(70 * unit);
   if (it.is_short_of_ram) options.host_budget = model.bytes * 9 / 10;
   pager::Pager pager(options);

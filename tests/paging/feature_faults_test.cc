@@ -35,6 +35,11 @@ class Engine {
     }
   }
 
+  void AwaitKeeper() {
+    Vbar& vbar = *vbar_->vbar;
+    vbar.pager().lock().Overcome([&] { return vbar.keeper().Unfinished(); });
+  }
+
   pager_stats Stats() const {
     pager_stats stats{.struct_size = sizeof stats};
     EXPECT_EQ(pager_vbar_get_stats(vbar_, &stats), PAGER_OK);
@@ -79,16 +84,22 @@ class FeatureFaults : public Simulated {
   }
 };
 
-TEST_F(FeatureFaults, EachCallOfPackingFailsInTurn) {
+TEST_F(FeatureFaults, EachCallThatPreparesPackingFailsInTurn) {
   const ScopedVariable always("PAGER_PACKING", "always");
-  const PackedModel model(page());
-  Sweep({"cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel", "cuMemcpyHtoDAsync",
-         "cuMemcpyDtoHAsync", "cuMemCreate", "cuMemHostAlloc", "cuStreamCreate", "cuEventRecord"},
+  const CachedModel model(page());
+  const Bytes unit = PackableModel::PageFor(page());
+  pager_options options = Options(64 * unit);
+  options.host_budget = 16 * unit;
+  Sweep({"cuModuleLoadData", "cuModuleGetFunction", "cuMemHostAlloc", "cuStreamCreate"},
         [&](const auto& inject) {
+          Engine engine(options, model);
+          engine.Read(model.size());
           inject();
-          Engine engine(Options(64 * model.page), model);
-          engine.Read(6);
-          return engine.Stats().decoded_bytes > 0;
+          for (int step = 0; step < 2; ++step) {
+            engine.Read(model.size());
+            engine.AwaitKeeper();
+          }
+          return sim::Live().modules > 0;
         });
 }
 

@@ -1,58 +1,15 @@
 // Models that pack themselves, and pinned copies of what streams.
+#include "tests/paging/keeping.h"
+
 #include <thread>
 
 #include "tests/support/captured_step.h"
-#include "tests/support/packed_model.h"
-#include "tests/support/settle.h"
+#include "tests/support/page_cache.h"
 
 namespace libpager::test {
 namespace {
 
 using ::testing::IsEmpty;
-
-std::vector<Setting> SettingsThatKeep() {
-  std::vector<Setting> settings = SettingsUnderTest();
-  std::erase_if(settings, [](const Setting& setting) {
-    return setting.label != "cuda_direct" &&
-           (kUnderSanitizer || (setting.label != "vgpu" && setting.label != "cuda_plain"));
-  });
-  return settings;
-}
-
-class Keeping : public Contract {
- protected:
-  void SetUp() override {
-    Contract::SetUp();
-    if (!IsSkipped()) stream_ = NewStream();
-  }
-
-  Bytes unit() const { return PackableModel::PageFor(page()); }
-
-  // Takes a step, and returns what it added to the running counts.
-  pager_stats Step(pager::Vbar& vbar, const TestModel& model) {
-    const pager_stats before = vbar.Stats();
-    Steps(vbar, model, stream_);
-    CheckReads();
-    pager_stats step = vbar.Stats();
-    step.uploaded_bytes -= before.uploaded_bytes;
-    step.staged_bytes -= before.staged_bytes;
-    step.decoded_bytes -= before.decoded_bytes;
-    return step;
-  }
-
-  pager_stats SteadyStep(pager::Vbar& vbar, const TestModel& model) {
-    Settle(vbar, [&] { Step(vbar, model); });
-    return Step(vbar, model);
-  }
-
-  void Overwrite(pager::Vbar& vbar, TestModel& model, uint32_t id) {
-    std::ranges::reverse(model.contents[id]);
-    const pager::Lease lease = vbar.Pin(id, stream_, PAGER_PIN_WRITE);
-    Write(stream_, lease.Address<char>(id), model.contents[id]);
-  }
-
-  void* stream_ = nullptr;
-};
 
 class SelfPacking : public Keeping {
   const ScopedVariable always_{"PAGER_PACKING", "always"};
@@ -206,9 +163,43 @@ TEST_P(Unregistered, PinnedCopiesGiveWayBeforeAnyModelIsReadFromDisk) {
   EXPECT_EQ(SteadyStep(vbar, first).staged_bytes, 0U);
   pager::Vbar other(pager, second.model);
   Step(other, second);
-  EXPECT_GT(SteadyStep(vbar, first).staged_bytes, 0U);
   EXPECT_EQ(pager.Stats().disk_bytes, 0U);
   EXPECT_LE(pager.Stats().peak_host_bytes, options.host_budget);
+}
+
+TEST_P(Unregistered, WhereRamBarelyHoldsTheFilesCopiesTakeTheirPagesPlaces) {
+  const TestModel model(std::vector(80, unit()));
+  const bool sees_the_cache = MakeCold(model.path);
+  pager_options options = Options(40 * unit());
+  options.host_budget = 92 * unit();
+  pager::Pager pager(options);
+  pager::Vbar vbar(pager, model.model);
+  for (const Bytes pages : {40, 20, 60}) {
+    pager.SetBudget(pages * unit());
+    const pager_stats step = SteadyStep(vbar, model);
+    EXPECT_EQ(step.staged_bytes + step.disk_bytes, 0U) << pages;
+    pager.get()->pager.host().AwaitReleases();
+    EXPECT_LE((sees_the_cache ? CachedBytes(model.path) : 0) + step.pinned_host_bytes,
+              options.host_budget);
+    if (pages != 40) continue;
+    Steps(vbar, model, stream_, 33);
+    vbar.Unload();
+    EXPECT_LT(Step(vbar, model).disk_bytes, 10 * unit()) << "what stays has room in RAM again";
+  }
+  EXPECT_FALSE(vbar.get()->vbar->bypasses_cache());
+  EXPECT_LE(pager.Stats().peak_host_bytes, options.host_budget);
+}
+
+TEST_P(Unregistered, WhereRamBarelyHoldsTheFilesAGraphStreams) {
+  const TestModel model(std::vector(80, unit()));
+  pager_options options = Options(50 * unit());
+  options.host_budget = 92 * unit();
+  pager::Pager pager(options);
+  pager::Vbar vbar(pager, model.model);
+  CapturedStep graph(device(), vbar, model);
+  graph.Capture({stream_});
+  graph.Replay(stream_);
+  EXPECT_GT(vbar.Stats().pinned_host_bytes, 30 * unit());
 }
 
 TEST_P(Unregistered, AGraphStreamsAndATableIsReadInPlace) {

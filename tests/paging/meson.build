@@ -11,10 +11,12 @@ contract = static_library(
   'graph_test.cc',
   'host_budget_test.cc',
   'keeping_test.cc',
+  'packed_cache_test.cc',
   'packing_test.cc',
   'reading_test.cc',
   'sharing_test.cc',
   'sources_test.cc',
+  'tables_test.cc',
   dependencies: test_deps + [commands_dep],
   override_options: test_options,
 )

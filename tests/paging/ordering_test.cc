@@ -214,6 +214,23 @@ TEST_F(Simulated, ClosingWaitsForAKernelThatReadsInPlace) {
   ExpectToWaitFor(std::move(held), [&] { vbar.Close(); });
 }
 
+TEST_F(Simulated, AnEditedTableIsCopiedOnlyOnceItHasReachedRam) {
+  TestModel model({4 * page(), 4 * page()},
+                  [](uint32_t, pager_tensor& tensor, auto&) { tensor.flags = PAGER_TENSOR_TABLE; });
+  pager::Pager pager(Options(4 * page()));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  Use(vbar, model, 1, stream);  // Both are now mapped, so no later pin has to wait for that.
+  pager::Lease lease = vbar.Pin(0, stream, PAGER_PIN_WRITE);
+  std::ranges::reverse(model.contents[0]);
+  Write(stream, lease.Address<char>(0), model.contents[0]);
+  auto held = Hold(stream);
+  lease.Unpin();
+  Use(vbar, model, 1, stream);
+  ExpectToWaitFor(std::move(held), [&] { lease = vbar.Pin(0, stream, PAGER_PIN_ROWS); });
+  Read(stream, lease.Address(0), model.contents[0]);
+}
+
 TEST_F(Simulated, RevertingWaitsForTheCopiesOfWhatItDrops) {
   const TestModel model = Layers(2, 2);
   pager::Pager pager(Options(model.bytes));

@@ -14,7 +14,11 @@ class PackedPlans : public ::testing::Test {
  protected:
   static constexpr Bytes kPage = 16 * kMiB;
   static constexpr Bytes kModel = 16'060'522'496;
-  static constexpr PackingRates kRates{.link = 50e9, .decoder = 800e9};
+  struct Rates {
+    double link;
+    double decoder;
+  };
+  static constexpr Rates kRates{.link = 50e9, .decoder = 800e9};
 
   static Manifest Llama() {
     Manifest manifest;
@@ -68,13 +72,15 @@ class PackedPlans : public ::testing::Test {
     }
   }
 
-  size_t Choose(PackingChoice choice, const std::vector<Plan>& plans) const {
-    return choice.Choose(plans, layout_, shares_);
+  static PackingChoice WithDecoder(double rate = kRates.decoder, bool always_packs = false) {
+    PackingChoice choice(always_packs);
+    choice.NoteDecoderRate(rate);
+    return choice;
   }
 
   // Plays a machine with these rates. Returns the plan that it ends with, and how often it changed.
   std::pair<size_t, int> Settle(PackingChoice& choice, const std::vector<Plan>& plans,
-                                Seconds compute, PackingRates real = kRates, int steps = 20) const {
+                                Seconds compute, Rates real = kRates, int steps = 20) const {
     size_t plan = choice.Choose(plans, layout_, shares_);
     int changes = 0;
     for (int step = 0; step < steps; ++step) {
@@ -116,6 +122,15 @@ TEST_F(PackedPlans, AtHalfTheModelLessThanAQuarterStreamsAndTheHeadStaysRaw) {
     EXPECT_GE(plan.slots[page], plan.ring_slots);
 }
 
+TEST_F(PackedPlans, TheLapThatCanCrossBetweenStepsStreams) {
+  const Plan plan = Plans(50).back();
+  for (const Fill& fill : plan.fills) {
+    if (fill.streams() && fill.after < 0) {
+      EXPECT_FALSE(IsKeptPacked(plan, fill.page)) << fill.page;
+    }
+  }
+}
+
 TEST_F(PackedPlans, AtFourFifthsNothingStreamsAndNoMoreIsDecodedThanThatTakes) {
   const Plan plan = Plans(80).back();
   EXPECT_EQ(plan.streamed_bytes, 0U);
@@ -135,8 +150,8 @@ TEST_F(PackedPlans, PagesThatDoNotShrinkStayResidentIfTheyCan) {
 
 TEST_F(PackedPlans, TheLongerTheComputeTheLessIsDecoded) {
   const std::vector<Plan> plans = Plans(50);
-  PackingChoice choice(kRates, false);
-  EXPECT_EQ(Settle(choice, plans, Seconds(0.02)), std::pair(plans.size() - 1, 0));
+  PackingChoice choice = WithDecoder();
+  EXPECT_EQ(Settle(choice, plans, Seconds(0.02)), std::pair(plans.size() - 1, 1));
   EXPECT_EQ(Settle(choice, plans, Seconds(0.3)), std::pair(size_t{0}, 1));
   EXPECT_EQ(Settle(choice, plans, Seconds(0.14)), std::pair(size_t{0}, 0));
   EXPECT_EQ(Settle(choice, plans, Seconds(0.105)), std::pair(size_t{1}, 1));
@@ -145,8 +160,8 @@ TEST_F(PackedPlans, TheLongerTheComputeTheLessIsDecoded) {
 
 TEST_F(PackedPlans, OneLongStepAmongShortOnesChangesNothing) {
   const std::vector<Plan> plans = Plans(50);
-  PackingChoice choice(kRates, false);
-  choice.Choose(plans, layout_, shares_);
+  PackingChoice choice = WithDecoder();
+  ASSERT_GT(Settle(choice, plans, Seconds(0.02)).first, 0U);
   for (int prompt = 0; prompt < 3; ++prompt) {
     EXPECT_FALSE(choice.Observe({Seconds(0.3), Seconds(0.3)}));
     EXPECT_FALSE(choice.Observe({Seconds(0.03), Seconds(0.07)}));
@@ -155,16 +170,17 @@ TEST_F(PackedPlans, OneLongStepAmongShortOnesChangesNothing) {
 
 TEST_F(PackedPlans, ADecoderSlowerThanTheLinkIsNotUsedUnlessThatIsAsked) {
   const std::vector<Plan> plans = Plans(80);
-  EXPECT_EQ(Choose(PackingChoice({.link = 10e9, .decoder = 1e9}, false), plans), 0U);
-  EXPECT_EQ(Choose(PackingChoice({.link = 10e9, .decoder = 1e9}, true), plans), plans.size() - 1);
+  PackingChoice choice = WithDecoder(1e9);
+  EXPECT_EQ(Settle(choice, plans, Seconds(0.02), {10e9, 1e9}), std::pair(size_t{0}, 0));
+  EXPECT_EQ(WithDecoder(1e9, true).Choose(plans, layout_, shares_), plans.size() - 1);
 }
 
 TEST_F(PackedPlans, RatesThatProveWrongCauseEverFewerSwitches) {
   const std::vector<Plan> plans = Plans(50);
-  PackingChoice slow_link(kRates, false);
+  PackingChoice slow_link = WithDecoder();
   EXPECT_EQ(Settle(slow_link, plans, Seconds(0.02), {10e9, kRates.decoder}),
-            std::pair(plans.size() - 1, 2));
-  PackingChoice slow_decoder(kRates, false);
+            std::pair(plans.size() - 1, 1));
+  PackingChoice slow_decoder = WithDecoder();
   EXPECT_THAT(Settle(slow_decoder, plans, Seconds(0.02), {kRates.link, 20e9}, 200),
               ::testing::Pair(0, 13))
       << "one more try after 2, 4, 8, 16, 32 and 64 steps";

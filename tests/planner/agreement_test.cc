@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "libpager/api/machine.h"
+#include "libpager/pack/cache.h"
 #include "pager/pager.hpp"
 #include "tests/planner/llama.h"
 #include "tests/sim/sim.h"
@@ -154,6 +155,7 @@ struct HostSetting {
   bool registers;
   Bytes pinning_pages;
   Bytes host_pages;
+  bool has_cache = false;
 };
 
 void PrintTo(const HostSetting& setting, std::ostream* out) { *out << setting.label; }
@@ -163,13 +165,16 @@ using PackedAgreement = ::testing::TestWithParam<HostSetting>;
 TEST_P(PackedAgreement, OnceThePagerHasSettled) {
   constexpr Bytes kPage = 64 * kKiB;
   ASSERT_TRUE(sim::Reset({.granularity = kPage}));
-  const auto& [label, registers, pinning_pages, host_pages] = GetParam();
+  const auto& [label, registers, pinning_pages, host_pages, has_cache] = GetParam();
   const ScopedVariable always("PAGER_PACKING", "always");
   const ScopedVariable registration("PAGER_REGISTRATION", registers ? "1" : "0");
   // With two bits in a byte, and a code for each of these small pages, it packs as bf16 does.
   const TestModel model(
       std::vector(60, 2 * kPage),
       [](uint32_t, pager_tensor& tensor, const std::string&) { tensor.dtype = "BF16"; }, 3);
+  const ScopedVariable caches("XDG_CACHE_HOME", std::filesystem::path(model.path).parent_path());
+  const Manifest& manifest = *model.model.get()->manifest;
+  if (has_cache) WriteCaches(manifest);
   const Bytes budget = 50 * kPage;
   pager::Pager pager({.device = "cuda",
                       .budget = budget,
@@ -182,8 +187,8 @@ TEST_P(PackedAgreement, OnceThePagerHasSettled) {
   Machine machine =
       CompleteMachine({.memory = {budget}, .host_budget = host_pages * kPage}, "auto", 64 * kGiB);
   machine.pinning_budget = pinning_pages * kPage;
-  const Forecast forecast =
-      MakeForecast({.models = {{"model", model.model.get()->manifest.get()}}}, machine);
+  const ModelView view{.manifest = &manifest, .has_packed_cache = HasPackedCache(manifest)};
+  const Forecast forecast = MakeForecast({.models = {view}}, machine);
   const double near = 0.03 * static_cast<double>(model.bytes);
   EXPECT_GT(forecast.decoded_bytes, 0U);
   EXPECT_NEAR(forecast.resident_bytes, step.resident_bytes, near);
@@ -202,7 +207,9 @@ INSTANTIATE_TEST_SUITE_P(Hosts, PackedAgreement,
                          ::testing::Values(HostSetting{"ample", true, 1000, 1000},
                                            HostSetting{"little_ram", true, 1000, 150},
                                            HostSetting{"little_pinning", false, 20, 1000},
-                                           HostSetting{"from_disk", false, 1000, 36}),
+                                           HostSetting{"barely_in_ram", false, 1000, 140},
+                                           HostSetting{"from_disk", false, 1000, 36},
+                                           HostSetting{"from_a_cache", false, 1000, 20, true}),
                          ::testing::PrintToStringParamName());
 
 TEST(ThisMachine, GivesItsFreeMemoryAndIsNotNeededForABudget) {

@@ -122,7 +122,7 @@ Result LaunchFingerprint(Driver& driver, StreamState& stream, const FingerprintJ
   return kSuccess;
 }
 
-// The decoder and the packer each get one bit wrong, if they are to be spoiled.
+// The packer gets one bit wrong, if it is to be spoiled.
 void RunCodec(const Config& config, Codec kernel, unsigned blocks, const Pieces& packed_side,
               const Pieces& page_side, const CodecJob& job) {
   std::vector<unsigned char> packed(job.packed_bytes);
@@ -134,7 +134,6 @@ void RunCodec(const Config& config, Codec kernel, unsigned blocks, const Pieces&
                reinterpret_cast<uintptr_t>(page.data()), page.size(), blocks})
       .Run(kernel);
   if (kernel != Codec::kUnpack) return Scatter(packed.data(), packed_side);
-  if (config.spoils_unpacking) page[page.size() / 2] ^= 1;
   Scatter(page.data(), page_side);
 }
 

@@ -62,9 +62,8 @@ struct Config {
   // Hash pinned sources when queued and when read. Read-only registrations are left out, since
   // other processes may change the files behind them.
   bool check_sources = true;
-  // The decoder of packed pages gets one bit wrong.
-  bool spoils_unpacking = false;
-  bool spoils_packing = false;  // Likewise.
+  // The encoder of packed pages gets one bit wrong.
+  bool spoils_packing = false;
   // The shim's hash gives the same for all contents.
   bool spoils_fingerprints = false;
   // Print each violation and raise the sticky error 700, for programs that cannot ask for them.

@@ -17,6 +17,7 @@ HELD_CONSUMER = "PackedOrder.NothingIsOverwrittenOrReleasedUnderAConsumerThatIsH
 MOVED_GRAPH = "Simulated.APageThatAGraphStreamsIsNotMovedWhileItRuns"
 PACKED_GRAPH = "On/Packed.AGraphDecodesAlsoAfterOtherStepsAnEvictionAndAnotherPlan/cuda_direct"
 EACH_STAGE = "Keeper.EachStageIsOrderedAmongTheFills"
+EDITED_TABLE = "On/Tables.EachEditAndARevertReachTheRows/cuda_direct"
 SHARED_WRITE = "On/SharedFrames.AWriteMakesAPrivateCopy/cuda"
 EVERY_CONTEXT = "Holding.AMoveWaitsForQueuedWorkOfEveryContext"
 
@@ -29,6 +30,9 @@ CAUGHT_BY = {
     "WriteBackCountsAsRead": SHARED_FENCE,
     "RevertAfterCopies": "Simulated.RevertingWaitsForTheCopiesOfWhatItDrops",
     "UnregisterAfterReadsInPlace": "Simulated.ClosingWaitsForAKernelThatReadsInPlace",
+    "ReadInPlaceAfterWriteBack": EDITED_TABLE,
+    "WriteBackAfterReadsInPlace": EDITED_TABLE,
+    "TableCopyAfterWriteBack": "Simulated.AnEditedTableIsCopiedOnlyOnceItHasReachedRam",
     "CloseAfterWork": "Simulated.AVbarKeepsTheModelAsItWasOpened",
     "CopyAfterWork": SLOW_KERNEL,
     "HostReadAfterWork": "On/Contract.ReuseWaitsForASlowKernelOnAnotherStream/host",
@@ -37,6 +41,7 @@ CAUGHT_BY = {
     "DecodeAfterWork": HELD_CONSUMER,
     "DecodeAfterCopy": HELD_CONSUMER,
     "PackedSlotReuseAfterDecode": HELD_CONSUMER,
+    "CheckedFillAfterWork": "On/Cached.WhatRamCannotHoldIsReadPackedUntilItIsEdited/cuda_direct",
     "CountAfterFill": EACH_STAGE,
     "CountCountsAsRead": EACH_STAGE,
     "CodesAfterCount": "Keeper.NoPinWaitsForPagesToBeCounted",

@@ -187,7 +187,7 @@ class CommandLine {
 
   void AddPack() {
     CLI::App* command = AddCommand(
-        "pack", "Write a smaller, lossless copy of a model to the cache, for later loads to use",
+        "pack", "Write a smaller, lossless copy of a model that RAM cannot hold, for steps to read",
         "pagerctl pack model.safetensors");
     AddModel(command, model_);
     command->callback([this] { Pack(model_, json_); });
@@ -275,7 +275,8 @@ class CommandLine {
     AddCount(command, "--threads", stress_.threads, 256U, "Threads that pin");
     AddCount(command, "--streams", stress_.streams, 256U, "Streams that they share");
     AddCount(command, "--models", stress_.models, 64U, "Models that share the budget");
-    command->add_option("--budget", stress_.budget, "The most device memory to use");
+    command->add_option("--budget", stress_.budget,
+                        "The most device memory to use, or auto for what is free");
     command
         ->add_option_function<std::string>(
             "--misuse", [this](const std::string&) { stress_.early_unpin = true; },

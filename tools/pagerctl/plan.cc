@@ -6,6 +6,7 @@
 #include "libpager/api/machine.h"
 #include "libpager/api/plan_json.h"
 #include "libpager/base/error.h"
+#include "libpager/pack/cache.h"
 #include "tools/pagerctl/output.h"
 #include "tools/pagerctl/page_file.h"
 #include "tools/pagerctl/plan_html.h"
@@ -108,7 +109,8 @@ bool PlanModels(const PlanOptions& options, bool as_json) {
     if (model.manifest.bytes() == 0) {
       Fail(PAGER_ERROR_BAD_FILE, "{} has no weights to plan for", Printable(path));
     }
-    workload.models.push_back({path, &model.manifest, model.weights, model.components});
+    workload.models.push_back(
+        {path, &model.manifest, model.weights, model.components, HasPackedCache(model.manifest)});
     model_bytes += model.manifest.bytes();
   }
   const Machine machine = MachineOf(options, model_bytes);
