@@ -86,7 +86,6 @@ void DefineBinding(nb::module_& module) {
     const nb::object view = TryView(function.ptr(), args.ptr(), kwargs.ptr());
     return view.is_valid() ? view : nb::none();
   });
-  module.def("is_only_autograd_recording", IsOnlyAutogradRecording);
   module.def("make_multiply", MakeMultiply, "type"_a);
   module.attr("torch_function") = MakeTorchFunction();
   module.attr("call_operator") = MakeOperatorCall();

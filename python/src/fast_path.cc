@@ -261,11 +261,6 @@ nb::object TryOperator(nb::handle function, nb::handle name, bool is_reader, con
   return result.is_valid() ? result : nb::none();
 }
 
-bool IsOnlyAutogradRecording() {
-  return Holds(bridge().is_grad_enabled) && !IsRecorded(true) &&
-         !Holds(bridge().is_function_mode_enabled);
-}
-
 nb::object MakeOperatorCall() {
   return Own(PyCFunction_New(FastCall<CallOperator>("call_operator"), nullptr));
 }

@@ -18,9 +18,6 @@ nb::object TryDirectly(nb::handle function, std::span<PyObject* const> values);
 nb::object TryOperator(nb::handle function, nb::handle name, bool is_reader, const nb::tuple& args,
                        const nb::dict& kwargs);
 
-// Whether gradients are on, and no tracer, mode or transform is.
-bool IsOnlyAutogradRecording();
-
 // Stands in for the entry point of a custom operator that some operands know as a reader.
 nb::object MakeOperatorCall();
 

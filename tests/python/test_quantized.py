@@ -99,7 +99,7 @@ def test_same_bits_from_a_byte_a_value(device, name):
 def test_a_model_that_transformers_quantizes(saved, device):
     quantization = pytest.importorskip("torchao.quantization")
     options = {"quantization_config": TorchAoConfig(quantization.Int8WeightOnlyConfig())}
-    plain = load_plain(saved("llama"), device, **options)
+    plain = load_quantized(saved("llama"), device, **options)
     paged = load_paged(saved("llama"), device, "75%", **options)
     assert same_bits(logits(paged), logits(plain))
     assert stats(paged)["model_bytes"] < 0.3 * libpager.Model(saved("llama")).bytes

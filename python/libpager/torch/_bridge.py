@@ -26,7 +26,6 @@ from libpager.torch._assignment import assign
 from libpager.torch._compile import is_traced
 from libpager.torch._content import NO_ROOM
 from libpager.torch._copies import exact_copy
-from libpager.torch._frozen import try_frozen
 from libpager.torch._modes import never_compiled
 from libpager.torch._out_of_memory import LACK_OF_MEMORY, trim_idle_caches
 from libpager.torch._rows import observe
@@ -84,12 +83,6 @@ def _call_matmul(func: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
     return _call_other_subclass(func, types, args, kwargs)
 
 
-@never_compiled
-def _call_linear(func: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
-    result = None if kwargs else try_frozen(*args)
-    return _call_other_subclass(func, types, args, kwargs) if result is None else result
-
-
 def _call_loss(func: Any, types: Any, args: Any, kwargs: Any) -> Any:
     """With smoothed labels, it would add up a subclass's class weights in another order."""
     weight = tree_map_only(Paged, exact_copy, kwargs["weight"])
@@ -142,7 +135,6 @@ def connect() -> None:
     )
     # A function in a tuple is called only if the fast path cannot be taken.
     readers.update(dict.fromkeys(attrgetter(*_PRODUCTS)(torch), (_call_matmul,)))
-    readers[functional.linear] = (_call_linear,)
     readers.update({functional.embedding: 1, torch.embedding: 0})
     recurrent = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
     readers.update(dict.fromkeys(recurrent, _call_recurrent))
