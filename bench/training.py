@@ -19,16 +19,17 @@ import torch
 from command_line import parse_arguments
 from machine import MIB, settle, timed
 from report import Report
-from subjects import TIMED_STEPS, bf16
+from subjects import bf16
 from torch import nn
 from transformers.utils import logging
 
 import libpager.torch
 
 TOKENS = 2048
+TIMED_STEPS = 15
 PASSES = 2  # Forward and backward. A block's recomputation shares its weights with the latter.
 PACKING = {"default": "auto", "raw": "off"}
-WARM_UP_STEPS = {"default": 20, "raw": 5}
+WARM_UP_STEPS = {"default": 12, "raw": 5}
 
 
 class Trainer:
@@ -58,11 +59,10 @@ class Trainer:
     def plain_seconds(self) -> float:
         """In PyTorch as it is before any model is paged."""
         with mock.patch.object(nn.Module, "__call__", nn.Module._wrapped_call_impl):
-            return machine.median_time(self.step, TIMED_STEPS)
+            return timed(self.step)
 
 
 def main() -> int:
-    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     arguments = parse_arguments(__doc__, list(PACKING))
     logging.disable_progress_bar()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
@@ -81,12 +81,13 @@ def main() -> int:
         print(f"{case}, ms:", *(round(seconds * 1e3) for seconds in first))
         rate = link.rate()
         before = int(libpager.torch.stats(paged.model)["uploaded_bytes"])
-        step = statistics.median(timed(paged.step) for _ in range(TIMED_STEPS))
+        # In turns, since Python limits both and its speed drifts.
+        pairs = [(timed(paged.step), plain.plain_seconds()) for _ in range(TIMED_STEPS)]
+        step, compute = map(statistics.median, zip(*pairs, strict=True))
         uploaded = int(libpager.torch.stats(paged.model)["uploaded_bytes"]) - before
         on_link = moved * 2 / (rate + link.rate())
         equal = machine.same_bits(paged.gradients(), expected) and bool(expected.isfinite().all())
         report.require_equal_bits(equal, f"in the gradients, {case}")
-        compute = plain.plain_seconds()
         detail = (
             f"{step * 1e3:.0f} ms; plain {compute * 1e3:.0f}, link {on_link * 1e3:.0f}; "
             f"{uploaded // TIMED_STEPS // MIB} MiB moved, of {moved // MIB} raw"

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "libpager/base/error.h"
+#include "libpager/os/parallel.h"
 
 namespace libpager {
 namespace {
@@ -17,7 +18,6 @@ namespace {
 namespace ipc = boost::interprocess;
 
 constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack.
-constexpr int kPopulateWrite = 23;
 constexpr int kReserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 [[noreturn]] void FailCall(pager_status status, const char* action, Bytes bytes) {
@@ -61,10 +61,15 @@ MappedRegion::MappedRegion(int descriptor, Access access, Bytes offset, Bytes by
 
 PinnableRegion::PinnableRegion(Bytes bytes) : MappedRegion(bytes) {
   for (const int advice : {MADV_HUGEPAGE, MADV_DONTFORK}) madvise(data(), bytes, advice);
-  // Each call holds up every other thread that maps memory, the driver's too.
-  constexpr Bytes kStep = 2 * kMiB;
-  for (Bytes done = 0; done < bytes; done += kStep)
-    madvise(data() + done, std::min(kStep, bytes - done), kPopulateWrite);
+  // Having the kernel populate it would hold up every thread that maps memory, the driver's too.
+  constexpr Bytes kPart = 16 * kMiB;
+  constexpr size_t kThreads = 4;
+  const auto touch = [&](size_t part) {
+    const Bytes page = SystemPageBytes();
+    for (Bytes at = part * kPart; at < std::min(bytes, (part + 1) * kPart); at += page)
+      data()[at] = {};
+  };
+  ParallelFor(DivideUp(bytes, kPart), touch, kThreads);
 }
 
 FileMapping::FileMapping(const File& file, Bytes offset, Bytes bytes)

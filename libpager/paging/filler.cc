@@ -102,6 +102,13 @@ void Filler::Commit(Page& buffer, const PackedPlace& place) {
   Flush();
 }
 
+void Filler::Commit(Page& buffer, PageId page) {
+  if (buffer.is_committed) return;
+  Flush();
+  Join(buffer, page);
+  Flush();
+}
+
 void Filler::Stock(const GraphFootprint::Buffer& wanted) {
   Flush();
   Page& buffer = *wanted.page;

@@ -30,6 +30,8 @@ class Filler {
   // Has the buffer mapped with the page that was just copied, which is to be packed into a slot of
   // it. The slot must be settled.
   void Commit(Page& buffer, const PackedPlace& place);
+  // The same by itself, for a page that may be there already. The buffer must be settled.
+  void Commit(Page& buffer, PageId page);
   // Brings the packed pages that a buffer, which is held and settled, lacks.
   void Stock(const GraphFootprint::Buffer& wanted);
 

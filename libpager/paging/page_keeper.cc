@@ -12,8 +12,10 @@ constexpr uint64_t kStepsPerRetry = 32;
 // Raw copies would be wasted on a model that is about to pack, but that choice may never be made.
 constexpr uint64_t kStepsToChoose = 12;
 
-// A new plan maps pages for so many steps, and behind a copy back each mapping takes a millisecond.
-constexpr uint64_t kStepsToRemap = 2;
+// A new plan maps most pages in its first step, and the rest in its second. The driver holds up
+// that work while it pins RAM, and for a millisecond a page behind a copy back.
+constexpr uint64_t kStepsBeforePinning = 1;
+constexpr uint64_t kStepsBeforeCopyingBack = 2;
 
 // A slot that is being packed into matches no page.
 uint64_t Unverified(uint64_t content) { return ~content; }
@@ -207,13 +209,17 @@ void PageKeeper::Pack(Page& page, const PackedBufferPtr& buffer) {
     return;
   if (!stays && !is_preparing_ && space_.CacheStateOf(page.id) > CachedPages::State::kUnwanted)
     return;
+  const bool has_ram_pinned = space_.source.origins().bypasses_cache();
+  if (!stays && !is_preparing_ && !has_ram_pinned &&
+      space_.steps_under_plan() < kStepsBeforePinning)
+    return NoteWork();
   const auto [bytes, tiles] = packed.ShapeOf(page.id);
   if (needs_copy) job.copy = RoomFor(page.id, job.content, bytes);
   if (needs_copy && job.copy.expired()) return FallBackOnCache(page.id);
   if (!buffer->held) return;
   NoteWork();
   if (!buffer->is_committed || slot.Settle()) return;
-  if (needs_copy && !is_preparing_ && space_.steps_under_plan() < kStepsToRemap) return;
+  if (needs_copy && !is_preparing_ && space_.steps_under_plan() < kStepsBeforeCopyingBack) return;
 
   FenceSet after;
   if (Keeps(Ordering::kPackAfterFill)) after.Add(page.writes);

@@ -196,11 +196,28 @@ bool PageTable::Evacuate(Need need, Standing dearest) {
   return !frames.empty();
 }
 
-// A page whose buffer is not there is filled raw, which always works. So none is ever waited for.
-void PageTable::PlaceBufferOf(const Page& page) {
+// A page whose buffer is not there is filled raw, which always works. So no fill waits for one.
+Obstacle PageTable::PlaceBufferOf(const Page& page) {
   PackedBufferPage* buffer = page.space->BufferOf(page.id).get();
-  if (buffer == nullptr || buffer->held || buffer->Unfinished()) return;
-  if (Frame* frame = Choose(*buffer, Urgency::kPrefetch).frame) Occupy(*buffer, *frame);
+  if (buffer == nullptr || buffer->held || buffer->Unfinished()) return {};
+  Choice choice = Choose(*buffer, Urgency::kPrefetch);
+  if (choice.frame != nullptr) Occupy(*buffer, *choice.frame);
+  return std::move(choice.obstacle);
+}
+
+// Their room comes from pages that have just been packed. A host that ran ahead of that would leave
+// the next pages unpacked, to cross the link once more.
+Obstacle PageTable::PlaceBuffers(AddressSpace& space, const Lease& lease) {
+  Filler filler(space, store(), lock_, Urgency::kDemand);
+  for (const PageRange range : lease.pages) {
+    for (const Page& page : space.In(range)) {
+      if (Obstacle making_room = PlaceBufferOf(page); making_room && !making_room.awaits_idle)
+        return making_room;
+      Page* buffer = space.BufferOf(page.id).get();
+      if (buffer != nullptr && !buffer->Settle() && buffer->held) filler.Commit(*buffer, page.id);
+    }
+  }
+  return {};
 }
 
 // Makes the page the frame's holder, behind all the work on the frame. A buffer is then held.

@@ -83,6 +83,10 @@ class PageTable {
   // place. With `tightly`, its frame is no larger than it is.
   std::optional<Obstacle> Demand(Page& page, Filler& filler, bool tightly);
 
+  // Gives a place to the buffers that the lease's pages are to be packed into, or says what to wait
+  // for first. One that finds no room is left out.
+  Obstacle PlaceBuffers(AddressSpace& space, const Lease& lease);
+
   // Makes a frame for a loan that SetLoans has counted, or says what to wait for first. Nothing if
   // pinned frames leave it no place.
   std::optional<Obstacle> MakeLoan(Bytes bytes, Frame*& frame);
@@ -117,7 +121,7 @@ class PageTable {
                                    Standing dearest);
   bool Evacuate(Need need, Standing dearest);
   void NotePeak() { peak_bytes_ = std::max(peak_bytes_, device_bytes()); }
-  void PlaceBufferOf(const Page& page);
+  Obstacle PlaceBufferOf(const Page& page);
   Obstacle Occupy(Page& page, Frame& frame);
   Obstacle Fill(Page& page, Frame& frame, Filler& filler);
 

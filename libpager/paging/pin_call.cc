@@ -113,7 +113,8 @@ bool PinCall::TakeAtOnce() {
   const size_t uses = lease_.footprint ? space_.follower.step_length() : lease_.weights.size();
   pager_.BeginUse(space_, CouldReadInPlace() ? 0 : uses);
   keeper_.BeforePin();
-  if (space_.planner.is_stale() || space_.placement != SlotPlacing::kDone) return false;
+  if (space_.planner.is_stale() || space_.placement != SlotPlacing::kDone || PlacesBuffers())
+    return false;
   Admit();
   if (!IsAllThere()) return false;
   Take();
@@ -129,11 +130,20 @@ Obstacle PinCall::Bring() {
     if (lease_.whole_weights || lease_.footprint != nullptr) {
       if (Obstacle placing = PlaceSlots(pager_.table(), space_)) return placing;
     }
+    if (Obstacle placing =
+            PlacesBuffers() ? pager_.table().PlaceBuffers(space_, lease_) : Obstacle{})
+      return placing;
     Admit();
   }
   if (Obstacle obstacle = FillMissing()) return obstacle;
   Take();
   return {};
+}
+
+// In the first step of a packed plan.
+bool PinCall::PlacesBuffers() const {
+  return !space_.plan().buffers.empty() && space_.steps_under_plan() == 0 &&
+         lease_.access == Access::kRead && lease_.whole_weights && !space_.planner.is_stale();
 }
 
 void PinCall::RequireAdmissible() {

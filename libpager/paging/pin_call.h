@@ -32,6 +32,7 @@ class PinCall {
   bool CouldReadInPlace() const;
   bool ShouldReadInPlace();
   bool ReadsFilesItself() const;
+  bool PlacesBuffers() const;
   void Take();
   bool IsAllThere();
   Obstacle FillMissing();

@@ -31,6 +31,19 @@ TEST_P(SelfPacking, OnlyWhatStillStreamsIsInRam) {
   EXPECT_THAT(Logged(PAGER_LOG_WARNING), IsEmpty());
 }
 
+TEST_P(SelfPacking, PagesThatWereResidentArePackedWhereTheyLie) {
+  if (path() == MemoryPath::kPlain) GTEST_SKIP() << "a new plan takes new places there";
+  const PackableModel model(page());
+  pager::Pager pager(Options(90 * unit()));
+  pager::Vbar vbar(pager, model.model);
+  while (vbar.Stats().packed_bytes == 0) {
+    AwaitKeeper(vbar);
+    Steps(vbar, model, stream_, 1, kSlow / 5);  // The host runs ahead.
+  }
+  CheckReads();
+  EXPECT_LT(Step(vbar, model).uploaded_bytes, model.bytes / 10);
+}
+
 TEST_P(SelfPacking, EveryWidthPacksBesidePaddingAndBytesThatDoNot) {
   constexpr std::array kTypes{"BF16", "F32", "F8_E4M3"};
   std::vector<Bytes> sizes = PackableModel::Sizes(page());
