@@ -9,7 +9,7 @@ std::string DescribeSlowdown(const Counters& step, HostPool& pool) {
     if (!pool.is_automatic()) return {};
     return Format(
         "each step reads {} from disk, since only {} of RAM can be spared ({}): free some RAM, "
-        "or use a smaller model",
+        "use a smaller model, or run `pagerctl pack` if it is not quantized",
         FormatSize(step.disk_bytes), FormatSize(pool.budget()), pool.reason());
   }
   if (step.staged_bytes < std::max(kNoticeable, step.uploaded_bytes / 4) || pool.lockable() == 0)
