@@ -11,11 +11,9 @@ namespace {
 constexpr int kStartsPerCall = 32;            // They are made under the lock.
 constexpr uint64_t kStepsAfterRefusal = 128;  // Until it asks the driver for more again.
 
-// Without the disk.
-bool WillBeDecoded(const AddressSpace& space, PageId page) {
+bool HasPackedCopy(const AddressSpace& space, PageId page) {
   return space.BufferOf(page) != nullptr &&
-         (IsKeptPacked(space.plan(), page) ||
-          space.source.pinned().Find(page, space.source.packed().ContentOf(page)) != nullptr);
+         space.source.pinned().Find(page, space.source.packed().ContentOf(page)) != nullptr;
 }
 
 // By first use, and each once.
@@ -24,7 +22,8 @@ std::vector<PageId> StreamedFromFiles(const AddressSpace& space) {
   if (!space.active || !space.source.origins().bypasses_cache()) return pages;
   std::vector<bool> seen(space.pages.size());
   for (const Fill& fill : space.plan().fills) {
-    if (!fill.streams() || seen[fill.page] || WillBeDecoded(space, fill.page) ||
+    if (!fill.streams() || seen[fill.page] ||
+        (space.BufferOf(fill.page) != nullptr && IsKeptPacked(space.plan(), fill.page)) ||
         space.source.copies().FileBytes(fill.page) == 0)
       continue;
     seen[fill.page] = true;
@@ -33,18 +32,15 @@ std::vector<PageId> StreamedFromFiles(const AddressSpace& space) {
   return pages;
 }
 
-void ChooseKept(AddressSpace& space, std::span<const PageId> streamed, Bytes room) {
-  std::vector<HostCandidate> candidates;
-  candidates.reserve(streamed.size());
-  for (const PageId id : streamed) {
-    candidates.push_back({space.source.copies().FileBytes(id), space.source.copies().IsKept(id)});
-  }
+void ChooseKept(AddressSpace& space, std::span<const PageId> streamed,
+                std::span<HostCandidate> candidates, Bytes room) {
   SpreadKeptPages(candidates, room);
   for (Page& page : space.pages) page.kept_in_ram = false;
   std::vector<bool> from_disk(space.pages.size());
   for (size_t i = 0; i < streamed.size(); ++i) {
-    space.pages[streamed[i]].kept_in_ram = candidates[i].kept;
-    from_disk[streamed[i]] = !candidates[i].kept;
+    const bool is_kept = candidates[i].kept || HasPackedCopy(space, streamed[i]);
+    space.pages[streamed[i]].kept_in_ram = is_kept;
+    from_disk[streamed[i]] = !is_kept;
   }
   space.disk.fills.clear();
   for (size_t fill = 0; fill < space.plan().fills.size(); ++fill) {
@@ -89,29 +85,49 @@ void HostTier::DivideIfStale() {
   if (is_stale_ || std::ranges::any_of(scheduler_.spaces(), has_changed)) Divide();
 }
 
+// In the form in which RAM would keep it.
+HostCandidate HostTier::CandidateOf(const AddressSpace& space, PageId page) const {
+  const Bytes packed = RoundUp(space.source.packed().BytesOf(page), DirectFile::kBlock);
+  if (HasPackedCopy(space, page)) return {packed, true};
+  const bool will_be_pinned = space.BufferOf(page) != nullptr && !space.StreamsFromCache(page) &&
+                              space.pins_pages && MayPin(packed);
+  return {will_be_pinned ? packed : space.source.copies().FileBytes(page),
+          space.source.copies().IsKept(page)};
+}
+
+// The packed copies that have been pinned are a part of what is divided, or each one would shrink
+// the room for reading ahead, and those at the start of the step would leave none for its end.
 void HostTier::Divide() {
-  std::vector<std::pair<std::vector<PageId>, Bytes>> streamed;
+  struct Streamed {
+    std::vector<PageId> pages;
+    std::vector<HostCandidate> candidates;
+    Bytes bytes = 0;
+  };
+  std::vector<Streamed> streamed;
   Bytes largest = 0;
+  Bytes pinned = 0;
   streamed_bytes_ = 0;
   for (AddressSpace* space : scheduler_.spaces()) {
     for (PageId page = 0; space->source.packed().caches() && page < space->pages.size(); ++page)
       space->source.copies().SetPacked(page, space->StreamsFromCache(page));
-    auto& [pages, bytes] = streamed.emplace_back(StreamedFromFiles(*space), 0);
+    auto& [pages, candidates, bytes] = streamed.emplace_back(Streamed{StreamedFromFiles(*space)});
     for (const PageId page : pages) {
-      bytes += space->source.copies().FileBytes(page);
+      const Bytes its = candidates.emplace_back(CandidateOf(*space, page)).bytes;
+      bytes += its;
+      (HasPackedCopy(*space, page) ? pinned : streamed_bytes_) += its;
       largest = std::max(largest, space->source.copies().FileBytes(page));
     }
-    streamed_bytes_ += bytes;
   }
   const Bytes overlays = pool_.tallies().overlays + expected_overlay_bytes_;
   if (streamed_bytes_ > 0) DropIdlePinned(Less(streamed_bytes_ + overlays, Room()));
   const Bytes room = Less(Room(), overlays);
-  ahead_room_ = ReadAheadBytes(room, streamed_bytes_, largest);
+  ahead_room_ = std::min(room, ReadAheadBytes(room + pinned, streamed_bytes_ + pinned, largest));
   copy_room_ = room - ahead_room_;
   for (size_t i = 0; i < streamed.size(); ++i) {
     AddressSpace& space = *scheduler_.spaces()[i];
-    const auto& [pages, bytes] = streamed[i];
-    ChooseKept(space, pages, Portion(copy_room_, bytes, streamed_bytes_));
+    auto& [pages, candidates, bytes] = streamed[i];
+    ChooseKept(space, pages, candidates,
+               Portion(copy_room_ + pinned, bytes, streamed_bytes_ + pinned));
     if (space.disk.fills.empty() || expected_overlay_bytes_ > 0) KeepAheadOnly(space, {});
     space.disk.basis = BasisOf(space);
   }

@@ -40,6 +40,7 @@ class HostTier {
 
  private:
   void DivideIfStale();
+  HostCandidate CandidateOf(const AddressSpace& space, PageId page) const;
   void Divide();
   void DropIdlePinned(Bytes bytes);
   // At the cost of copies that are needed less than `need`.
@@ -53,7 +54,7 @@ class HostTier {
   const Scheduler& scheduler_;
   bool is_stale_ = true;
   bool may_trim_ = false;
-  Bytes streamed_bytes_ = 0;  // From files, in a step of each active vbar.
+  Bytes streamed_bytes_ = 0;  // From files, in a step of each active vbar. None has a pinned copy.
   Bytes expected_overlay_bytes_ = 0;
   Bytes ahead_room_ = 0;
   Bytes copy_room_ = 0;

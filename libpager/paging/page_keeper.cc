@@ -87,6 +87,9 @@ void PageKeeper::EndStep() {
   if ((survey_.EndStep() || std::exchange(wants_to_pin_, false)) && !space_.pins_pages)
     had_work |= StartPinning();
   if (was_looking) had_work |= ResizeClaim();
+  if (const Bytes bytes = std::exchange(uncopied_, 0);
+      !space_.source.origins().windows().all().empty())
+    slowdown_.NoteUncopied(bytes, pager_.host());
   if (space_.plan().ring_slots > 0) ++streamed_steps_;
   if (had_work && !space_.plan().buffers.empty() && survey_.has_packed_pages())
     space_.planner.NoteDecoderRate(survey_.encoder().DecoderRate());
@@ -209,17 +212,16 @@ void PageKeeper::Pack(Page& page, const PackedBufferPtr& buffer) {
     return;
   if (!stays && !is_preparing_ && space_.CacheStateOf(page.id) > CachedPages::State::kUnwanted)
     return;
-  const bool has_ram_pinned = space_.source.origins().bypasses_cache();
-  if (!stays && !is_preparing_ && !has_ram_pinned &&
-      space_.steps_under_plan() < kStepsBeforePinning)
-    return NoteWork();
+  // Where the disk limits a step, waiting would cost more than it saves.
+  const bool may_wait = !stays && !is_preparing_ && !space_.source.origins().bypasses_cache();
+  if (may_wait && space_.steps_under_plan() < kStepsBeforePinning) return NoteWork();
   const auto [bytes, tiles] = packed.ShapeOf(page.id);
   if (needs_copy) job.copy = RoomFor(page.id, job.content, bytes);
   if (needs_copy && job.copy.expired()) return FallBackOnCache(page.id);
   if (!buffer->held) return;
   NoteWork();
   if (!buffer->is_committed || slot.Settle()) return;
-  if (needs_copy && !is_preparing_ && space_.steps_under_plan() < kStepsBeforeCopyingBack) return;
+  if (may_wait && space_.steps_under_plan() < kStepsBeforeCopyingBack) return;
 
   FenceSet after;
   if (Keeps(Ordering::kPackAfterFill)) after.Add(page.writes);
@@ -306,6 +308,7 @@ std::shared_ptr<HostBuffer> PageKeeper::RoomFor(PageId page, uint64_t content, B
     pinned = pager_.host_tier().PromisePinned(space_, page, content, bytes);
   if (pinned == nullptr) {
     wants_to_pin_ = true;
+    if (space_.pins_pages && content != PinnedPages::kRaw) uncopied_ += bytes;
     if (space_.pins_pages && pager_.host_tier().MayPin(shortfall_ + bytes)) shortfall_ += bytes;
     return nullptr;
   }

@@ -77,6 +77,7 @@ class PageKeeper {
   uint64_t streamed_steps_ = 0;
   std::array<uint64_t, 3> basis_{};  // Of its last step.
   Bytes shortfall_ = 0;              // Of RAM for copies, in this step.
+  Bytes uncopied_ = 0;               // Of packed pages, for that or any other reason.
   bool has_work_ = false;            // In this step.
   bool is_settled_ = false;
   bool keeps_raw_ = false;

@@ -1,9 +1,13 @@
 #include "libpager/paging/slowdown.h"
 
 namespace libpager {
+namespace {
+
+constexpr Bytes kNoticeable = 256 * kMiB;
+
+}  // namespace
 
 std::string DescribeSlowdown(const Counters& step, HostPool& pool) {
-  constexpr Bytes kNoticeable = 256 * kMiB;
   const PinningBudget& pinning = pool.registrar().budget();
   if (step.disk_bytes >= kNoticeable) {
     if (!pool.is_automatic()) return {};
@@ -26,6 +30,16 @@ std::string DescribeSlowdown(const Counters& step, HostPool& pool) {
       "{}, since the {} of RAM that can be spared ({}) has no room to pin that too: free some RAM, "
       "or raise PAGER_HOST_BUDGET",
       cause, FormatSize(pool.budget()), pool.reason());
+}
+
+void SlowdownWatch::NoteUncopied(Bytes bytes, HostPool& pool) {
+  if (bytes < kNoticeable || !pool.is_automatic() || !pool.registrar().budget().is_automatic() ||
+      pool.was_refused() || std::exchange(has_warned_, true))
+    return;
+  pool.link().log().Warn(
+      Format("{} of packed pages cannot stream packed, since the model's locked files fill the {} "
+             "of RAM that can be spared ({}): free some RAM, or set PAGER_REGISTRATION=0",
+             FormatSize(bytes), FormatSize(pool.budget()), pool.reason()));
 }
 
 void SlowdownWatch::EndStep(const Counters& totals, bool was_steady, HostPool& pool) {

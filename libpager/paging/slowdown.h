@@ -12,6 +12,9 @@ std::string DescribeSlowdown(const Counters& step, HostPool& pool);
 class SlowdownWatch {
  public:
   void EndStep(const Counters& totals, bool was_steady, HostPool& pool);
+  // In one step, that much of the packed pages found no room beside files that the driver has
+  // locked.
+  void NoteUncopied(Bytes bytes, HostPool& pool);
 
  private:
   Counters before_;

@@ -77,16 +77,24 @@ class Caveats {
   }
 
   void AboutPacking() {
-    const bool could_pack = std::ranges::any_of(forecast_.networks, [](const auto& network) {
-      return std::ranges::any_of(network.parts, &PartForecast::could_pack);
-    });
-    if (!could_pack) return;
+    const auto any_part = [this](bool PartForecast::* flag) {
+      return std::ranges::any_of(forecast_.networks, [&](const auto& network) {
+        return std::ranges::any_of(network.parts, flag);
+      });
+    };
+    if (!any_part(&PartForecast::could_pack)) return;
     Assume("Pages pack by their tensors' types, as trained weights do: {}. Other types do not.",
            DescribePackedRatios());
     Assume(
         "The decoder writes {} (assumed: {} times the link, up to the {} of an H100), and takes "
         "that time from the compute.",
         FormatRate(simulation_.decoder_rate()), kUsualDecoderOverLink, FormatRate(kFastestDecoder));
+    if (any_part(&PartForecast::lacks_ram_to_pack) && machine_.kind.registers_files &&
+        forecast_.model_bytes <= HostRoom(forecast_.host_budget_bytes)) {
+      Assume(
+          "Some pages stream raw, since the locked files leave no room in RAM for their packed "
+          "copies. More RAM would help, or PAGER_REGISTRATION=0.");
+    }
     if (forecast_.decoded_bytes == 0) {
       Assume("Pages stay raw, since packing would not make a step clearly faster.");
       return;

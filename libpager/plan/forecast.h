@@ -49,9 +49,10 @@ struct Footprint {
 struct PartForecast : Footprint {
   size_t device = 0;
   Bytes page_bytes = 0;
-  Bytes bookkeeping_bytes = 0;  // Of its whole device, which pinned pages add to.
-  bool is_crowded_out = false;  // Its share is too small for a plan: every page comes on demand.
-  bool could_pack = false;      // It has packed plans, whether or not it takes one.
+  Bytes bookkeeping_bytes = 0;     // Of its whole device, which pinned pages add to.
+  bool is_crowded_out = false;     // Its share is too small for a plan: every page comes on demand.
+  bool could_pack = false;         // It has packed plans, whether or not it takes one.
+  bool lacks_ram_to_pack = false;  // Some pages stream raw for that reason.
   std::vector<BlockForecast> blocks;
   Timeline timeline;
 };

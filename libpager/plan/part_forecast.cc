@@ -40,6 +40,7 @@ PartForecast PlayPart(const Part& part, const DevicePlanner::Planned& planned,
   forecast.ring_bytes = plan.ring_bytes;
   forecast.bookkeeping_bytes = planned.bookkeeping_bytes;
   forecast.could_pack = planned.plans.size() > 1;
+  forecast.lacks_ram_to_pack = steady.lacked_ram;
   forecast.packed_bytes = plan.buffer_bytes;
   forecast.pinned_copy_bytes = planned.table_copy_bytes + steady.pinned_bytes;
   forecast.streamed_bytes = plan.streamed_bytes;

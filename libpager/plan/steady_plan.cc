@@ -35,6 +35,7 @@ SteadyPlan GiveCopies(const Plan& wanted, const DevicePlanner::Planned& planned,
     ++steady.file_pages;
     if (!is_registered) steady.staged_bytes += is_cached ? packed : raw;
     if (packed == 0 || is_cached) continue;
+    steady.lacked_ram = true;
     plan.packed[page] = {};
     plan.streamed_bytes += raw - packed;
     plan.decoded_bytes -= raw;
@@ -80,9 +81,12 @@ SteadyPlan FindSteadyPlan(const DevicePlanner::Planned& planned, const Pace& pac
     return Supply(OnDemand(planned.layout, *planned.cycle), planned, host);
   PackingChoice choice(always_packs);
   choice.NoteDecoderRate(pace.decoder_rate);
+  bool lacked_ram = false;
   for (int switches = 0;; ++switches) {
     choice.Choose(planned.plans, planned.layout, {pace.shares.begin(), pace.shares.end()});
     SteadyPlan steady = Supply(choice.plan(), planned, host);
+    lacked_ram |= steady.lacked_ram;
+    steady.lacked_ram = lacked_ram;
     // Once packing has disappointed it, it tries again ever more rarely.
     const bool has_given_up = switches > 0 && steady.plan.buffers.empty();
     if (has_given_up || switches == kMostSwitches || !choice.wants_observations() ||

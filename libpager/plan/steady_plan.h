@@ -19,7 +19,8 @@ struct SteadyPlan {
   // What a step reads from files, since it has no copy.
   Bytes file_bytes = 0;
   Bytes file_pages = 0;
-  Bytes staged_bytes = 0;  // The part of that which the CPU copies first.
+  bool lacked_ram = false;  // For a packed page, under this plan or one that was tried before.
+  Bytes staged_bytes = 0;   // The part of that which the CPU copies first.
 };
 
 // Shows the pager's PackingChoice the steps that it would measure at this pace.

@@ -25,6 +25,7 @@ class SourceStack {
   const Origins& origins() const { return origins_; }
   const Overlays& overlays() const { return overlays_; }
   HostCopies& copies() { return copies_; }
+  const HostCopies& copies() const { return copies_; }
   PinnedPages& pinned() { return pinned_; }
   const PinnedPages& pinned() const { return pinned_; }
   PackedSource& packed() { return packed_; }

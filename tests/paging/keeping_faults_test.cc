@@ -216,6 +216,10 @@ TEST_F(Keeper, OnlyALargeSlowdownThatNoSettingCausedIsNamed) {
     watch.EndStep({.disk_bytes = step * kGiB}, step > 1, pager.get()->pager.host());
     EXPECT_EQ(Logged(PAGER_LOG_WARNING).size(), step == 2 ? 1U : 0U);
   }
+  SlowdownWatch other;
+  for (const Bytes uncopied : {kMiB, kGiB, 2 * kGiB})
+    other.NoteUncopied(uncopied, pager.get()->pager.host());
+  EXPECT_THAT(Logged(PAGER_LOG_WARNING), ElementsAre(HasSubstr("1.00 GiB of packed pages cannot")));
   options.host_budget = kGiB;
   EXPECT_EQ(describe({.uploaded_bytes = kGiB, .staged_bytes = kGiB, .disk_bytes = kGiB}), "");
 }

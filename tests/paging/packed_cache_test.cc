@@ -59,6 +59,20 @@ TEST_P(Cached, WhatRamCannotHoldIsReadPackedUntilItIsEdited) {
   EXPECT_THAT(Logged(PAGER_LOG_WARNING), IsEmpty());
 }
 
+TEST_P(Cached, WithOrWithoutItTheDiskReadsAheadAndAllThroughTheStep) {
+  if (path() == MemoryPath::kPlain) GTEST_SKIP() << "its pages are too few to spread";
+  for (const bool has_cache : {true, false}) {
+    vbar_.reset();
+    if (!has_cache) std::filesystem::remove(model_->cache);
+    Open(/*in_ram=*/24);
+    const pager_stats step = Steady();
+    EXPECT_LT(step.staged_bytes, step.disk_bytes / 4) << has_cache;
+    const Bytes before = vbar_->Stats().disk_bytes;
+    for (uint32_t id = 0; id < model_->size() / 2; ++id) Use(*vbar_, *model_, id, stream_);
+    EXPECT_NEAR(vbar_->Stats().disk_bytes - before, step.disk_bytes / 2.0, step.disk_bytes / 6.0);
+  }
+}
+
 TEST_P(Cached, OneThatIsDamagedGivesOneWarningAndNoWrongByte) {
   std::string noise(std::filesystem::file_size(model_->cache) / 2, '\0');
   for (size_t at = 0; at < noise.size(); ++at) noise[at] = static_cast<char>(at * at / 7);

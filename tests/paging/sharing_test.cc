@@ -119,7 +119,7 @@ TEST_P(SharedFrames, ATableThatIsResidentIsSharedWithTheRest) {
   while (first.vbar.Stats().loaded_bytes < model.bytes) step(first);
   step(first);
   Program second(Options(model.bytes * 11 / 10), model);
-  EXPECT_EQ(second.vbar.Stats().loaded_bytes, model.bytes);
+  AwaitLoaded(second, model.bytes);
   for (int steps = 0; steps < 3; ++steps) step(second);
   EXPECT_EQ(second.vbar.Stats().uploaded_bytes, 0U);
 }

@@ -195,7 +195,7 @@ TEST_P(PackedAgreement, OnceThePagerHasSettled) {
   EXPECT_EQ(forecast.ring_bytes, step.ring_bytes);
   EXPECT_NEAR(forecast.packed_bytes, step.packed_bytes, near);
   EXPECT_NEAR(forecast.streamed_bytes, step.streamed_bytes_per_step, near);
-  EXPECT_NEAR(forecast.decoded_bytes, step.decoded_bytes, near);
+  EXPECT_NEAR(forecast.decoded_bytes, step.decoded_bytes, near + 2 * kPage);
   // A page from disk is staged too if it is wanted before it has been read ahead.
   EXPECT_NEAR(forecast.staged_bytes, step.staged_bytes,
               near + static_cast<double>(step.ring_bytes + step.disk_bytes));

@@ -59,6 +59,12 @@ def test_stress_passes_with_an_automatic_budget(run, profile):
     assert report["uploaded_bytes"] > 6 * report["budget_bytes"]
 
 
+def test_stress_refuses_a_budget_that_the_card_does_not_have(run):
+    result = run("stress", "--budget=1GiB", PAGER_SIM_MEMORY="128MiB")
+    assert result.returncode != 0
+    assert "is more than the 128 MiB of cuda:0: try --budget auto" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("variables", "copied_back"),
     [

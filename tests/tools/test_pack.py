@@ -61,6 +61,16 @@ def test_a_later_run_reads_less_from_disk_and_the_model_is_untouched(model, cach
         assert 0 < result["packed_bytes"] < result["peak_device_bytes"] <= result["budget_bytes"]
 
 
+def test_the_planner_says_when_locked_files_leave_no_room_for_packed_copies(model, run):
+    def says_so(*options, **variables):
+        arguments = ("plan", model, "--budget=25%", "--json", *options)
+        return "no room in RAM" in run(*arguments, PAGER_SIM_GRANULARITY="64k", **variables).stdout
+
+    assert says_so("--host-budget=12MiB")
+    assert not says_so("--host-budget=32MiB")
+    assert not says_so("--host-budget=12MiB", PAGER_REGISTRATION="0")
+
+
 def test_shards_that_were_rewritten_with_their_dates_give_one_warning_until_packed_again(tmp_path):
     shards = [tmp_path / f"m/model-0000{n}-of-00002.safetensors" for n in (1, 2)]
     weights = {

@@ -32,6 +32,11 @@ void Populate(StressWorld& world) {
   } else if (!options.budget.empty()) {
     budget = ParseSize(options.budget, usual * kModelsOverBudget);
   }
+  if (const Bytes total = device.ReadMemory().total; budget > total) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT,
+         "a budget of {} is more than the {} of {}: try --budget auto", FormatSize(budget),
+         FormatSize(total), device.info().name);
+  }
   if (budget < kFewestPages * page) {
     Fail(PAGER_ERROR_BUDGET_TOO_SMALL, "the smallest budget that works is {} ({} bytes){}",
          FormatSizeAtLeast(kFewestPages * page), kFewestPages * page, AskForUnit(budget));
