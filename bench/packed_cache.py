@@ -48,7 +48,9 @@ def measure(name: str, subject: Subject, report: Report, warm_up: int) -> tuple[
         report.require_equal_bits(subject.latest_is_equal(), f"in step {number}, {name}")
     read = (disk.bytes_read() - before) // STEADY_STEPS
     rate = (rate + disk.direct_rate(subject.files)) / 2
-    ratio = statistics.median(times[warm_up:]) * rate / (subject.bytes_read(1) - BUDGET - HOST_BUDGET)
+    ratio = (
+        statistics.median(times[warm_up:]) * rate / (subject.bytes_read(1) - BUDGET - HOST_BUDGET)
+    )
     print(f"{name}, s:", *(f"{seconds:.2f}" for seconds in times))
     print(f"{name}: {ratio:.3f} of the floor; {read // MIB} MiB a step at {rate / 1e9:.2f} GB/s")
     return opening + times[0], ratio

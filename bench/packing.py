@@ -2,8 +2,8 @@
 
     python bench/packing.py FOLDER BUILD
 
-It needs a GPU with 48 GB. It writes a model in bf16 and one in fp8 to FOLDER, and their caches: 44 GB
-in all. The exit status is 1 if any output differs or any target is missed.
+It needs a GPU with 48 GB. It writes a model in bf16 and one in fp8 to FOLDER, and their caches:
+44 GB in all. The exit status is 1 if any output differs or any target is missed.
 """
 
 import argparse

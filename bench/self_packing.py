@@ -125,6 +125,7 @@ class Benchmark:
             forecast = libpager.plan(
                 self.subject.path, budget=self.budget, link=rate, compute=self.subject.seconds[1]
             )
+        assert forecast.step_seconds is not None
         error = forecast.step_seconds / seconds - 1
         self.report(f"forecast's error, {name}", abs(error), "at most", 0.05, f"{error:+.1%}")
 

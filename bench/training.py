@@ -54,7 +54,7 @@ class Trainer:
         torch.use_deterministic_algorithms(True)
         self.step()
         torch.use_deterministic_algorithms(False)
-        return torch.cat([one.grad.flatten() for one in self.trained])
+        return torch.cat([one.grad.flatten() for one in self.trained if one.grad is not None])
 
     def plain_seconds(self) -> float:
         """In PyTorch as it is before any model is paged."""

@@ -214,7 +214,7 @@ TEST_F(Simulated, ClosingWaitsForAKernelThatReadsInPlace) {
   ExpectToWaitFor(std::move(held), [&] { vbar.Close(); });
 }
 
-TEST_F(Simulated, AnEditedTableIsCopiedOnlyOnceItHasReachedRam) {
+TEST_F(Simulated, AnEditedTableIsReadInPlaceOnlyOnceItHasReachedRam) {
   TestModel model({4 * page(), 4 * page()},
                   [](uint32_t, pager_tensor& tensor, auto&) { tensor.flags = PAGER_TENSOR_TABLE; });
   pager::Pager pager(Options(4 * page()));
@@ -229,6 +229,18 @@ TEST_F(Simulated, AnEditedTableIsCopiedOnlyOnceItHasReachedRam) {
   Use(vbar, model, 1, stream);
   ExpectToWaitFor(std::move(held), [&] { lease = vbar.Pin(0, stream, PAGER_PIN_ROWS); });
   Read(stream, lease.Address(0), model.contents[0]);
+  lease.Unpin();
+
+  // A later edit goes into that copy, and only the reader's stream waits for it.
+  lease = vbar.Pin(0, stream, PAGER_PIN_WRITE);
+  std::ranges::reverse(model.contents[0]);
+  Write(stream, lease.Address<char>(0), model.contents[0]);
+  held = Hold(stream);
+  lease.Unpin();
+  Use(vbar, model, 1, stream);
+  void* other = NewStream();
+  lease = vbar.Pin(0, other, PAGER_PIN_ROWS);
+  Read(other, lease.Address(0), model.contents[0]);
 }
 
 TEST_F(Simulated, RevertingWaitsForTheCopiesOfWhatItDrops) {

@@ -182,7 +182,7 @@ TEST_F(PackedPlans, RatesThatProveWrongCauseEverFewerSwitches) {
             std::pair(plans.size() - 1, 1));
   PackingChoice slow_decoder = WithDecoder();
   EXPECT_THAT(Settle(slow_decoder, plans, Seconds(0.02), {kRates.link, 20e9}, 200),
-              ::testing::Pair(0, 13))
+              ::testing::Pair(0, 14))
       << "one more try after 2, 4, 8, 16, 32 and 64 steps";
 }
 

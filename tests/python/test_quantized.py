@@ -15,7 +15,6 @@ from tiny_models import (
     Stack,
     build,
     load_paged,
-    load_plain,
     logits,
     resident_weights,
     same_bits,

@@ -17,7 +17,7 @@ HELD_CONSUMER = "PackedOrder.NothingIsOverwrittenOrReleasedUnderAConsumerThatIsH
 MOVED_GRAPH = "Simulated.APageThatAGraphStreamsIsNotMovedWhileItRuns"
 PACKED_GRAPH = "On/Packed.AGraphDecodesAlsoAfterOtherStepsAnEvictionAndAnotherPlan/cuda_direct"
 EACH_STAGE = "Keeper.EachStageIsOrderedAmongTheFills"
-EDITED_TABLE = "On/Tables.EachEditAndARevertReachTheRows/cuda_direct"
+HELD_EDIT = "Simulated.AnEditedTableIsReadInPlaceOnlyOnceItHasReachedRam"
 SHARED_WRITE = "On/SharedFrames.AWriteMakesAPrivateCopy/cuda"
 EVERY_CONTEXT = "Holding.AMoveWaitsForQueuedWorkOfEveryContext"
 
@@ -30,9 +30,9 @@ CAUGHT_BY = {
     "WriteBackCountsAsRead": SHARED_FENCE,
     "RevertAfterCopies": "Simulated.RevertingWaitsForTheCopiesOfWhatItDrops",
     "UnregisterAfterReadsInPlace": "Simulated.ClosingWaitsForAKernelThatReadsInPlace",
-    "ReadInPlaceAfterWriteBack": EDITED_TABLE,
-    "WriteBackAfterReadsInPlace": EDITED_TABLE,
-    "TableCopyAfterWriteBack": "Simulated.AnEditedTableIsCopiedOnlyOnceItHasReachedRam",
+    "ReadInPlaceAfterWriteBack": HELD_EDIT,
+    "WriteBackAfterReadsInPlace": "On/Tables.EachEditAndARevertReachTheRows/cuda_direct",
+    "TableCopyAfterWriteBack": HELD_EDIT,
     "CloseAfterWork": "Simulated.AVbarKeepsTheModelAsItWasOpened",
     "CopyAfterWork": SLOW_KERNEL,
     "HostReadAfterWork": "On/Contract.ReuseWaitsForASlowKernelOnAnotherStream/host",
