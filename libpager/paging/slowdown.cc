@@ -13,7 +13,7 @@ std::string DescribeSlowdown(const Counters& step, HostPool& pool) {
     if (!pool.is_automatic()) return {};
     return Format(
         "each step reads {} from disk, since only {} of RAM can be spared ({}): free some RAM, "
-        "use a smaller model, or run `pagerctl pack` if it is not quantized",
+        "or use a smaller model; a cache from `pagerctl pack` makes such reads smaller",
         FormatSize(step.disk_bytes), FormatSize(pool.budget()), pool.reason());
   }
   if (step.staged_bytes < std::max(kNoticeable, step.uploaded_bytes / 4) || pool.lockable() == 0)
