@@ -1,151 +1,203 @@
-"""Times FLUX's shape in ComfyUI: paged, beside ComfyUI's own low-VRAM mode in the same memory.
+"""Times stock workflows through a real ComfyUI server: libpager beside its dynamic VRAM.
 
-A ballast leaves only --memory of the GPU free, and ComfyUI divides that as it would on a small
-card. With no GPU it only compares the outputs, since ComfyUI then has no such mode.
+A ballast leaves both the same memory free, of which the server's own context takes a part, as on a
+small card. A third server, in which all fits, gives the bits. With no GPU the models are small, and
+only the bits are compared.
 """
 
 import argparse
-import dataclasses
-import importlib
+import contextlib
+import shutil
 import statistics
+import subprocess
 import sys
-import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import torch
-from comfyui_host import Host, Workflow
-from comfyui_models import linear_layers, random_lora, random_weights, save
-from machine import same_bits
+from comfyui_server import Output, Run, Server, Workflow, add_nodes, serving
 from report import Report
 
 GIB = 1 << 30
-WARM_RUNS = 3
+RUNS = 6
+TIMED_RUNS = 3
+"""The last of them. A model packs itself in those before."""
+HAS_GPU = torch.cuda.is_available()
+SIDES = (512, 1024) if HAS_GPU else (64, 128)
+
+FREE_GIB = {"bf16": 12, "fp8": 8, "video": 12}
+# Of speed over dynamic VRAM's, for each of SIDES.
+WARM_TARGETS = {
+    ("bf16", None): (2.0, 1.6),
+    ("bf16", "first"): (2.5, 2.0),
+    ("fp8", None): (1.4, 1.25),
+    ("fp8", "first"): (2.5, 1.8),
+}
+
+Results = dict[object, list[Run]]
 
 
-class Result(NamedTuple):
-    first_run: float
-    warm_run: float
-    weights_on_device: int
-    latent: torch.Tensor
-
-
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("comfyui", type=Path, help="the folder with ComfyUI")
-    parser.add_argument("folder", type=Path, help="where to write the model")
-    parser.add_argument("--memory", type=float, default=12, help="GiB of the GPU to leave free")
-    parser.add_argument("--blocks", type=int, default=19, help="double ones; twice as many single")
-    parser.add_argument("--heads", type=int, default=24)
-    parser.add_argument("--pixels", type=int, default=1024, help="the image's side")
-    parser.add_argument("--steps", type=int, default=8)
-    arguments = parser.parse_args()
-    if not (arguments.comfyui / "comfy/model_patcher.py").exists():
-        parser.error(f"{arguments.comfyui} holds no ComfyUI")
-    return arguments
-
-
-def build_flux(blocks: int, heads: int) -> Any:
-    flux = importlib.import_module("comfy.ldm.flux.model")
-    settings = {
-        **{"in_channels": 16, "out_channels": 16, "patch_size": 2, "mlp_ratio": 4.0},
-        **{"vec_in_dim": 768, "context_in_dim": 4096, "guidance_embed": False, "qkv_bias": True},
-        **{"axes_dim": [16, 56, 56], "theta": 10_000, "txt_ids_dims": []},
-        **{"hidden_size": 128 * heads, "num_heads": heads},
-        **{"depth": blocks, "depth_single_blocks": 2 * blocks},
-    }
-    known = {field.name for field in dataclasses.fields(flux.FluxParams)}
-    operations = importlib.import_module("comfy.ops").manual_cast
-    return flux.Flux(
-        operations=operations, **{name: settings[name] for name in settings.keys() & known}
-    )
-
-
-def install(host: Host, arguments: argparse.Namespace) -> None:
-    dtype = torch.bfloat16 if torch.cuda.is_available() else torch.float32
-    weights = random_weights(lambda: build_flux(arguments.blocks, arguments.heads), dtype)
-    save(host.path("diffusion_models", "flux.safetensors"), weights)
-    lora = random_lora(linear_layers(weights, "_blocks"), "diffusion_model.", 0, rank=16)
-    save(host.path("loras", "lora.safetensors"), lora)
-    prompt = [[torch.randn(1, 512, 4096), {"pooled_output": torch.randn(1, 768)}]]
-    side = arguments.pixels // 8
-    host.add_source("Prompt", "CONDITIONING", lambda: prompt)
-    host.add_source("Canvas", "LATENT", lambda: {"samples": torch.zeros(1, 16, side, side)})
-    print(f"ComfyUI {host.version}, {sum(one.nbytes for one in weights.values()) / GIB:.2f} GiB")
-
-
-def workflow(loader: str, has_lora: bool, seed: int, steps: int) -> Workflow:
-    flow = Workflow()
-    model = flow.add(loader, unet_name="flux.safetensors", weight_dtype="default")
-    if has_lora:
-        model = flow.add(
-            "LoraLoaderModelOnly", model=model, lora_name="lora.safetensors", strength_model=0.5
-        )
-    prompt = flow.add("Prompt")
-    sources = {"positive": prompt, "negative": prompt, "latent_image": flow.add("Canvas")}
+def sample(flow: Workflow, model: Output, prompt: Output, canvas: Output, seed: int) -> Output:
+    sources = {"model": model, "positive": prompt, "negative": prompt, "latent_image": canvas}
     sampler = {"sampler_name": "euler", "scheduler": "simple", "cfg": 1.0, "denoise": 1.0}
-    latent = flow.add("KSampler", model=model, seed=seed, steps=steps, **sources, **sampler)
-    flow.keep(latent=latent, model=model)
+    return flow.add("KSampler", seed=seed, steps=4, **sources, **sampler)
+
+
+def flux(name: str, lora: str | None, side: int, seed: int) -> Workflow:
+    flow = Workflow()
+    model = flow.add("UNETLoader", unet_name=f"{name}.safetensors", weight_dtype="default")
+    if lora is not None:
+        file = f"{lora}.safetensors"
+        model = flow.add("LoraLoaderModelOnly", model=model, lora_name=file, strength_model=0.1)
+    prompt = flow.add("RandomPrompt", tokens=512, width=4096)
+    canvas = flow.add("EmptySD3LatentImage", width=side, height=side, batch_size=1)
+    flow.add("Digest", latent=sample(flow, model, prompt, canvas, seed))
     return flow
 
 
-def measure(host: Host, loader: str, has_lora: bool, steps: int) -> Result:
-    seconds = []
-    for seed in range(1 + WARM_RUNS):
-        start = time.perf_counter()
-        kept = host.run(workflow(loader, has_lora, seed, steps))  # It ends with a copy to the CPU.
-        seconds.append(time.perf_counter() - start)
-    on_device = kept["model"].loaded_size()
-    return Result(seconds[0], statistics.median(seconds[1:]), on_device, kept["latent"]["samples"])
+def video(seed: int) -> Workflow:
+    """Each has another text, so that all three models run."""
+    flow = Workflow()
+    model = flow.add("UNETLoader", unet_name="wan.safetensors", weight_dtype="default")
+    encoder = flow.add("CLIPLoader", clip_name="umt5.safetensors", type="wan")
+    prompt = flow.add("CLIPTextEncode", clip=encoder, text=f"a fox jumps over {seed} dogs")
+    width, height, length = (832, 480, 33) if HAS_GPU else (32, 32, 5)
+    size = {"width": width, "height": height, "length": length, "batch_size": 1}
+    latent = sample(flow, model, prompt, flow.add("EmptyHunyuanLatentVideo", **size), seed)
+    vae = flow.add("VAELoader", vae_name="wan_vae.safetensors")
+    flow.add("Digest", image=flow.add("VAEDecode", vae=vae, samples=latent))
+    return flow
 
 
-def measure_mode(
-    host: Host, name: str, loader: str, memory: float | None, steps: int
-) -> list[Result]:
-    """Without the LoRA, and then with it."""
-    host.forget()
-    ballast = None
-    if memory is not None and torch.cuda.is_available():
-        size = max(torch.cuda.mem_get_info()[0] - int(memory * GIB), 0)
-        ballast = torch.empty(size, dtype=torch.uint8, device="cuda")
-    results = []
-    for has_lora in (False, True):
-        results.append(result := measure(host, loader, has_lora, steps))
-        print(
-            f"{name + ', LoRA' * has_lora:<20}first run {result.first_run:6.2f} s, "
-            f"warm run {result.warm_run:6.3f} s, "
-            f"{result.weights_on_device / GIB:5.2f} GiB of weights on the device",
-            flush=True,
-        )
-    del ballast
+def run_flux(server: Server, name: str, loras: tuple[str | None, ...]) -> Results:
+    results: Results = {}
+    for lora in loras:
+        for side in SIDES:
+            results[lora, side] = [server.run(flux(name, lora, side, seed)) for seed in range(RUNS)]
+    if "first" in loras:
+        results["change"] = [server.run(flux(name, "second", SIDES[0], 0))]
     return results
 
 
-def compare(host: Host, memory: float, steps: int) -> int:
-    report = Report()
-    whole = measure_mode(host, "all fits", "UNETLoader", None, steps)
-    paged = measure_mode(host, "libpager", "PagedUNETLoader", memory, steps)
-    cases = ["no LoRA", "LoRA"]
-    for case, fits, ours in zip(cases, whole, paged, strict=True):
-        equal = same_bits(ours.latent, fits.latent) and bool(fits.latent.isfinite().all())
-        report.require_equal_bits(equal, f"paged, {case}")
-    if torch.cuda.is_available():
-        low = measure_mode(host, "low VRAM", "UNETLoader", memory, steps)
-        for case, fits, ours, theirs in zip(cases, whole, paged, low, strict=True):
-            detail = (
-                f"{ours.warm_run / fits.warm_run:.2f} of all fitting; the low-VRAM mode's bits are "
-                + ("equal" if same_bits(theirs.latent, fits.latent) else "different")
-            )
-            ratio = ours.warm_run / theirs.warm_run
-            report(f"warm run over low VRAM's, {case}", ratio, "at most", 1.0, detail)
-    return report.close()
+def run_video(server: Server) -> Results:
+    return {"video": [server.run(video(seed)) for seed in range(1 + TIMED_RUNS if HAS_GPU else 1)]}
+
+
+@contextlib.contextmanager
+def leaving_free(gib: int | None) -> Iterator[None]:
+    if gib is None or not HAS_GPU:
+        yield
+        return
+    size = max(torch.cuda.mem_get_info()[0] - gib * GIB, 0)
+    ballast = torch.empty(size, dtype=torch.uint8, device="cuda")
+    yield
+    del ballast
+    torch.cuda.empty_cache()
+
+
+def warm(runs: list[Run]) -> float:
+    return statistics.median(run.seconds for run in runs[-TIMED_RUNS:])
+
+
+class Race:
+    def __init__(self, comfyui: Path, base: Path) -> None:
+        self.comfyui, self.base, self.report = comfyui, base, Report()
+        add_nodes(base)
+
+    @contextlib.contextmanager
+    def models(self, family: str) -> Iterator[None]:
+        """They are deleted afterwards, since each family takes 20 to 35 GB."""
+        folder, script = self.base / "models", Path(__file__).with_name("comfyui_files.py")
+        size = "full" if HAS_GPU else "small"
+        folder.mkdir()
+        try:
+            subprocess.run([sys.executable, script, self.comfyui, folder, family, size], check=True)
+            yield
+        finally:
+            shutil.rmtree(folder)
+
+    def run(self, case: str, work: Callable[[Server], Results]) -> tuple[Results, Results] | None:
+        """Checks the bits. Returns libpager's results and dynamic VRAM's, if there is a GPU."""
+
+        def serve(name: str, free: int | None, *flags: str, **variables: str) -> Results:
+            flags = flags if HAS_GPU else (*flags, "--cpu")
+            label = f"{case}-{name}"
+            with (
+                leaving_free(free),
+                serving(self.comfyui, self.base, label, flags, **variables) as s,
+            ):
+                results = work(s)
+            expected = {"libpager": "libpager: paging models", "dynamic": "detected and enabled"}
+            if expected.get(name, "") not in s.log.read_text():
+                sys.exit(f"{name} did not manage the memory: see {s.log}")
+            return results
+
+        ours = serve("libpager", FREE_GIB.get(case))
+        whole = serve("whole", None, "--disable-dynamic-vram", PAGER_DISABLE="1")
+        for key, runs in ours.items():
+            is_equal = [one.digest for one in runs] == [one.digest for one in whole[key]]
+            self.report.require_equal_bits(is_equal, f"in {case}, {key}")
+        print(f"{case}: compared the bits of {sum(map(len, ours.values()))} runs", flush=True)
+        return (ours, serve("dynamic", FREE_GIB.get(case), PAGER_DISABLE="1")) if HAS_GPU else None
+
+    def speed(self, name: str, ours: float, theirs: float, target: float) -> None:
+        self.report(name, theirs / ours, "at least", target, f"{ours:.2f} s; theirs {theirs:.2f} s")
+
+    def flux(self, name: str) -> None:
+        if (results := self.run(name, lambda s: run_flux(s, name, (None, "first")))) is None:
+            return
+        ours, theirs = results
+        for lora in (None, "first"):
+            for side, target in zip(SIDES, WARM_TARGETS[name, lora], strict=True):
+                label = f"{name}{', LoRA' * bool(lora)}, {side} pixels"
+                self.speed(label, warm(ours[lora, side]), warm(theirs[lora, side]), target)
+        firsts: dict[str, tuple[object, float]] = {
+            "loading": ((None, SIDES[0]), 2.5),
+            "adding a LoRA": (("first", SIDES[0]), 0.8),
+            "a change of LoRA": ("change", 0.8),
+        }
+        for after, (key, target) in firsts.items():
+            seconds = ours[key][0].seconds, theirs[key][0].seconds
+            self.speed(f"{name}, the first run after {after}", *seconds, target)
+        ram = [max(run.private_bytes for run in one["first", SIDES[1]]) / GIB for one in results]
+        detail = f"{ram[0]:.1f} GiB; theirs {ram[1]:.1f} GiB"
+        self.report(f"{name}, LoRA, private RAM", ram[0] / ram[1], "at most", 0.5, detail)
+
+    def fits(self) -> None:
+        if results := self.run("fits", lambda server: run_flux(server, "bf16", (None,))):
+            for side in SIDES:
+                ours, theirs = (warm(one[None, side]) for one in results)
+                self.speed(f"all fits, {side} pixels", ours, theirs, 0.99)
+
+    def video(self) -> None:
+        if results := self.run("video", run_video):
+            ours, theirs = (warm(one["video"]) for one in results)
+            self.speed("video, prompt to frames", ours, theirs, 1.2)
 
 
 def main() -> int:
-    arguments = parse_arguments()
-    host = Host(arguments.comfyui.resolve(), arguments.folder.resolve())
-    install(host, arguments)
-    return compare(host, arguments.memory, arguments.steps)
+    parts = ["bf16", "fp8", "fits", "video"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("comfyui", type=Path, help="the folder with ComfyUI")
+    parser.add_argument("folder", type=Path, help="where to write the models and the logs")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    arguments = parser.parse_args()
+    if not (arguments.comfyui / "comfy/model_patcher.py").exists():
+        parser.error(f"{arguments.comfyui} holds no ComfyUI")
+    if (arguments.folder / "models").exists():
+        parser.error(f"{arguments.folder} has a folder named models already: give another")
+    race = Race(arguments.comfyui.resolve(), arguments.folder.resolve())
+    if on_flux := [part for part in arguments.only if part != "video"]:
+        with race.models("flux"):
+            for part in on_flux:
+                if part == "fits":
+                    race.fits()
+                else:
+                    race.flux(part)
+    if "video" in arguments.only:
+        with race.models("wan"):
+            race.video()
+    return race.report.close()
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ def random_weights(
     generator = torch.Generator(device).manual_seed(seed)
 
     def values(name: str, shape: torch.Size) -> torch.Tensor:
-        noise = torch.rand(shape, generator=generator, device=device) * 2 - 1
+        # Uniform ones would pack better than trained weights do.
+        noise = torch.randn(shape, generator=generator, device=device) / math.sqrt(3)
         if len(shape) > 1:
             return noise / math.sqrt(shape[1:].numel())
         return noise / 10 + (0 if name.endswith("bias") else 1)
@@ -55,4 +56,5 @@ def prefixed(prefix: str, weights: Tensors) -> Tensors:
 def save(path: Path, weights: Tensors, layers: dict[str, dict[str, object]] | None = None) -> None:
     """`layers` describes the quantization of each layer that has one."""
     metadata = {"_quantization_metadata": json.dumps({"layers": layers})} if layers else None
+    path.parent.mkdir(parents=True, exist_ok=True)
     safetensors.torch.save_file(weights, path, metadata)

@@ -16,13 +16,21 @@ def started(tmp_path_factory):
         pytest.skip("PAGER_TEST_COMFYUI does not name a folder with ComfyUI")
     if not (Path(sources) / "comfy/model_patcher.py").exists():
         pytest.fail(f"PAGER_TEST_COMFYUI is {sources}, which holds no ComfyUI")
-    from comfyui_host import Host
-
     import installed_models
+    from host import Host
 
-    host = Host(Path(sources), tmp_path_factory.mktemp("comfyui"))
+    host = Host(Path(sources).resolve(), tmp_path_factory.mktemp("comfyui"))
     installed_models.install(host)
     return host
+
+
+@pytest.fixture
+def require_loader(started):
+    def require(name):
+        if name.endswith(".gguf") and "UnetLoaderGGUF" not in started.node_types:
+            pytest.skip("this ComfyUI has no ComfyUI-GGUF in its custom_nodes")
+
+    return require
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 """A shallow Stable Diffusion 1.5 with random weights, in each form that the tests load."""
 
 import importlib
+import itertools
 import json
 from pathlib import Path
 
+import gguf
 import torch
 from comfyui_models import linear_layers, prefixed, random_lora, random_weights, save
 
@@ -37,10 +39,6 @@ def comfy(name):
     return importlib.import_module(f"comfy.{name}")
 
 
-def reads_mixed_precision():
-    return hasattr(comfy("ops"), "mixed_precision_ops")
-
-
 def install(host):
     # In the dtypes that ComfyUI would choose, so that it converts nothing.
     dtype = host.memory.unet_dtype()
@@ -69,8 +67,10 @@ def install(host):
     layers = linear_layers(unet, "transformer_blocks")
     write("diffusion_models", "fp8", {k: v.to(torch.float8_e4m3fn) for k, v in unet.items()})
     write("diffusion_models", "scaled_fp8", unet | scaled_fp8(layers))
-    if reads_mixed_precision():
-        write("diffusion_models", "mixed", *mixed_precision(unet, layers))
+    write("diffusion_models", "mixed", *mixed_precision(unet, layers))
+    # ComfyUI converts this one as it loads it.
+    write("diffusion_models", "bf16", {k: v.to(torch.bfloat16) for k, v in unet.items()})
+    write_gguf(host.path("diffusion_models", "unet.gguf"), unet, layers)
 
     for seed, name in enumerate(["first", "second"]):
         lora = random_lora(layers, "diffusion_model.", seed)
@@ -81,6 +81,20 @@ def install(host):
     context, image = torch.randn(1, 77, 768), torch.rand(1, 64, 64, 3)
     host.add_source("FixedPrompt", "CONDITIONING", lambda: [[context, {}]])
     host.add_source("FixedImage", "IMAGE", lambda: image)
+
+
+def write_gguf(path, unet, layers):
+    """Layers take turns at three of ggml's types, and the other tensors are plain."""
+    kinds = gguf.GGMLQuantizationType
+    turns = dict(zip(layers, itertools.cycle([kinds.Q8_0, kinds.Q4_0, kinds.F16])))
+    writer = gguf.GGUFWriter(path, "sd1")
+    for name, tensor in unet.items():
+        kind = turns.get(name.removesuffix(".weight"), kinds.F16 if tensor.dim() > 1 else kinds.F32)
+        writer.add_tensor(name, gguf.quantize(tensor.float().numpy(), kind), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
 
 
 def text_encoder():
@@ -101,10 +115,12 @@ def scaled_fp8(layers):
 def mixed_precision(unet, layers):
     """Layers take turns at each of ComfyUI's formats."""
     quantization = comfy("quant_ops")
-    # These two need wider layers, and ComfyUI tells the model by the shape of to_k.
-    names = [name for name in quantization.QUANT_ALGOS if not name.startswith(("convrot", "asym"))]
+    # ComfyUI tells the model by the shape of to_k, and the 4-bit weights need wide layers.
     layers = {name: weight for name, weight in layers.items() if not name.endswith("attn2.to_k")}
-    formats = {layer: names[index % len(names)] for index, layer in enumerate(layers)}
+    four_bit = [name for name in quantization.QUANT_ALGOS if name.startswith(("convrot", "asym"))]
+    wide = itertools.cycle(four_bit)
+    narrow = itertools.cycle(name for name in quantization.QUANT_ALGOS if name not in four_bit)
+    formats = {name: next(narrow if one.shape[1] % 256 else wide) for name, one in layers.items()}
     tensors = dict(unet)
     for layer, name in formats.items():
         layout = quantization.QUANT_ALGOS[name]["comfy_tensor_layout"]

@@ -1,26 +1,19 @@
 """What ComfyUI asks of a paged model's memory, and what stays behind."""
 
+import logging
 import os
+import re
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
-from comfyui_host import Workflow, WorkflowError
+from comfyui_server import WorkflowError
 
-from installed_models import comfy, reads_mixed_precision
+from host import Interrupted
+from installed_models import comfy
 from libpager.torch import stats
-from workflows import (
-    BUDGET,
-    LOADER,
-    NODE,
-    STOCK,
-    control_net,
-    generate,
-    reference,
-    same_bits,
-    unet,
-)
+from workflows import BUDGET, control_net, generate, kept, reference, same_bits, sample, unet
 
 MIB = 1 << 20
 
@@ -31,133 +24,94 @@ def unlimited(host, monkeypatch):
     return host
 
 
-def loaded(host, **makers):
-    flow = Workflow()
-    flow.keep(**{name: make(flow) for name, make in makers.items()})
-    kept = host.run(flow)
-    return [kept[name] for name in makers]
-
-
-def read_every_weight(module):
-    for parameter in module.parameters():
-        parameter.clone()
-
-
-def files_in_ram():
+def files_in_ram(kind):
     """The pager's: its frames on the host device, and weights that lie in no file."""
-    descriptors = Path("/proc/self/fd").iterdir()
-    names = [os.readlink(one) for one in descriptors if one.is_symlink()]
-    names += Path("/proc/self/maps").read_text().splitlines()
-    return [name for name in names if "memfd:" in name and "pager" in name]
+    descriptors = [one for one in Path("/proc/self/fd").iterdir() if one.is_symlink()]
+    found = [one.stat() for one in descriptors if re.search(f"memfd:.*{kind}", os.readlink(one))]
+    return list({one.st_ino: one.st_size for one in found}.values())
 
 
 def test_a_second_run_uploads_nothing(unlimited):
-    _, patcher = generate(unlimited, LOADER, lora="first")
+    _, patcher = generate(unlimited, lora="first")
     before = stats(patcher.model)
-    generate(unlimited, LOADER, lora="first", seed=1)
+    generate(unlimited, lora="first", seed=1)
     assert stats(patcher.model)["uploaded_bytes"] == before["uploaded_bytes"] > 0
     assert patcher.loaded_size() > 0.99 * patcher.model_size()
 
 
 def test_unloading_frees_the_device_and_keeps_the_lora(unlimited):
     expected = reference(unlimited, lora="first", seed=1)
-    _, patcher = generate(unlimited, LOADER, lora="first")
+    _, patcher = generate(unlimited, lora="first")
     unlimited.memory.unload_all_models()
-    figures = stats(patcher.model)
-    assert figures["device_bytes"] <= figures["minimum_budget_bytes"] < figures["model_bytes"] / 4
+    assert stats(patcher.model)["device_bytes"] == patcher.loaded_size() == 0
     with mock.patch.object(comfy("lora"), "calculate_weight", side_effect=AssertionError):
-        assert same_bits(generate(unlimited, LOADER, lora="first", seed=1)[0], expected)
+        assert same_bits(generate(unlimited, lora="first", seed=1)[0], expected)
 
 
 def test_scales_stay_paged_through_loading_and_patching(host):
-    if not reads_mixed_precision():
-        pytest.skip(f"ComfyUI {host.version} has no mixed precision")
-    [patcher] = loaded(host, model=lambda flow: unet(flow, LOADER, "mixed"))
-    paged_bytes = stats(patcher.model)["model_bytes"]
-    _, patcher = generate(host, LOADER, "mixed", "first")
-    assert stats(patcher.model)["model_bytes"] == paged_bytes
+    paged_bytes = stats(generate(host, "mixed")[1].model)["model_bytes"]
+    assert stats(generate(host, "mixed", "first")[1].model)["model_bytes"] == paged_bytes
 
 
-def test_offers_and_requests_move_the_budget(unlimited):
-    [patcher] = loaded(unlimited, model=lambda flow: unet(flow, LOADER))
-    patcher.partially_load(patcher.load_device, 64 * MIB)
-    read_every_weight(patcher.model)
-    assert stats(patcher.model)["budget_bytes"] == 64 * MIB
+def test_memory_that_is_asked_back_is_freed_and_taken_again(unlimited):
+    _, patcher = generate(unlimited)
     held = patcher.loaded_size()
-    assert 48 * MIB < held <= 64 * MIB
-
     freed = patcher.partially_unload(patcher.offload_device, 20 * MIB)
-    assert 20 * MIB <= freed < 30 * MIB
-    assert patcher.loaded_size() <= held - 20 * MIB
-
-    held = patcher.loaded_size()
-    patcher.partially_load(patcher.load_device, -8 * MIB)
-    assert patcher.loaded_size() <= held - 6 * MIB
+    assert 20 * MIB <= freed < 40 * MIB
+    assert patcher.loaded_size() < held - 10 * MIB
+    generate(unlimited, seed=1)
+    assert patcher.loaded_size() == held
 
 
-def test_an_offer_of_nothing_still_runs(unlimited):
-    [patcher] = loaded(unlimited, model=lambda flow: unet(flow, LOADER))
-    patcher.partially_load(patcher.load_device, 0.1)
-    read_every_weight(patcher.model)
+def test_a_node_sees_the_weights_as_free_and_the_server_does_not(unlimited):
+    _, patcher = generate(unlimited)
+    memory, device = unlimited.memory, patcher.load_device
     figures = stats(patcher.model)
-    assert 0 < figures["peak_device_bytes"] <= figures["minimum_budget_bytes"]
+    spare = figures["device_bytes"] - figures["minimum_budget_bytes"]
+    unlimited.add_source("Free", "INT", lambda: patcher.get_free_memory(device))
+    with (
+        mock.patch("psutil.virtual_memory", return_value=mock.Mock(available=1 << 40)),
+        mock.patch("torch.cuda.mem_get_info", return_value=(1 << 40, 1 << 41)),
+    ):
+        [seen] = kept(unlimited, free=lambda flow: flow.add("Free"))
+        assert seen - memory.get_free_memory(device) == spare > 100 * MIB
+    del unlimited.node_types["Free"]
 
 
-def test_memory_that_is_offered_twice_is_taken_once(unlimited):
-    model, control = loaded(
-        unlimited, model=lambda flow: unet(flow, LOADER), net=lambda flow: control_net(flow, LOADER)
-    )
-    for patcher in (model, control.control_model_wrapped):
-        patcher.partially_load(patcher.load_device, 40 * MIB)
-    assert stats(model.model)["budget_bytes"] == 40 * MIB
+def test_a_node_that_asks_for_memory_gets_it_freed(unlimited):
+    _, patcher = generate(unlimited)
+    memory, device, held = unlimited.memory, patcher.load_device, patcher.loaded_size()
+    wanted = memory.get_free_memory(device) + held // 2
+    unlimited.add_source("Ask", "INT", lambda: len(memory.free_memory(wanted, device)))
+    kept(unlimited, unloaded=lambda flow: flow.add("Ask"))
+    assert patcher.loaded_size() < held
 
 
-def test_memory_that_another_model_took_meanwhile_is_not_taken(unlimited):
-    [patcher] = loaded(unlimited, model=lambda flow: unet(flow, LOADER))
-    with mock.patch.object(unlimited.memory, "get_free_memory", return_value=1000 * MIB) as free:
-        patcher.partially_load(patcher.load_device, 64 * MIB)
-        free.return_value -= 24 * MIB
-        patcher.pre_run()
-        patcher.cleanup()
-    assert stats(patcher.model)["budget_bytes"] == 40 * MIB
+@pytest.mark.parametrize("name", ["unet", "scaled_fp8", "mixed", "bf16", "unet.gguf"])
+def test_the_weights_stay_in_their_file(host, name, require_loader):
+    require_loader(name)
+    _, patcher = generate(host, name)
+    small = sum(one.nbytes + 512 for one in patcher.model.parameters() if one.nbytes < MIB)
+    assert sum(files_in_ram("libpager-weights")) <= small < patcher.model_size() / 2
 
 
-@pytest.mark.parametrize("way", [LOADER, NODE])
-def test_only_a_page_node_keeps_the_weights_in_ram(host, way):
-    [patcher] = loaded(host, model=lambda flow: unet(flow, way))
-    original = patcher.weights.originals["diffusion_model.time_embed.2.weight"]
-    holder = next(
-        line
-        for line in Path("/proc/self/maps").read_text().splitlines()
-        if original.data_ptr() in range(*(int(end, 16) for end in line.split()[0].split("-")))
-    )
-    assert holder.endswith("unet.safetensors") == (way == LOADER)
-    assert any("libpager-weights" in name for name in files_in_ram()) == (way == NODE)
+def test_so_do_a_control_nets(host):
+    [net] = kept(host, net=control_net)
+    host.memory.load_models_gpu([net.control_model_wrapped])
+    assert stats(net.control_model)["model_bytes"] > BUDGET
+    assert files_in_ram("libpager-weights") == []
 
 
-@pytest.mark.parametrize("way", [LOADER, NODE])
-def test_removing_the_node_leaves_nothing_behind(host, way):
-    expected = reference(host)
-    generate(host, way, lora="first")
-    # With the Page node gone, this reuses the model that the loader had given to it.
-    latent, patcher = generate(host, STOCK)
-    assert same_bits(latent, expected)
-    assert type(patcher) is comfy("model_patcher").ModelPatcher
-    assert {type(parameter) for parameter in patcher.model.parameters()} == {torch.nn.Parameter}
-    del patcher
+def test_forgetting_a_model_leaves_nothing_behind(host):
+    generate(host, lora="first")
+    assert files_in_ram("pager") != [] or torch.cuda.is_available()
     host.forget()
-    assert files_in_ram() == []
+    assert files_in_ram("pager") == []
     assert host.memory.current_loaded_models == []
 
 
-def test_a_model_that_has_run_with_a_lora_is_paged_without_it(host):
-    expected = reference(host)
-    generate(host, STOCK, lora="first")
-    assert same_bits(generate(host, NODE)[0], expected)
-
-
 def test_a_patch_that_changes_a_shape_is_applied_once_and_undone(host):
-    [base] = loaded(host, model=lambda flow: unet(flow, LOADER))
+    [base] = kept(host, model=unet)
     key = "diffusion_model.input_blocks.0.0.weight"
     before = base.model.get_parameter(key).clone()
     wider = base.clone()
@@ -168,34 +122,80 @@ def test_a_patch_that_changes_a_shape_is_applied_once_and_undone(host):
             assert (base.model.get_parameter(key)[:, 4:] == 1).all()
             assert base.model.get_parameter(key).shape == (320, 8, 3, 3)
         host.memory.load_models_gpu([base])
-        assert same_bits(base.model.get_parameter(key).clone(), before)
+        assert same_bits(base.model.get_parameter(key).cpu(), before)
 
 
-@pytest.mark.parametrize(
-    ("budget", "message"),
-    [("lots", "PAGER_COMFYUI_BUDGET: .*lots"), ("1MiB", "PAGER_COMFYUI_BUDGET: .*smallest")],
-)
-def test_a_bad_budget_is_explained_and_can_be_corrected(host, monkeypatch, budget, message):
-    expected = reference(host)
-    monkeypatch.setenv("PAGER_COMFYUI_BUDGET", budget)
-    with pytest.raises(WorkflowError, match=message):
-        generate(host, LOADER)
-    monkeypatch.setenv("PAGER_COMFYUI_BUDGET", str(BUDGET))
-    assert same_bits(generate(host, LOADER)[0], expected)
+@torch.inference_mode()
+def test_what_a_node_writes_to_a_weight_outlasts_a_lora(host):
+    def run():
+        _, patcher = generate(host)
+        for key, weight in patcher.model.named_parameters():
+            if key.endswith("attn1.to_v.weight"):
+                weight.neg_()
+        return [generate(host, lora=lora, seed=1)[0] for lora in ("first", None)]
+
+    with host.unpaged():
+        expected = run()
+    assert all(map(same_bits, run(), expected))
+    assert not same_bits(expected[1], reference(host, seed=1))
 
 
-def test_a_model_that_something_else_manages_is_refused(host):
-    class OtherPatcher(comfy("model_patcher").ModelPatcher):
-        pass
+@pytest.mark.parametrize("failure", ["interrupt", "bug", "no memory"])
+@pytest.mark.parametrize("where", [("lora", "calculate_weight"), ("ops", "run_every_op")])
+def test_a_run_that_fails_halfway_leaves_the_next_right(host, failure, where):
+    error, shown = {
+        "interrupt": (host.memory.InterruptProcessingException(), Interrupted),
+        "bug": (ValueError("a node's bug"), WorkflowError),
+        "no memory": (torch.OutOfMemoryError("no memory"), WorkflowError),
+    }[failure]
+    expected = {lora: reference(host, lora=lora) for lora in (None, "first")}
+    module, name = comfy(where[0]), where[1]
+    for lora in expected:
+        generate(host, lora="second")
+        outcomes = [mock.DEFAULT] * 20 + [error] * 100
+        failing = mock.patch.object(module, name, side_effect=outcomes, wraps=getattr(module, name))
+        with failing, pytest.raises(shown):
+            generate(host, lora="first")
+        latent, patcher = generate(host, lora=lora)
+        assert same_bits(latent, expected[lora])
+        assert stats(patcher.model)["leases"] == 0
 
-    cpu = torch.device("cpu")
-    host.add_source("OtherLoader", "MODEL", lambda: OtherPatcher(torch.nn.Linear(2, 2), cpu, cpu))
-    with pytest.raises(WorkflowError, match=r"OtherPatcher manages.*dynamic VRAM off"):
-        loaded(host, model=lambda flow: flow.add("PageModel", model=flow.add("OtherLoader")))
+
+def test_too_small_a_budget_is_explained(host, monkeypatch):
+    monkeypatch.setenv("PAGER_COMFYUI_BUDGET", "1MiB")
+    with pytest.raises(WorkflowError, match=r"PAGER_COMFYUI_BUDGET: .*smallest"):
+        generate(host)
 
 
-def test_weights_give_way_to_activations_though_comfyui_reserves_nothing(host):
-    host.forget()
-    with mock.patch.object(host.memory, "extra_reserved_memory", return_value=0):
-        [model] = loaded(host, model=lambda flow: unet(flow, LOADER))
-    assert stats(model.model)["headroom_bytes"] == 512 * MIB
+def test_a_model_that_cannot_be_paged_is_left_to_comfyui(host, caplog):
+    layer = torch.nn.Linear(2, 2)
+    layer.register_buffer("mask", torch.eye(2).to_sparse())
+    device = host.memory.get_torch_device()
+    patcher = comfy("model_patcher").CoreModelPatcher(layer, device, torch.device("cpu"), 64)
+    for _ in range(2):
+        patcher.partially_load(device, 1 << 30)
+    assert type(layer.weight) is torch.nn.Parameter and layer.weight.device == device
+    assert [one.getMessage()[:36] for one in caplog.records if "libpager" in one.getMessage()] == [
+        "libpager: leaving Linear to ComfyUI:"
+    ]
+
+
+def test_a_class_that_manages_memory_itself_is_left_to_it(host):
+    class Theirs(comfy("model_patcher").ModelPatcher):
+        def partially_load(self, *args, **kwargs):
+            return "theirs"
+
+    [patcher] = kept(host, model=unet)
+    patcher.__class__ = Theirs
+    assert patcher.partially_load(patcher.load_device) == "theirs"
+
+
+def test_one_line_says_how_a_model_ran(host, caplog):
+    with caplog.at_level(logging.INFO):
+        kept(host, latent=lambda flow: sample(flow, unet(flow), steps=4))
+    [line] = [one.getMessage() for one in caplog.records if "libpager" in one.getMessage()]
+    assert re.fullmatch(
+        r"libpager: BaseModel: 3\d MiB of \d+ MiB on the device, \d+ MiB streams in a step, "
+        r"limited by .*",
+        line,
+    )

@@ -1,21 +1,20 @@
-"""A workflow gives the same bits with the nodes as without them."""
+"""A workflow of stock nodes gives the same bits with libpager as without it."""
 
 import hashlib
 
 import pytest
 import safetensors.torch
-from comfyui_host import Workflow
+import torch
+from comfyui_models import random_weights
 
-from installed_models import reads_mixed_precision
+from host import Workflow
+from installed_models import comfy
 from libpager.torch import stats
 from workflows import (
     BUDGET,
-    LOADER,
-    NODE,
-    STOCK,
     control_net,
     generate,
-    load,
+    kept,
     reference,
     same_bits,
     sample,
@@ -23,7 +22,7 @@ from workflows import (
     with_lora,
 )
 
-both_ways = pytest.mark.parametrize("way", [LOADER, NODE])
+FORMATS = ["unet", "fp8", "scaled_fp8", "mixed", "bf16", "unet as fp8_e4m3fn", "unet.gguf"]
 
 
 def streamed(module, budget=BUDGET):
@@ -31,33 +30,35 @@ def streamed(module, budget=BUDGET):
     return figures["peak_device_bytes"] <= budget < figures["uploaded_bytes"]
 
 
-def compare(host, run, way):
-    """What `run` keeps, without the nodes and then with them."""
-    expected = run(STOCK)
-    host.forget()
-    return run(way), expected
+def compare(host, run):
+    """What `run` returns with libpager, and without it."""
+    with host.unpaged():
+        expected = run()
+    return run(), expected
 
 
-@both_ways
+def compare_latents(host, make):
+    return compare(host, lambda: kept(host, latent=make)[0]["samples"])
+
+
 @pytest.mark.parametrize("lora", [None, "first"])
-def test_two_runs(host, way, lora):
+def test_two_runs(host, lora):
     expected = [reference(host, lora=lora, seed=seed) for seed in range(2)]
     for seed in range(2):
-        latent, patcher = generate(host, way, lora=lora, seed=seed)
+        latent, patcher = generate(host, lora=lora, seed=seed)
         assert same_bits(latent, expected[seed])
     assert streamed(patcher.model)
 
 
-@pytest.mark.parametrize("name", ["unet", "fp8", "scaled_fp8", "mixed"])
-def test_loras_come_and_go(host, name):
-    if name == "mixed" and not reads_mixed_precision():
-        pytest.skip(f"ComfyUI {host.version} has no mixed precision")
+@pytest.mark.parametrize("name", FORMATS)
+def test_loras_come_and_go(host, name, require_loader):
+    require_loader(name)
     expected = {lora: reference(host, name, lora) for lora in (None, "first")}
     assert not same_bits(expected[None], expected["first"])
-    for lora in (None, "first", None):
-        latent, patcher = generate(host, LOADER, name, lora)
+    for lora in (None, "first", None, "first"):
+        latent, patcher = generate(host, name, lora)
         assert same_bits(latent, expected[lora])
-        assert (stats(patcher.model)["overlay_bytes"] > 0) == (lora is not None)
+        assert lora is not None or stats(patcher.model)["overlay_bytes"] == 0
     assert streamed(patcher.model)
 
 
@@ -66,127 +67,215 @@ def test_clones_with_different_loras_in_one_workflow(host):
     expected = [reference(host, lora=lora) for lora in loras]
     assert not same_bits(expected[0], expected[1])
     flow = Workflow()
-    model = unet(flow, LOADER)
+    model = unet(flow)
     flow.keep(**{str(lora): sample(flow, with_lora(flow, model, lora)) for lora in loras})
-    kept = host.run(flow)
+    outputs = host.run(flow)
     for lora, latent in zip(loras, expected, strict=True):
-        assert same_bits(kept[str(lora)]["samples"], latent)
+        assert same_bits(outputs[str(lora)]["samples"], latent)
 
 
-def test_a_lora_before_the_node_and_one_after(host):
-    def run(way):
-        flow = Workflow()
-        model = with_lora(flow, unet(flow, STOCK), "first")
-        model = model if way == STOCK else flow.add("PageModel", model=model)
-        flow.keep(latent=sample(flow, with_lora(flow, model, "second")))
-        return host.run(flow)["latent"]["samples"]
+def test_stacked_loras(host):
+    def make(flow):
+        return sample(flow, with_lora(flow, unet(flow), "first", "second"))
 
-    assert same_bits(*compare(host, run, NODE))
+    assert same_bits(*compare_latents(host, make))
 
 
-def test_a_lora_that_a_prompt_brings(host):
-    def run(way):
-        flow = Workflow()
+@pytest.mark.parametrize("is_scheduled", [False, True])
+@pytest.mark.parametrize("lora", [None, "second"])
+def test_a_lora_that_a_prompt_brings(host, is_scheduled, lora):
+    def make(flow):
         strengths = {"strength_model": 1.0, "strength_clip": 0.0}
         hooks = flow.add("CreateHookLora", lora_name="first.safetensors", **strengths)
+        if is_scheduled:
+            first = flow.add("CreateHookKeyframe", strength_mult=1.0, start_percent=0.0)
+            frames = flow.add(
+                "CreateHookKeyframe", strength_mult=0.3, start_percent=0.4, prev_hook_kf=first
+            )
+            hooks = flow.add("SetHookKeyframes", hooks=hooks, hook_kf=frames)
         properties = {"strength": 1.0, "set_cond_area": "default", "hooks": hooks}
         prompt = flow.add(
             "ConditioningSetProperties", cond_NEW=flow.add("FixedPrompt"), **properties
         )
-        flow.keep(latent=sample(flow, unet(flow, way), prompt=prompt))
-        return host.run(flow)["latent"]["samples"]
+        return sample(flow, with_lora(flow, unet(flow), lora), prompt=prompt)
 
-    plain = reference(host)
-    latent, expected = compare(host, run, LOADER)
+    plain = reference(host, lora=lora)
+    latent, expected = compare_latents(host, make)
     assert same_bits(latent, expected) and not same_bits(latent, plain)
-    assert same_bits(generate(host, LOADER)[0], plain)
+    assert same_bits(generate(host, lora=lora)[0], plain)
 
 
-def test_a_merge_of_a_model_with_its_own_clone(host):
-    def run(way):
-        flow = Workflow()
-        model = unet(flow, way)
+@pytest.mark.parametrize("name", ["unet", "bf16", "unet as fp8_e4m3fn"])
+def test_a_merge_of_a_model_with_its_own_clone(host, name):
+    def make(flow):
+        model = unet(flow, name)
         other = with_lora(flow, model, "first")
-        if way != STOCK:  # The weights that the merge reads then hold the LoRA already.
-            flow.keep(before=sample(flow, other))
-            host.run(flow)
-        merged = flow.add("ModelMergeSimple", model1=model, model2=other, ratio=0.5)
-        flow.keep(latent=sample(flow, merged))
-        return host.run(flow)["latent"]["samples"]
+        return sample(flow, flow.add("ModelMergeSimple", model1=model, model2=other, ratio=0.5))
 
-    assert same_bits(*compare(host, run, LOADER))
+    latent, expected = compare_latents(host, make)
+    assert same_bits(latent, expected)
+    host.forget()
+    generate(host, name, "first")  # The weights that the merge reads then hold the LoRA already.
+    assert same_bits(kept(host, latent=make)[0]["samples"], expected)
 
 
-@both_ways
-def test_a_control_net_shares_the_budget(host, way):
-    def run(way):
+def test_a_merge_outlasts_a_lora_on_the_model_that_it_reads(host):
+    def run():
+        for seed in range(2):
+            flow = Workflow()
+            first, second = unet(flow), unet(flow, "bf16")
+            merged = flow.add("ModelMergeSimple", model1=first, model2=second, ratio=0.3)
+            used = merged if seed else with_lora(flow, second, "first")
+            flow.keep(merged=merged, latent=sample(flow, used, seed))
+            latent = host.run(flow)["latent"]["samples"]
+        return latent
+
+    assert same_bits(*compare(host, run))
+
+
+def test_a_control_net_shares_the_budget(host):
+    def run():
         flow = Workflow()
-        control, model = control_net(flow, way), with_lora(flow, unet(flow, way), "first")
+        control, model = control_net(flow), with_lora(flow, unet(flow), "first")
         inputs = {"conditioning": flow.add("FixedPrompt"), "image": flow.add("FixedImage")}
         prompt = flow.add("ControlNetApply", control_net=control, strength=1.0, **inputs)
         flow.keep(latent=sample(flow, model, prompt=prompt), control=control, model=model)
         return host.run(flow)
 
     uncontrolled = reference(host, lora="first")
-    kept, expected = compare(host, run, way)
-    assert same_bits(kept["latent"]["samples"], expected["latent"]["samples"])
-    assert not same_bits(kept["latent"]["samples"], uncontrolled)
-    modules = kept["model"].model, kept["control"].control_model
+    outputs, expected = compare(host, run)
+    assert same_bits(outputs["latent"]["samples"], expected["latent"]["samples"])
+    assert not same_bits(outputs["latent"]["samples"], uncontrolled)
+    modules = outputs["model"].model, outputs["control"].control_model
     assert all(map(streamed, modules))
     assert sum(stats(module)["device_bytes"] for module in modules) <= BUDGET
 
 
-def from_checkpoint(flow, way):
-    kind = "PagedCheckpointLoaderSimple" if way == LOADER else "CheckpointLoaderSimple"
-    loaded = flow.add(kind, ckpt_name="whole.safetensors")
+def from_checkpoint(flow):
+    loaded = flow.add("CheckpointLoaderSimple", ckpt_name="whole.safetensors")
     return loaded, loaded(1), loaded(2)
 
 
-def from_parts(flow, way):
-    encoder = {"clip_name": "clip.safetensors", "type": "stable_diffusion"}
+def from_parts(flow):
     return (
-        unet(flow, way),
-        load(flow, way, "CLIPLoader", "PageCLIP", "clip", **encoder),
-        load(flow, way, "VAELoader", "PageVAE", "vae", vae_name="vae.safetensors"),
+        unet(flow),
+        flow.add("CLIPLoader", clip_name="clip.safetensors", type="stable_diffusion"),
+        flow.add("VAELoader", vae_name="vae.safetensors"),
     )
 
 
-@pytest.mark.parametrize(("way", "parts"), [(LOADER, from_checkpoint), (NODE, from_parts)])
-def test_from_text_to_image(host, way, parts, monkeypatch):
-    budget = 3 * BUDGET  # The text encoder's table alone takes 72 MiB.
-    monkeypatch.setenv("PAGER_COMFYUI_BUDGET", str(budget))
+def from_the_earlier_nodes(flow):
+    loaded = flow.add("PagedCheckpointLoaderSimple", ckpt_name="whole.safetensors")
+    return (
+        flow.add("PageModel", model=loaded),
+        flow.add("PageCLIP", clip=loaded(1)),
+        flow.add("PagedVAELoader", vae_name="vae.safetensors"),
+    )
 
-    def run(way):
+
+def with_a_lora_on_both(flow, parts):
+    model, clip, vae = parts(flow)
+    lora = {"lora_name": "first.safetensors", "strength_model": 1.0, "strength_clip": 1.0}
+    model = flow.add("LoraLoader", model=model, clip=clip, **lora)
+    return model, model(1), vae
+
+
+@pytest.fixture
+def wider_budget(host, monkeypatch):
+    """The text encoder's table alone takes 72 MiB."""
+    monkeypatch.setenv("PAGER_COMFYUI_BUDGET", str(3 * BUDGET))
+    return 3 * BUDGET
+
+
+@pytest.mark.parametrize("parts", [from_checkpoint, from_parts, from_the_earlier_nodes])
+def test_from_text_to_image(host, parts, wider_budget):
+    def run():
         flow = Workflow()
-        model, clip, vae = parts(flow, way)
-        lora = {"lora_name": "first.safetensors", "strength_model": 1.0, "strength_clip": 1.0}
-        model = flow.add("LoraLoader", model=model, clip=clip, **lora)
-        prompt = flow.add("CLIPTextEncode", clip=model(1), text="a lighthouse")
+        model, clip, vae = with_a_lora_on_both(flow, parts)
+        prompt = flow.add("CLIPTextEncode", clip=clip, text="a lighthouse")
         image = flow.add("VAEDecode", vae=vae, samples=sample(flow, model, prompt=prompt))
         flow.keep(image=image, prompt=prompt, clip=clip, vae=vae)
         return host.run(flow)
 
-    kept, expected = compare(host, run, way)
-    assert same_bits(kept["prompt"][0][0], expected["prompt"][0][0])
-    assert same_bits(kept["image"], expected["image"])
-    assert streamed(kept["clip"].cond_stage_model, budget)
-    assert stats(kept["clip"].cond_stage_model)["overlay_bytes"] > 0
-    assert stats(kept["vae"].first_stage_model)["uploaded_bytes"] > 0
+    outputs, expected = compare(host, run)
+    assert same_bits(outputs["prompt"][0][0], expected["prompt"][0][0])
+    assert same_bits(outputs["image"], expected["image"])
+    assert streamed(outputs["clip"].cond_stage_model, wider_budget)
+    assert stats(outputs["vae"].first_stage_model)["uploaded_bytes"] > 0
 
 
-@pytest.mark.parametrize("name", ["unet", "scaled_fp8"])
-def test_a_saved_model(host, tmp_path, name):
+def test_a_vae_that_comfyui_never_offloads(host, monkeypatch):
+    monkeypatch.delenv("PAGER_COMFYUI_BUDGET")
+    weights = random_weights(comfy("ldm.audio.autoencoder").AudioOobleckVAE, torch.float32)
+    latent = torch.randn(1, 64, 2)
+
+    def run():
+        with torch.inference_mode():
+            vae = comfy("sd").VAE(sd=dict(weights))
+            assert vae.disable_offload
+            return vae.decode(latent), vae.first_stage_model
+
+    (sound, module), (expected, _) = compare(host, run)
+    assert same_bits(sound, expected) and stats(module)["uploaded_bytes"] > 0
+
+
+def saved_files(host, folder, add_saving):
     import folder_paths
 
-    def save(way):
-        folder_paths.set_output_directory(str(tmp_path / way))
-        flow = Workflow()
-        model = with_lora(flow, unet(flow, way, name), "first")
-        flow.add("ModelSave", model=model, filename_prefix="saved")
-        host.run(flow)
-        [file] = (tmp_path / way).iterdir()
+    folder_paths.set_output_directory(str(folder))
+    flow = Workflow()
+    add_saving(flow)
+    host.run(flow)
+    digests = {}
+    for file in folder.iterdir():
         tensors = safetensors.torch.load_file(file)  # Its metadata holds the workflow.
-        return hashlib.sha256(safetensors.torch.save(tensors)).digest()
+        tensors.pop("text_projection.weight", None)  # No checkpoint has it, so it is random.
+        for name, tensor in tensors.items():
+            digests[file.name, name] = hashlib.sha256(safetensors.torch.save({"": tensor})).digest()
+        file.unlink()
+    return digests
 
-    saved, expected = compare(host, save, LOADER)
-    assert saved == expected
+
+@pytest.mark.parametrize("name", ["unet", "scaled_fp8", "mixed", "bf16"])
+def test_a_saved_model(host, tmp_path, name):
+    def add_saving(flow):
+        model = with_lora(flow, unet(flow, name), "first")
+        flow.add("ModelSave", model=model, filename_prefix="saved")
+
+    saved, expected = compare(host, lambda: saved_files(host, tmp_path, add_saving))
+    assert saved == expected != {}
+
+
+def test_the_other_saving_nodes(host, tmp_path, wider_budget):
+    def add_saving(flow):
+        model, clip, vae = with_a_lora_on_both(flow, from_checkpoint)
+        flow.add("CheckpointSave", model=model, clip=clip, vae=vae, filename_prefix="whole")
+        flow.add("CLIPSave", clip=clip, filename_prefix="clip")
+        flow.add("VAESave", vae=vae, filename_prefix="vae")
+
+    def run():
+        flow = Workflow()  # A VAE is paged only once it has run.
+        _, _, vae = from_checkpoint(flow)
+        flow.keep(latent=flow.add("VAEEncode", vae=vae, pixels=flow.add("FixedImage")))
+        host.run(flow)
+        return saved_files(host, tmp_path, add_saving)
+
+    saved, expected = compare(host, run)
+    assert saved == expected and len({file for file, _ in saved}) == 3
+
+
+def test_a_compiled_model(host):
+    """The backend that fuses nothing, so that its bits are the plain model's."""
+    from comfy_api.torch_helpers import set_torch_compile_wrapper
+
+    expected = {lora: reference(host, lora=lora) for lora in (None, "first")}
+    [base] = kept(host, model=unet)
+    compiled = base.clone(disable_dynamic=True)
+    set_torch_compile_wrapper(model=compiled, backend="aot_eager")
+    host.add_source("Compiled", "MODEL", lambda: compiled)
+    for lora in (None, "first"):
+        flow = Workflow()
+        flow.keep(latent=sample(flow, with_lora(flow, flow.add("Compiled"), lora)))
+        assert same_bits(host.run(flow)["latent"]["samples"], expected[lora])
+    assert streamed(base.model)
+    del host.node_types["Compiled"]

@@ -1,35 +1,31 @@
-"""Parts of workflows. Each loads in one of three ways: STOCK, LOADER or NODE."""
+"""Parts of workflows, all of stock nodes."""
 
 import torch
-from comfyui_host import Workflow
+
+from host import Workflow
 
 BUDGET = 32 << 20
-STOCK, LOADER, NODE = "ComfyUI's loader", "a paged loader", "a Page node"
 
 
-def load(flow, way, loader, paging_node, socket, **inputs):
-    loaded = flow.add(f"Paged{loader}" if way == LOADER else loader, **inputs)
-    return flow.add(paging_node, **{socket: loaded}) if way == NODE else loaded
+def unet(flow, name="unet"):
+    if name.endswith(".gguf"):
+        return flow.add("UnetLoaderGGUF", unet_name=name)
+    file, _, dtype = name.partition(" as ")
+    return flow.add("UNETLoader", unet_name=f"{file}.safetensors", weight_dtype=dtype or "default")
 
 
-def unet(flow, way, name="unet"):
-    inputs = {"unet_name": f"{name}.safetensors", "weight_dtype": "default"}
-    return load(flow, way, "UNETLoader", "PageModel", "model", **inputs)
+def control_net(flow):
+    return flow.add("ControlNetLoader", control_net_name="control.safetensors")
 
 
-def control_net(flow, way):
-    inputs = {"control_net_name": "control.safetensors"}
-    return load(flow, way, "ControlNetLoader", "PageControlNet", "control_net", **inputs)
+def with_lora(flow, model, *names):
+    for name in filter(None, names):
+        inputs = {"lora_name": f"{name}.safetensors", "strength_model": 1.0}
+        model = flow.add("LoraLoaderModelOnly", model=model, **inputs)
+    return model
 
 
-def with_lora(flow, model, name):
-    if name is None:
-        return model
-    inputs = {"lora_name": f"{name}.safetensors", "strength_model": 1.0}
-    return flow.add("LoraLoaderModelOnly", model=model, **inputs)
-
-
-def sample(flow, model, seed=0, prompt=None):
+def sample(flow, model, seed=0, prompt=None, steps=2):
     prompt = prompt or flow.add("FixedPrompt")
     return flow.add(
         "KSampler",
@@ -38,7 +34,7 @@ def sample(flow, model, seed=0, prompt=None):
         negative=prompt,
         latent_image=flow.add("EmptyLatentImage", width=64, height=64, batch_size=1),
         seed=seed,
-        steps=2,
+        steps=steps,
         cfg=1.0,
         sampler_name="euler",
         scheduler="simple",
@@ -46,25 +42,32 @@ def sample(flow, model, seed=0, prompt=None):
     )
 
 
-def generate(host, way, name="unet", lora=None, seed=0):
+def kept(host, **makers):
+    """Runs a workflow of what each makes, and returns their outputs."""
+    flow = Workflow()
+    flow.keep(**{name: make(flow) for name, make in makers.items()})
+    outputs = host.run(flow)
+    return [outputs[name] for name in makers]
+
+
+def generate(host, name="unet", lora=None, seed=0):
     """The latent, and the patcher that made it."""
     flow = Workflow()
-    model = with_lora(flow, unet(flow, way, name), lora)
+    model = with_lora(flow, unet(flow, name), lora)
     flow.keep(latent=sample(flow, model, seed), model=model)
-    kept = host.run(flow)
-    return kept["latent"]["samples"], kept["model"]
+    outputs = host.run(flow)
+    return outputs["latent"]["samples"], outputs["model"]
 
 
 _references = {}
 
 
 def reference(host, name="unet", lora=None, seed=0):
-    """From ComfyUI alone, with the model freshly loaded. It unloads everything."""
+    """From ComfyUI alone, with the model freshly loaded. It may unload everything."""
     key = name, lora, seed
     if key not in _references:
-        host.forget()
-        _references[key] = generate(host, STOCK, *key)[0]
-        host.forget()
+        with host.unpaged():
+            _references[key] = generate(host, *key)[0]
     return _references[key]
 
 

@@ -24,6 +24,13 @@ def test_the_budget_changes_between_steps(plain, paged):
     assert libpager.torch.stats(paged)["budget_bytes"] == 20 * MIB
 
 
+def test_unloading_frees_the_device_until_the_next_step(plain, paged):
+    logits(paged)
+    libpager.torch.unload(paged)
+    assert libpager.torch.stats(paged)["device_bytes"] == 0
+    assert same_bits(logits(paged), logits(plain))
+
+
 def test_a_model_that_fits_is_uploaded_once(saved, device):
     paged = load_paged(saved("llama"), device, "200%")
     for _ in range(3):

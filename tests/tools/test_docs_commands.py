@@ -98,7 +98,9 @@ def test_the_daemons_page_from_top_to_bottom(start, site):
 def test_the_other_commands_parse_and_name_files_that_exist():
     script = "".join(block.code for block in blocks("sh"))
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
-    paths = re.findall(r"(?:^|\s|\$PWD/)((?:bench|examples|tests|tools)/[\w./-]+)", script)
+    paths = re.findall(
+        r"(?:^|\s|\$PWD/)((?:bench|examples|integrations|tests|tools)/[\w./-]+)", script
+    )
     targets = re.findall(r"\S+", " ".join(re.findall(r"^ninja .*", script, re.MULTILINE)))
     assert paths
     assert [path for path in paths if path not in targets and not (ROOT / path).exists()] == []

@@ -38,7 +38,7 @@ def test_no_block_escapes_the_tests_by_its_language():
 
 
 def test_options_has_exactly_the_variables_that_are_read():
-    code = sources("libpager", "python", "tools", "examples", "tests")
+    code = sources("libpager", "python", "tools", "examples", "integrations", "tests")
     read = set(re.findall(r'"(PAGER_[A-Z_]+)"', code))
     constants = set(re.findall(r"#define (PAGER_\w+)", sources("include")))
     assert set(re.findall(r"`(PAGER_[A-Z_]+)", OPTIONS)) - constants == read - constants

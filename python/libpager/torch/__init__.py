@@ -3,7 +3,7 @@
 from libpager.torch import _spawn  # noqa: F401
 from libpager.torch._addresses import lease
 from libpager.torch._allocator import allocator
-from libpager.torch._control import check_files, set_budget, stats
+from libpager.torch._control import check_files, set_budget, stats, unload
 from libpager.torch._device import is_available
 from libpager.torch._graph import Graph, capture
 from libpager.torch._mapped import keep_mapped
@@ -28,4 +28,5 @@ __all__ = [
     "revert",
     "set_budget",
     "stats",
+    "unload",
 ]

@@ -51,6 +51,8 @@ class Origin(NamedTuple):
     layout: Layout
     recipe: "Derived | None" = None
     """Set if it was never in a slot itself, and is computed from that one among others."""
+    loaded_as: torch.dtype | None = None
+    """Set if its loader converted it, and the slot has the file's dtype."""
 
 
 @dataclass(eq=False)

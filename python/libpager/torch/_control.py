@@ -75,6 +75,12 @@ def set_budget(model: Any, budget: int | str) -> None:
         _pager_of(model, slots).budget = resolve_budget(budget, sum(slot.size for slot in slots))
 
 
+def unload(model: Any) -> None:
+    """Frees its weights' device memory. They keep their edits, and return as they are used."""
+    for vbar in vbars_of(slots_in(model)):
+        vbar.unload()
+
+
 def _pager_of(model: Any, slots: list[Slot]) -> Pager:
     pager, *others = {slot.placement.pager for slot in slots}
     if others:

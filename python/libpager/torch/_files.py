@@ -176,8 +176,8 @@ class Mapping(NamedTuple):
 
 
 def mappings_of(windows: list[torch.Tensor]) -> list[Mapping | None]:
-    """A shared mapping is left out: it can be written to without the file's date changing."""
-    line = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) ...p ([0-9a-f]+) \S+ (\d+) +(/.*)$", re.MULTILINE)
+    """A shared, writable one is left out: a write to it may not change the file's date."""
+    line = re.compile(rb"(?m)^([0-9a-f]+)-([0-9a-f]+) (?:...p|r-.s) ([0-9a-f]+) \S+ (\d+) +(/.*)$")
     with open("/proc/self/maps", "rb") as maps:
         mappings = [
             Mapping(int(start, 16), int(end, 16), int(offset, 16), int(inode), path)

@@ -7,6 +7,8 @@ import torch
 from libpager.torch._modes import Plainly
 
 _C: Any = torch._C
+_Tensor = _C.TensorBase
+_dtype_of, _shape_of = _Tensor.dtype.__get__, _Tensor.shape.__get__
 
 # Kernels are chosen, and split their sums, by the alignment of their operands up to these.
 _ALIGNMENTS = {"cpu": 64, "cuda": 256}
@@ -24,12 +26,13 @@ class Layout(NamedTuple):
 
     @staticmethod
     def of(tensor: torch.Tensor) -> "Layout":
+        """Of its memory. A quantized subclass may claim the shape and dtype of its values."""
         with _C.DisableTorchFunction():
             return Layout(
-                tensor.dtype,
-                tuple(tensor.shape),
-                tensor.stride(),
-                tensor.storage_offset(),  # type: ignore[arg-type]
+                _dtype_of(tensor),
+                tuple(_shape_of(tensor)),
+                _Tensor.stride(tensor),
+                _Tensor.storage_offset(tensor),
                 tensor.is_conj(),
                 tensor.is_neg(),
             )

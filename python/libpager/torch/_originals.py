@@ -8,8 +8,9 @@ from torch import nn
 
 from libpager._errors import InvalidArgumentError
 from libpager.torch._copies import attributes_of
+from libpager.torch._deferred import deferred
 from libpager.torch._files import Extent, File
-from libpager.torch._storage import Paged, origin_of
+from libpager.torch._storage import Paged, new_tensor, origin_of
 from libpager.torch._wrappers import rebuilt
 
 
@@ -28,11 +29,14 @@ def originals(module: nn.Module) -> dict[str, torch.Tensor]:
         if origin is None or origin.recipe or not isinstance(origin.slot.source, Extent):
             return tensor.detach().to("cpu", copy=True)
         source = origin.slot.source
-        return origin.layout.over(source.window(mapping_of(source.file)))
+        mapped = origin.layout.over(source.window(mapping_of(source.file)))
+        if origin.loaded_as is None:
+            return mapped
+        return new_tensor(deferred(mapped, origin.loaded_as), Paged._view_type)
 
     def in_its_role(tensor: torch.Tensor) -> torch.Tensor:
         made: Any = rebuilt(tensor, original)
-        if type(made) is torch.Tensor:
+        if type(made) in (torch.Tensor, Paged._view_type):
             made = nn.Parameter(made, False) if isinstance(tensor, nn.Parameter) else made
             vars(made).update(attributes_of(tensor))
         elif isinstance(tensor, nn.Parameter):

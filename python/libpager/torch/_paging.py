@@ -17,6 +17,7 @@ from libpager.torch._budget import Budget, is_disabled
 from libpager.torch._buffers import remember_buffers, was_paged
 from libpager.torch._compressed import keep_compressed
 from libpager.torch._content import Origin, Resident, first_content, waiting
+from libpager.torch._deferred import as_their_sources
 from libpager.torch._files import Extent, mappings_of
 from libpager.torch._layout import Layout, lead_of
 from libpager.torch._mapped import stands_for_a_copy
@@ -63,7 +64,11 @@ def page(
             "`weights` is for one module: load a pipeline with from_pretrained"
         )
     _require_unpaged(roots)
-    with torch.inference_mode(False), loaded_from(weights, roots[0]) as values:
+    with (
+        torch.inference_mode(False),
+        as_their_sources(roots),
+        loaded_from(weights, roots[0]) as values,
+    ):
         slots = page_modules(roots, granted, values, may_have_aliases=weights is None)
     if weights is not None:
         warn_of_copies(slots)
