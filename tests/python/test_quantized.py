@@ -1,6 +1,7 @@
 """Quantized weights page in their packed form."""
 
 import functools
+import types
 
 import pytest
 import torch
@@ -226,6 +227,25 @@ def test_a_lora_that_is_merged_into_bitsandbytes_stays_paged_and_reverts(bitsand
     assert resident_weights(model) == []
     revert(model)
     assert same_bits(logits(model), first)
+
+
+@torch.no_grad()
+def test_revert_restores_the_state_of_a_weight_that_reordered_itself(device):
+    """As bitsandbytes does on a CPU with AVX-512 BF16, which the tests may not have."""
+
+    class Reordering(nn.Parameter):
+        pass
+
+    layer = nn.Linear(64, 64)
+    values = layer.weight.detach().clone()
+    layer.weight = Reordering(values.clone())
+    layer.weight.state = types.SimpleNamespace(scale=torch.ones(1), order="rows")
+    state = page(layer, device=device).weight.state
+    layer.weight.data = layer.weight.data.flip(0)
+    state.scale, state.order, state.note = state.scale * 2, "reversed", "added"
+    revert(layer)
+    assert same_bits(layer.weight.data.cpu(), values)
+    assert vars(state) == {"scale": torch.ones(1, device=device), "order": "rows"}
 
 
 @pytest.mark.filterwarnings("ignore:.*private RAM")

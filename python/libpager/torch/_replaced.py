@@ -1,4 +1,5 @@
-"""Parameters that take the place of paged ones, as after a merge into quantized weights."""
+"""What revert() must put back beside a weight's bytes: a parameter that was replaced, as after a
+merge into quantized weights, and the state that says how those bytes are read."""
 
 import weakref
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from torch import nn
 from libpager._errors import UnsupportedError
 from libpager.torch._assignment import take_over
 from libpager.torch._storage import Paged
-from libpager.torch._wrappers import leaves, states_of
+from libpager.torch._wrappers import leaves, own_states, states_of
 
 _SIZES = ("in_features", "out_features", "num_embeddings", "embedding_dim")
 
@@ -29,6 +30,12 @@ class _Originals(dict[str, tuple[torch.Tensor, list[tuple[Any, dict[str, Any]]]]
         return dict, ()
 
 
+class _States(dict[str, list[tuple[Any, dict[str, Any]]]]):
+    """Those that hung on each parameter, with their fields. It hangs on its module too."""
+
+    __reduce__ = _Originals.__reduce__
+
+
 def _has_paged_bytes(tensor: torch.Tensor | None) -> bool:
     return tensor is not None and any(isinstance(leaf, Paged) for _, leaf in leaves(tensor))
 
@@ -38,12 +45,19 @@ def remember_parameters(modules: list[nn.Module]) -> None:
         names = {name for name, one in module._parameters.items() if _has_paged_bytes(one)}
         sizes = {name: vars(module)[name] for name in _SIZES if name in vars(module)}
         _as_paged[module] = _AsPaged(names, sizes)
+        # On some CPUs, bitsandbytes reorders a weight in its first step, and notes that there.
+        states = {name: own_states(module._parameters[name]) for name in names}
+        if any(states.values()):
+            vars(module)["_paged_states"] = _States(
+                {name: [(one, dict(vars(one))) for one in its] for name, its in states.items()}
+            )
 
 
 def forget_parameters(modules: list[nn.Module]) -> None:
     for module in modules:
         _as_paged.pop(module, None)
         vars(module).pop("_paged_originals", None)
+        vars(module).pop("_paged_states", None)
 
 
 def before_registration(module: nn.Module, name: str, new: nn.Parameter | None) -> None:
@@ -80,6 +94,18 @@ def restore_parameters(modules: list[nn.Module]) -> None:
                 module._parameters[name] = original
                 for state, fields in states:
                     vars(state).update(fields)
+        for name, states in vars(module).get("_paged_states", {}).items():
+            if (parameter := module._parameters.get(name)) is not None:
+                for state, fields in states:
+                    vars(state).clear()
+                    vars(state).update(_moved(fields, parameter.device))
+
+
+def _moved(fields: dict[str, Any], device: torch.device) -> dict[str, Any]:
+    return {
+        name: value.to(device) if isinstance(value, torch.Tensor) else value
+        for name, value in fields.items()
+    }
 
 
 def replaced_in(modules: list[nn.Module]) -> list[Paged]:

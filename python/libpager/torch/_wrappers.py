@@ -1,5 +1,6 @@
 """Tensors that hold other tensors, as quantized weights hold their data and scales."""
 
+import enum
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -68,6 +69,17 @@ def states_of(module: nn.Module, tensor: torch.Tensor) -> list[tuple[str, Any]]:
         for attribute, value in (vars(module).items() if _is_moved_by_hand(tensor) else ())
         if type(value).__module__.partition(".")[0] == library and _is_state(value)
     ]
+
+
+def own_states(tensor: Any) -> list[Any]:
+    """The objects that hang on such a subclass, and on those."""
+
+    def below(holder: Any, depth: int) -> Iterator[Any]:
+        for value in vars(holder).values() if depth > 1 else ():
+            if _is_state(value) and not isinstance(value, torch.Tensor | enum.Enum):
+                yield from (value, *below(value, depth - 1))
+
+    return list(below(tensor, _DEEPEST_STATE)) if _is_moved_by_hand(tensor) else []
 
 
 def _plain_type(tensor: torch.Tensor) -> type:
