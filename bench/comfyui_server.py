@@ -104,7 +104,7 @@ def serving(
         "--front-end-root": base,
         "--database-url": "sqlite:///:memory:",
     }
-    command = [sys.executable, comfyui / "main.py", "--disable-api-nodes", *flags]
+    command = [sys.executable, str(comfyui / "main.py"), "--disable-api-nodes", *flags]
     command += [str(part) for pair in options.items() for part in pair]
     log = base / f"{name}.log"
     with log.open("w") as output:

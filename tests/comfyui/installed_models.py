@@ -106,7 +106,8 @@ def text_encoder():
 def scaled_fp8(layers):
     tensors = {"scaled_fp8": torch.empty(0, dtype=torch.float8_e4m3fn)}
     for name, weight in layers.items():
-        scale = weight.float().abs().max() / 400
+        # A patch gives it a scale in float32.
+        scale = (weight.abs().max() / 400).bfloat16()
         tensors[f"{name}.weight"] = (weight / scale).to(torch.float8_e4m3fn)
         tensors[f"{name}.scale_weight"] = scale
     return tensors

@@ -50,8 +50,16 @@ def test_two_runs(host, lora):
     assert streamed(patcher.model)
 
 
+@pytest.fixture(params=["room", "no room"])
+def has_room(host, request, monkeypatch):
+    """For patched weights, in RAM."""
+    if request.param == "no room":
+        monkeypatch.setattr("libpager_comfyui.weights.PagedWeights.has_room_for", lambda *_: False)
+    return request.param == "room"
+
+
 @pytest.mark.parametrize("name", FORMATS)
-def test_loras_come_and_go(host, name, require_loader):
+def test_loras_come_and_go(host, name, require_loader, has_room, caplog):
     require_loader(name)
     expected = {lora: reference(host, name, lora) for lora in (None, "first")}
     assert not same_bits(expected[None], expected["first"])
@@ -59,7 +67,8 @@ def test_loras_come_and_go(host, name, require_loader):
         latent, patcher = generate(host, name, lora)
         assert same_bits(latent, expected[lora])
         assert lora is not None or stats(patcher.model)["overlay_bytes"] == 0
-    assert streamed(patcher.model)
+    assert streamed(patcher.model) and "not paged" not in caplog.text
+    assert (patcher.paged_weights.remade_count == 0) == (has_room or name.endswith(".gguf"))
 
 
 def test_clones_with_different_loras_in_one_workflow(host):
@@ -83,7 +92,7 @@ def test_stacked_loras(host):
 
 @pytest.mark.parametrize("is_scheduled", [False, True])
 @pytest.mark.parametrize("lora", [None, "second"])
-def test_a_lora_that_a_prompt_brings(host, is_scheduled, lora):
+def test_a_lora_that_a_prompt_brings(host, is_scheduled, lora, has_room):
     def make(flow):
         strengths = {"strength_model": 1.0, "strength_clip": 0.0}
         hooks = flow.add("CreateHookLora", lora_name="first.safetensors", **strengths)
@@ -106,7 +115,7 @@ def test_a_lora_that_a_prompt_brings(host, is_scheduled, lora):
 
 
 @pytest.mark.parametrize("name", ["unet", "bf16", "unet as fp8_e4m3fn"])
-def test_a_merge_of_a_model_with_its_own_clone(host, name):
+def test_a_merge_of_a_model_with_its_own_clone(host, name, has_room):
     def make(flow):
         model = unet(flow, name)
         other = with_lora(flow, model, "first")
@@ -237,7 +246,7 @@ def saved_files(host, folder, add_saving):
 
 
 @pytest.mark.parametrize("name", ["unet", "scaled_fp8", "mixed", "bf16"])
-def test_a_saved_model(host, tmp_path, name):
+def test_a_saved_model(host, tmp_path, name, has_room):
     def add_saving(flow):
         model = with_lora(flow, unet(flow, name), "first")
         flow.add("ModelSave", model=model, filename_prefix="saved")
@@ -264,7 +273,7 @@ def test_the_other_saving_nodes(host, tmp_path, wider_budget):
     assert saved == expected and len({file for file, _ in saved}) == 3
 
 
-def test_a_compiled_model(host):
+def test_a_compiled_model(host, has_room):
     """The backend that fuses nothing, so that its bits are the plain model's."""
     from comfy_api.torch_helpers import set_torch_compile_wrapper
 

@@ -30,7 +30,7 @@ KEY = "1.weight"
 
 
 class Patcher:
-    """Stands in for ComfyUI's. A patch is a number, which is added to a parameter."""
+    """Stands in for ComfyUI's. A patch is a list of numbers, which are added to a parameter."""
 
     forced_hooks = None
 
@@ -59,10 +59,11 @@ class Patcher:
             self.patch_weight_to_device(key, device_to)
         self.model.to(device_to)
 
-    def patch_weight_to_device(self, key, device_to):
-        path, _, name = key.rpartition(".")
-        patched = self.model.get_parameter(key).to(device_to) + self.patches[key]
-        setattr(self.model.get_submodule(path), name, nn.Parameter(patched, False))
+    def patch_weight_to_device(self, key, device_to, return_weight=False):
+        path, name = key.split(".")
+        layer = getattr(self.model, path)
+        patched = getattr(layer, name).to(device_to) + sum(self.patches[key])
+        return patched if return_weight else setattr(layer, name, nn.Parameter(patched, False))
 
     def get_key_patches(self):
         return {key: one.weight for key, one in self.backup.items()}
@@ -105,15 +106,29 @@ def expected(patcher):
 
 
 def test_clones_take_turns_with_their_patches(base):
-    first, second = base.clone({KEY: 0.5}), base.clone({KEY: -1, "2.bias": 3})
+    first, second = base.clone({KEY: [0.5]}), base.clone({KEY: [-1], "2.bias": [3]})
     for patcher in (base, first, first, second, base, second):
         assert same_bits(run(patcher), expected(patcher))
         assert 0 < patcher.loaded_size() <= 12 << 20
         assert same_bits(patcher.get_key_patches()[KEY], layers().get_parameter(KEY))
 
 
+@pytest.mark.parametrize("lack", ["RAM", "pinned memory"])
+def test_with_no_room_a_patch_is_made_again_at_each_read(base, monkeypatch, lack):
+    if lack == "RAM":
+        monkeypatch.setenv("PAGER_HOST_BUDGET", "8MiB")
+    else:
+        refusal = mock.Mock(side_effect=libpager.OutOfMemoryError("the driver pins no more"))
+        monkeypatch.setattr("libpager.torch._settling._write", refusal)
+    patched = base.clone({f"{index}.weight": [0.5] for index in range(4)})
+    for patcher in (patched, patched, base, patched):
+        assert same_bits(run(patcher), expected(patcher))
+        assert base.paged_weights.stats()["overlay_bytes"] == 0
+        assert base.paged_weights.remade_count == len(patcher.patches)
+
+
 def test_unloading_frees_the_device_and_keeps_the_patches(base):
-    patched = base.clone({KEY: 0.5})
+    patched = base.clone({KEY: [0.5]})
     result = run(patched)
     patched.detach()
     assert patched.loaded_size() == 0
@@ -125,7 +140,7 @@ def test_unloading_frees_the_device_and_keeps_the_patches(base):
 
 def test_a_patch_that_fails_leaves_none_behind(base):
     with pytest.raises(TypeError):
-        run(base.clone({KEY: 0.5, "2.weight": "no number"}))
+        run(base.clone({KEY: [0.5], "2.weight": ["no number"]}))
     assert same_bits(run(base), expected(base))
 
 
@@ -133,7 +148,7 @@ def test_a_direct_edit_outlasts_a_patch(base):
     run(base)
     base.model.get_parameter(KEY).neg_()
     edited = run(base)
-    assert not same_bits(run(base.clone({KEY: 0.5})), edited)
+    assert not same_bits(run(base.clone({KEY: [0.5]})), edited)
     assert same_bits(run(base), edited)
 
 
@@ -165,8 +180,10 @@ def test_spare_memory_is_counted_and_given_back(base):
     assert base.paged_weights.stats()["budget_bytes"] == 12 << 20
 
 
-def test_a_dropped_model_is_freed_with_no_collection(base):
-    patcher = type(base)(layers(), base.load_device, {KEY: 1})
+@pytest.mark.parametrize("host_budget", ["1GiB", "4MiB"])
+def test_a_dropped_model_is_freed_with_no_collection(base, monkeypatch, host_budget):
+    monkeypatch.setenv("PAGER_HOST_BUDGET", host_budget)
+    patcher = type(base)(layers(), base.load_device, {KEY: [1]})
     run(patcher)
     gc.disable()
     try:

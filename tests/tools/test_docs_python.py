@@ -60,6 +60,10 @@ CONTEXTS = {
         "torch.equal(weight, 2 * load_plain('cpu').lm_head.weight)",
     ),
     "pytorch#edits-and-lora": (ADAPTER + PAGED, "is_right(model.unload())"),
+    "pytorch#edits-that-take-no-ram": (
+        PAGED,
+        "torch.equal(model.lm_head.weight, load_plain(model.device).lm_head.weight / 2)",
+    ),
     "pytorch#cuda-graphs-and-torchcompile": (
         f"torch.set_grad_enabled(False)\n{PAGED}\nmodel, x = model.model.layers[0].mlp, "
         "torch.ones(1, 128, device='cuda')",

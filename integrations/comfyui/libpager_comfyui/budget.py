@@ -6,6 +6,7 @@ import math
 import os
 import weakref
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import nn
@@ -45,9 +46,12 @@ class SharedBudget:
         except libpager.BudgetTooSmallError as error:
             raise libpager.BudgetTooSmallError(f"{_LIMIT_VARIABLE}: {error}") from None
 
+    def stats(self) -> dict[str, Any]:
+        return self._pager.stats()
+
     def spare(self) -> int:
         """The memory of its weights, less that in which the largest has to run."""
-        figures = self._pager.stats()
+        figures = self.stats()
         return max(int(figures["device_bytes"] - figures["minimum_budget_bytes"]), 0)
 
     def give_back(self, wanted: float) -> int:
@@ -61,7 +65,7 @@ class SharedBudget:
         return max(held - self._held(), 0)
 
     def _held(self) -> int:
-        return int(self._pager.stats()["device_bytes"])
+        return int(self.stats()["device_bytes"])
 
 
 def spare_on(device: torch.device) -> int:

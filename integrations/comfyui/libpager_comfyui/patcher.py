@@ -1,6 +1,7 @@
 """What ComfyUI's memory management sees of a paged model."""
 
 import functools
+import inspect
 import logging
 import weakref
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ import libpager.torch
 
 from .budget import nothing_spare
 from .loading import await_weights
+from .remaking import Patch
 from .report import note_use
 from .weights import PagedWeights
 
@@ -34,7 +36,9 @@ class Paging(ModelPatcher):  # type: ignore[misc]
     is unloaded, until a clone with other patches is loaded.
     """
 
-    _is_detaching = False
+    backup: dict[str, Any]
+    object_patches_backup: dict[str, Any]
+    _is_detaching = _remakes = False
 
     def __init__(self, model: nn.Module, *args: Any, **kwargs: Any) -> None:
         super().__init__(model, *args, **kwargs)
@@ -131,7 +135,7 @@ class Paging(ModelPatcher):  # type: ignore[misc]
     def _restore(self, weights: PagedWeights) -> None:
         """ComfyUI resets what it knows of the weights, and finds nothing to put back."""
         kept = self.backup, self.object_patches_backup
-        self.backup, self.object_patches_backup = dict[str, Any](), dict[str, Any]()
+        self.backup, self.object_patches_backup = {}, {}
         try:
             with self.use_ejected():
                 super().unpatch_model()
@@ -147,9 +151,27 @@ class Paging(ModelPatcher):  # type: ignore[misc]
             self.apply_hooks(self.forced_hooks, force_apply=True)
         else:
             self._restore(weights)
-            with weights.held_in_place():
-                super().load(weights.device, full_load=True)
-            weights.patches_uuid = self.patches_uuid
+            try:
+                self._apply_patches(weights, remakes=not weights.has_room_for(self.patches))
+            except libpager.OutOfMemoryError:  # A driver may pin far less than RAM has.
+                self._restore(weights)
+                self._apply_patches(weights, remakes=True)
+
+    def _apply_patches(self, weights: PagedWeights, remakes: bool) -> None:
+        self._remakes = remakes
+        with weights.held_in_place():
+            super().load(weights.device, full_load=True)
+        weights.patches_uuid = self.patches_uuid
+
+    def _patch_again(self, key: str, device: torch.device) -> Patch | None:
+        """ComfyUI's own code, on a stand-in for this patcher, which the model must not hold."""
+        patch = super().patch_weight_to_device.__func__
+        if not self._remakes or "return_weight" not in inspect.signature(patch).parameters:
+            return None
+        fields = {"patches": {key: list(self.patches[key])}, "weight_inplace_update": False}
+        return lambda model: patch(
+            SimpleNamespace(model=model, backup={}, **fields), key, device, return_weight=True
+        )
 
     def unpatch_model(self, device_to: Any = None, unpatch_weights: bool = True) -> None:
         if self.paged_weights is None:
@@ -165,7 +187,7 @@ class Paging(ModelPatcher):  # type: ignore[misc]
         weights = self.paged_weights
         if weights is None or key not in self.patches or kwargs.get("return_weight"):
             return super().patch_weight_to_device(key, *args, **kwargs)
-        with weights.absorbing(key):
+        with weights.absorbing(key, self._patch_again(key, weights.device)):
             super().patch_weight_to_device(key, weights.device)
         return None
 

@@ -4,6 +4,7 @@ from libpager.torch import _spawn  # noqa: F401
 from libpager.torch._addresses import lease
 from libpager.torch._allocator import allocator
 from libpager.torch._control import check_files, set_budget, stats, unload
+from libpager.torch._derive import derive
 from libpager.torch._device import is_available
 from libpager.torch._graph import Graph, capture
 from libpager.torch._mapped import keep_mapped
@@ -18,6 +19,7 @@ __all__ = [
     "allocator",
     "capture",
     "check_files",
+    "derive",
     "from_pretrained",
     "is_available",
     "keep_mapped",

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from libpager._errors import BusyError, UnsupportedError
+from libpager._errors import BusyError, OutOfMemoryError, UnsupportedError
 from libpager.torch._buffers import revert_buffers
 from libpager.torch._content import (
     Content,
@@ -42,7 +42,7 @@ def revert(model: Any) -> None:
     roots = roots_of(model)
     modules = modules_of(roots)
     replaced = replaced_in(modules)
-    if not replaced and not slots_in(model):
+    if not replaced and not _is_paged(model):
         raise UnsupportedError("PAGER_DISABLE is set, so the weights' first bits were not kept")
     require_restorable(modules)
     homes = [origin for one in (*paged_tensors(roots), *replaced) if (origin := origin_of(one))]
@@ -75,6 +75,13 @@ def revert(model: Any) -> None:
                 point_at(tensor, view)
     torch.autograd.graph.increment_version(changed)
     revert_buffers(modules)
+
+
+def _is_paged(model: Any) -> bool:
+    try:
+        return bool(slots_in(model))
+    except OutOfMemoryError:  # An edit is waiting for the RAM that a revert frees.
+        return True
 
 
 def _is_changed(tensor: Paged, origin: Origin) -> bool:
