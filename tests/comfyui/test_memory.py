@@ -194,6 +194,7 @@ def test_one_line_says_how_a_model_ran(host, caplog):
     with caplog.at_level(logging.INFO):
         kept(host, latent=lambda flow: sample(flow, unet(flow), steps=4))
     [line] = [one.getMessage() for one in caplog.records if "libpager" in one.getMessage()]
+    assert "loaded completely" not in caplog.text
     assert re.fullmatch(
         r"libpager: BaseModel: 3\d MiB of \d+ MiB on the device, \d+ MiB streams in a step, "
         r"limited by .*",

@@ -260,18 +260,19 @@ def test_the_script_that_runs_first_imports_no_pytorch():
 
 
 @pytest.mark.parametrize(
-    ("moved", "read", "streamed", "end"),
+    ("moved", "read", "staged", "streamed", "end"),
     [
-        (0, 0, 0, "nothing streams in a step, limited by compute"),
-        (5e9, 0, 5 << 30, "5.0 GiB streams in a step, limited by compute"),
-        (19e9, 1e9, 5 << 20, "5 MiB streams in a step, limited by the link, at 9.50 GB/s"),
-        (5e9, 4e9, 5 << 30, "limited by the disk, unless that is faster than 2.00 GB/s"),
+        (3e9, 0, 3e9, 0, "nothing streams in a step, limited by compute"),
+        (5e9, 0, 1e9, 5 << 30, "5.0 GiB streams in a step, limited by compute"),
+        (19e9, 1e9, 0, 5 << 20, "5 MiB streams in a step, limited by the link, at 9.50 GB/s"),
+        (5e9, 4e9, 4e9, 5 << 30, "limited by the disk, unless that is faster than 2.00 GB/s"),
+        (5e9, 0, 4e9, 5 << 30, "by the CPU's copies, unless those are faster than 2.00 GB/s"),
     ],
 )
-def test_the_line_of_a_model(moved, read, streamed, end):
-    before = {"uploaded_bytes": 7, "disk_bytes": 3}
-    sizes = {"device_bytes": 3 << 30, "model_bytes": 8 << 30, "streamed_bytes_per_step": streamed}
-    after = {"uploaded_bytes": 7 + moved, "disk_bytes": 3 + read, **sizes}
+def test_the_line_of_a_model(moved, read, staged, streamed, end):
+    before = {"uploaded_bytes": 7, "disk_bytes": 3, "staged_bytes": 1}
+    after = {"uploaded_bytes": 7 + moved, "disk_bytes": 3 + read, "staged_bytes": 1 + staged}
+    after |= {"device_bytes": 3 << 30, "model_bytes": 8 << 30, "streamed_bytes_per_step": streamed}
     line = report.describe(before, after, seconds=2, link=10e9)
     assert line.startswith("3.0 GiB of 8.0 GiB on the device, ") and line.endswith(end)
 

@@ -159,8 +159,12 @@ class Paging(ModelPatcher):  # type: ignore[misc]
 
     def _apply_patches(self, weights: PagedWeights, remakes: bool) -> None:
         self._remakes = remakes
-        with weights.held_in_place():
-            super().load(weights.device, full_load=True)
+        logging.getLogger().addFilter(_is_true)
+        try:
+            with weights.held_in_place():
+                super().load(weights.device, full_load=True)
+        finally:
+            logging.getLogger().removeFilter(_is_true)
         weights.patches_uuid = self.patches_uuid
 
     def _patch_again(self, key: str, device: torch.device) -> Patch | None:
@@ -209,6 +213,10 @@ class Paging(ModelPatcher):  # type: ignore[misc]
 @functools.cache
 def with_paging(kind: type) -> type:
     return kind if issubclass(kind, Paging) else type(f"Paged{kind.__name__}", (Paging, kind), {})
+
+
+def _is_true(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith("loaded completely")
 
 
 def _manages_memory(kind: Any, paged: type) -> bool:

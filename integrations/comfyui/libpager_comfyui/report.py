@@ -35,12 +35,16 @@ def report_uses() -> None:
 
 def describe(before: dict[str, Any], after: dict[str, Any], seconds: float, link: float) -> str:
     """From its statistics before and after a use that took that long."""
-    moved, read = (after[name] - before[name] for name in ("uploaded_bytes", "disk_bytes"))
+    moved, read, staged = (
+        after[name] - before[name] for name in ("uploaded_bytes", "disk_bytes", "staged_bytes")
+    )
     whole, streamed = after["model_bytes"], after["streamed_bytes_per_step"]
     if moved >= _BUSY * link * seconds:
         limit = f"the link, at {_rate(moved / seconds)}"
     elif read > 0:
         limit = f"the disk, unless that is faster than {_rate(read / seconds)}"
+    elif streamed and 2 * staged > moved:
+        limit = f"the CPU's copies, unless those are faster than {_rate(staged / seconds)}"
     else:
         limit = "compute"
     return (
