@@ -375,7 +375,24 @@ PAGER_API pager_status pager_vbar_load(pager_vbar* vbar);
  * next pin loads it again. */
 PAGER_API pager_status pager_vbar_unload(pager_vbar* vbar);
 
-/* Forgets what write leases wrote, so that every weight has its source's bytes again. It waits for
+/* Turns tensors from their sources' bytes into their edited ones, in place and alike every time,
+ * and returns 0. `addresses` are theirs, in the order in which they were named. It queues its work
+ * on `stream`; given PAGER_NO_STREAM, it finishes that before it returns. It runs on the thread of
+ * a pin, which fails with PAGER_ERROR_IO if it returns anything else. Meanwhile, other pins of
+ * these tensors fail with PAGER_ERROR_BUSY. */
+typedef int (*pager_edit_fn)(void* user, void* const* addresses, void* stream);
+
+/* Gives tensors of one weight an edit that can be repeated, such as a LoRA, in place of any earlier
+ * edit or write. A pin calls `edit` whenever it has loaded them from their sources. The result
+ * stays on the device or is packed as any bytes are, and takes RAM only if it streams and there is
+ * room. A pin of a part of these tensors takes all of them. A write lease on them, a graph, and a
+ * revert or edit of only some of them first make the result permanent, as if it had been written.
+ * `user` must stay valid until the vbar is closed or the tensors are reverted or edited anew. It
+ * waits and fails as a revert does. */
+PAGER_API pager_status pager_vbar_set_edit(pager_vbar* vbar, const uint32_t* tensors, size_t count,
+                                           pager_edit_fn edit, void* user);
+
+/* Forgets all edits and writes, so that every weight has its source's bytes again. It waits for
  * the queued work on those weights, and fails with PAGER_ERROR_BUSY while the vbar has a lease. */
 PAGER_API pager_status pager_vbar_revert(pager_vbar* vbar);
 

@@ -231,6 +231,9 @@ class Vbar {
   void Load() { detail::Check(pager_vbar_load(get())); }
   void CheckFiles() { detail::Check(pager_vbar_check_files(get())); }
   void Unload() { detail::Check(pager_vbar_unload(get())); }
+  void SetEdit(std::span<const uint32_t> tensors, pager_edit_fn edit, void* user = nullptr) {
+    detail::Check(pager_vbar_set_edit(get(), tensors.data(), tensors.size(), edit, user));
+  }
   void Revert() { detail::Check(pager_vbar_revert(get())); }
   void Revert(std::span<const uint32_t> tensors) {
     detail::Check(pager_vbar_revert_tensors(get(), tensors.data(), tensors.size()));

@@ -158,6 +158,20 @@ pager_status pager_vbar_unload(pager_vbar* vbar) {
   return Guarded([&] { Usable(vbar, "vbar").vbar->Unload(); });
 }
 
+pager_status pager_vbar_set_edit(pager_vbar* vbar, const uint32_t* tensors, size_t count,
+                                 pager_edit_fn edit, void* user) {
+  return Guarded([&] {
+    if (edit == nullptr) Fail(PAGER_ERROR_INVALID_ARGUMENT, "`edit` is NULL");
+    const auto apply = [=](std::span<const Address> addresses, std::optional<Stream> stream) {
+      std::vector<void*> pointers;
+      for (const Address address : addresses) pointers.push_back(reinterpret_cast<void*>(address));
+      return edit(user, pointers.data(),
+                  stream ? reinterpret_cast<void*>(*stream) : PAGER_NO_STREAM) == 0;
+    };
+    Usable(vbar, "vbar").vbar->SetEdit(RequiredArray(tensors, count, "tensors"), apply);
+  });
+}
+
 pager_status pager_vbar_revert(pager_vbar* vbar) {
   return Guarded([&] {
     Vbar& whole = *Usable(vbar, "vbar").vbar;

@@ -15,6 +15,7 @@ enum class Ordering {
   kWriteAfterReads,
   kWriteBackAfterWrite,
   kWriteBackCountsAsRead,
+  kEditCountsAsWrite,
   kRevertAfterCopies,
   kUnregisterAfterReadsInPlace,
   kReadInPlaceAfterWriteBack,

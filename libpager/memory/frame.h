@@ -59,11 +59,14 @@ struct Page {
   // Of each segment, while it is held in part: whether it is yet to be filled. Otherwise empty.
   std::vector<bool> missing;
   std::vector<bool> missing_before;  // While `filling` adds to what it had.
+  // Of each segment: whether its repeatable edit is yet to be applied. Empty if none's is.
+  std::vector<bool> unedited;
 
   std::vector<PackedSlot> packed_slots;
 
   bool is_buffer() const { return !packed_slots.empty(); }
   bool is_shared() const;
+  bool is_complete() const { return held && missing.empty() && unedited.empty(); }
   // Whether one copy can run on into the other. Both must have frames.
   bool IsFollowedBy(const Page& next) const;
   // All that a writer must wait for, once it is settled.

@@ -20,6 +20,7 @@ Checker::Checker(Link& link, PagerLock& pagers_lock)
 
 std::vector<std::byte> Checker::Expected(const AddressSpace& space, const Segment& segment) {
   std::unique_lock lock(pagers_lock_);
+  if (space.source.edits().Covers(segment)) return {};  // Only the caller knows.
   const Recipe recipe = space.source.DescribeForHost({&segment, 1}, segment.vbar_offset);
   lock.unlock();
   std::vector<std::byte> bytes(segment.bytes);
@@ -34,7 +35,7 @@ void Checker::Verify(const AddressSpace& space, const Lease& lease, const char* 
     const Tensor& tensor = space.manifest.tensors()[segment->tensor];
     const std::string& weight = space.manifest.weights()[tensor.weight].name;
     const std::vector<std::byte> expected = Expected(space, *segment);
-    for (Bytes done = 0; done < segment->bytes; done += kCheckedAtOnce) {
+    for (Bytes done = 0; done < expected.size(); done += kCheckedAtOnce) {
       const Copy copy{lease.AddressOf(*segment, space.layout) + done, buffer_.data(),
                       std::min(kCheckedAtOnce, segment->bytes - done)};
       const Lane::Queued queued = link_.Download({}, {&copy, 1}, weight);

@@ -42,6 +42,15 @@ bool Filler::Continues(const Page& page) const {
          bytes_ + page.bytes <= kLongestRun;
 }
 
+void Filler::NoteUnedited(Page& page, std::span<const Segment> part) const {
+  const std::span<const Segment> segments = space_.layout.Segments(page.id);
+  for (const Segment& segment : part) {
+    if (!space_.source.edits().Covers(segment)) continue;
+    page.unedited.resize(segments.size());
+    page.unedited[&segment - segments.data()] = true;
+  }
+}
+
 void Filler::Copy(Page& page) {
   const std::span<const Segment> segments = space_.layout.Segments(page.id);
   std::vector<bool> missing = page.missing;
@@ -52,7 +61,11 @@ void Filler::Copy(Page& page) {
   const bool stays = page.frame->slot >= space_.plan().ring_slots;
   const size_t earlier_reads = recipe_.reads.size();
   const auto describe = [&](std::span<const Segment> part) {
-    space_.source.Describe({page.id, part, space_.BaseOf(page), stays}, recipe_);
+    // A pinned copy has the edits, and a part is reloaded so that it has none.
+    const bool from_origin = !missing.empty() && space_.source.edits().Covers(part.front());
+    space_.source.Describe({page.id, part, space_.BaseOf(page), stays, from_origin}, recipe_);
+    if (from_origin || !space_.source.pinned().Has(page.id, PinnedPages::kRaw))
+      NoteUnedited(page, part);
   };
   Bytes bytes = missing.empty() ? space_.layout.Payload(page.id) : 0;
   if (missing.empty()) describe(segments);

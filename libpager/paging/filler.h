@@ -41,6 +41,7 @@ class Filler {
  private:
   bool Wants(const Segment& segment) const;
   bool Continues(const Page& page) const;
+  void NoteUnedited(Page& page, std::span<const Segment> part) const;
   void Join(Page& page, PageId named);
   void Run(FenceSet input_work) noexcept;
 

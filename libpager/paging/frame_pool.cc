@@ -100,6 +100,7 @@ void FramePool::MapShared(Page& page) {
   shared_bytes_ += bytes;
   page.frame = &frame;
   page.held = true;
+  page.unedited.clear();
   ++space.counters.mapping_calls;
   const SlotId slot = page.slot;
   const bool is_free = slot >= space.plan().ring_slots && space.InSlot(slot) == nullptr;

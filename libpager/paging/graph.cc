@@ -10,6 +10,7 @@ Graph::Graph(Vbar& vbar) : vbar_(vbar), pager_(vbar.pager()), space_(vbar.space(
     if (pager_.device().info().is_host) {
       Fail(PAGER_ERROR_UNSUPPORTED, "the host device has no graphs");
     }
+    vbar_.WriteEdits(std::nullopt);
     PinWhatStreams();
     Plan();
   } catch (...) {

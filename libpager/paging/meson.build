@@ -7,6 +7,7 @@ layer_sources = files(
   'checker.cc',
   'comparer.cc',
   'demand_cache.cc',
+  'edit_applier.cc',
   'filler.cc',
   'frame_pool.cc',
   'graph.cc',

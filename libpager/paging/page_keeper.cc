@@ -182,7 +182,7 @@ void PageKeeper::Visit(const Lease& lease) noexcept try {
     return;
   for (const PageRange range : lease.pages) {
     for (Page& page : space_.In(range)) {
-      if (is_busy_[page.id] || page.Settle() || !page.held || !page.missing.empty()) continue;
+      if (is_busy_[page.id] || page.Settle() || !page.is_complete()) continue;
       if (survey_.is_counting()) survey_.Count(page);
       if (!space_.wants_keeping || space_.planner.is_stale()) continue;
       if (const PackedBufferPtr& buffer = space_.BufferOf(page.id)) {
@@ -255,12 +255,13 @@ void PageKeeper::FallBackOnCache(PageId page) {
   }
 }
 
-// Whether the CPU would read a part of it first. If RAM cannot hold the model, that is
-// the host tier's matter.
+// Whether the CPU would read a part of it first, or the caller edit one afterwards. If RAM cannot
+// hold the model, that is the host tier's matter.
 bool PageKeeper::IsStaged(PageId page) {
   Recipe recipe;
   space_.source.Describe({page, space_.layout.Segments(page)}, recipe);
-  bool is_staged = false;
+  bool is_staged = space_.source.edits().TouchesPage(page) &&
+                   !space_.source.pinned().Has(page, PinnedPages::kRaw);
   for (const Read& read : recipe.reads) {
     if (read.direct != nullptr && space_.source.origins().bypasses_cache()) return false;
     has_work_ |= read.window != nullptr && read.window->state == Window::State::kPending;

@@ -239,6 +239,7 @@ Obstacle PageTable::Occupy(Page& page, Frame& frame) {
   frame.holder = &page;
   for (PackedSlot& slot : page.packed_slots) slot.content = 0;
   page.missing.clear();
+  page.unedited.clear();
   page.held = page.is_buffer();
   return {};
 }

@@ -10,9 +10,7 @@
 namespace libpager {
 namespace {
 
-bool IsThere(const Page& page) {
-  return page.held && page.filling == nullptr && page.missing.empty();
-}
+bool IsThere(const Page& page) { return page.is_complete() && page.filling == nullptr; }
 
 }  // namespace
 
@@ -30,6 +28,7 @@ bool PinCall::Run() try {
 bool PinCall::Grant() {
   pager_.device().ThrowIfLost();
   RequireBytesOf(lease_, space_, pager_.lock(), /*may_wait=*/true);
+  const size_t asked_spans = lease_.spans.size();
   if (lease_.stream && pager_.device().IsCapturing(*lease_.stream)) {
     JoinCapture();
     return true;
@@ -39,12 +38,15 @@ bool PinCall::Grant() {
   if (!TakeAtOnce()) {
     pager_.lock().Overcome([this] { return Bring(); }, &space_.counters.host_waits, name());
   }
+  if (lease_.spans.size() > asked_spans)
+    RequireBytesOf(lease_, space_, pager_.lock(), /*may_wait=*/true);
   if (lease_.in_place && !FindAddressesInPlace()) return false;
   if (lease_.footprint != nullptr) CommitFootprint();
   OrderAfterFills();
   if (ReadsFilesItself()) lease_.passes = space_.source.origins().files().Lend();
   // A change that was found meanwhile has left its file's part of the pages unfilled.
   RequireBytesOf(lease_, space_, pager_.lock(), /*may_wait=*/false);
+  edits_.Apply();
   if (timed_) {
     const Lock lock(pager_.lock());
     space_.planner.meter()->AfterPin(*timed_, lease_.stream.value_or(Stream::kNull));
@@ -70,6 +72,7 @@ void PinCall::RollBack() noexcept try {
   pager_.lock().OvercomeEvenIfLost([this] {
     FramePool& pool = pager_.table().pool();
     if (!std::exchange(has_begun_, false)) return pool.Reap();
+    edits_.Abandon();
     if (lease_.is_held()) unpinner_.Release(lease_);
     if (std::exchange(lease_.in_place, false)) lease_.pages.swap(pages_in_place_);
     if (pool.creations() == first_new_frame_) return Obstacle{};
@@ -135,9 +138,13 @@ Obstacle PinCall::Bring() {
       return placing;
     Admit();
   }
-  if (Obstacle obstacle = FillMissing()) return obstacle;
-  Take();
-  return {};
+  std::optional<Obstacle> claiming;
+  while (!claiming) {
+    if (Obstacle obstacle = FillMissing()) return obstacle;
+    claiming = edits_.Claim();
+  }
+  if (!*claiming) Take();
+  return std::move(*claiming);
 }
 
 // In the first step of a packed plan.
@@ -154,6 +161,7 @@ void PinCall::RequireAdmissible() {
 }
 
 void PinCall::Admit() {
+  if (!lease_.whole_weights) WidenToEdits(space_, lease_);
   if (lease_.changes_memory() && Keeps(Ordering::kUnshareBeforeWrite)) StopSharing();
   const bool could_be_in_place = CouldReadInPlace();
   const bool in_cycle = lease_.whole_weights && !could_be_in_place;
@@ -180,6 +188,8 @@ void PinCall::Admit() {
 
 void PinCall::RequireReplayable() const {
   const GraphFootprint& footprint = *lease_.footprint;
+  if (!space_.source.edits().empty())
+    Fail(PAGER_ERROR_BUSY, "the weights were edited while the graph was being pinned");
   if (footprint.uses_sources && footprint.source_version != space_.source.version()) {
     Fail(PAGER_ERROR_UNSUPPORTED,
          "the weights were edited or reverted since this graph was captured: capture it again");

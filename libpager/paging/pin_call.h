@@ -1,5 +1,6 @@
 #pragma once
 
+#include "libpager/paging/edit_applier.h"
 #include "libpager/paging/unpinner.h"
 
 namespace libpager {
@@ -52,6 +53,7 @@ class PinCall {
   Unpinner& unpinner_;
   PageKeeper& keeper_;
   Lease& lease_;
+  EditApplier edits_{pager_, space_, lease_};
 
   bool has_begun_ = false;
   bool has_planned_ = false;

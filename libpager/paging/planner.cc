@@ -1,6 +1,7 @@
 #include "libpager/paging/planner.h"
 
 #include "libpager/plan/packed_plan.h"
+#include "libpager/plan/whole_weights.h"
 
 namespace libpager {
 namespace {
@@ -148,13 +149,22 @@ Obstacle Planner::Start(std::span<const Page> pages, const Plan& present) {
       resident.push_back(page.id);
   }
   std::ranges::sort(resident, std::greater(), [&](PageId id) { return pages[id].slot; });
+  std::vector<bool> is_edited(model_->manifest->weights().size());
+  for (const RepeatableEdits::Ptr& edit : source_.edits().All())
+    is_edited[model_->manifest->tensors()[edit->tensors.front()].weight] = true;
   candidates_ = std::make_shared<std::vector<Plan>>();
   auto make = [plans = candidates_, model = model_, cycle = follower_.cycle(),
                units = UnitsForCycle(pages), fills = WhoFills(), rows = planned_rows_,
                shared = std::move(shared), resident = std::move(resident),
-               sizes = std::move(sizes)] {
+               is_edited = std::move(is_edited), sizes = std::move(sizes)] {
     const auto& [manifest, layout] = *model;
     plans->push_back(MakePlan(*manifest, layout, cycle, units, fills, rows, shared, resident));
+    if (auto kept = GatherResidents(plans->front(), layout, cycle, is_edited); !kept.empty()) {
+      kept.insert(kept.end(), shared.begin(), shared.end());
+      std::ranges::sort(kept);
+      kept.erase(std::unique(kept.begin(), kept.end()), kept.end());
+      plans->front() = MakePlan(*manifest, layout, cycle, units, fills, rows, kept);
+    }
     if (!sizes) return;
     for (Plan& packed : MakePackedPlans(*manifest, layout, cycle, units, *sizes, rows, shared)) {
       if (packed.streamed_bytes < plans->front().streamed_bytes)

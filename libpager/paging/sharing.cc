@@ -56,7 +56,8 @@ void Sharing::StartOver() {
 bool Sharing::CouldShare(const Model& model, const Page& page) {
   const AddressSpace& space = model.space;
   return model.image.from_files[page.id] && !page.is_private &&
-         !space.source.overlays().TouchesPage(page.id);
+         !space.source.overlays().TouchesPage(page.id) &&
+         !space.source.edits().TouchesPage(page.id);
 }
 
 // Outside the plan, a page stays only if all of them do.

@@ -127,30 +127,99 @@ void Vbar::Unload() {
 void Vbar::Revert(std::span<const TensorId> tensors) try {
   pager_.device().ThrowIfLost();
   for (const TensorId tensor : tensors) RequireTensor(tensor);
-  const auto page_of = [&](const Segment* segment) -> Page& {
-    return space_.pages[layout().PageAt(segment->vbar_offset)];
-  };
+  Replace(tensors, nullptr);
+  const Lock lock(pager_.lock());
+  if (!source_.origins().bypasses_cache()) pager_.host().arena().Trim();
+} catch (...) {
+  pager_.Rethrow();
+}
+
+void Vbar::SetEdit(std::span<const TensorId> tensors, RepeatableEdit::Apply apply) try {
+  pager_.device().ThrowIfLost();
+  RequireEditable(tensors);
+  Replace(tensors, apply);
+  pager_.membership().NoteChange();
+} catch (...) {
+  pager_.Rethrow();
+}
+
+void Vbar::RequireEditable(std::span<const TensorId> tensors) const {
+  if (tensors.empty()) Fail(PAGER_ERROR_INVALID_ARGUMENT, "an edit needs a tensor");
+  for (const TensorId id : tensors) {
+    RequireTensor(id);
+    const Tensor& tensor = manifest().tensors()[id];
+    const char* fault = nullptr;
+    if (tensor.weight != manifest().tensors()[tensors[0]].weight) fault = "is of another weight";
+    if (std::ranges::count(tensors, id) > 1) fault = "is named twice";
+    if (tensor.bytes == 0) fault = "is empty";
+    if (fault != nullptr)
+      Fail(PAGER_ERROR_INVALID_ARGUMENT, "cannot edit '{}', which {}", Printable(tensor.name),
+           fault);
+  }
+}
+
+// Gives the tensors their sources' bytes, and then that edit if there is one.
+void Vbar::Replace(std::span<const TensorId> tensors, const RepeatableEdit::Apply& apply) {
+  std::vector<bool> is_named(manifest().tensors().size());
+  for (const TensorId tensor : tensors) is_named[tensor] = true;
   pager_.lock().Overcome(
       [&]() -> Obstacle {
         space_.leases.RequireNone();
-        const std::vector<const Segment*> edited = source_.overlays().SegmentsOf(tensors);
-        for (const Segment* segment : edited) {
-          Obstacle copying = page_of(segment).Unfinished();
-          if (!copying && source_.tables() != nullptr && source_.tables()->Holds(segment->tensor))
-            copying.fence = space_.reads_in_place.Prune();
-          if (copying && Keeps(Ordering::kRevertAfterCopies)) return copying;
+        for (const RepeatableEdits::Ptr& edit : source_.edits().Of(tensors)) {
+          // Its other tensors keep what it has made of them.
+          if (!std::ranges::all_of(edit->tensors, [&](TensorId id) { return is_named[id]; }))
+            return {.work = [this, edit] { WriteEdit(*edit, std::nullopt); }};
         }
-        for (const Segment* segment : edited) {
-          if (const Page& page = page_of(segment); page.held)
-            pager_.table().pool().Evict(*page.frame);
-        }
+        const std::vector<const Segment*> edited = source_.EditedSegmentsOf(tensors);
+        if (Obstacle work = Discard(apply ? layout().SegmentsOf(tensors) : edited)) return work;
+        if (apply || !source_.edits().empty()) space_.planner.Invalidate();
         source_.Revert(edited);
-        if (!source_.origins().bypasses_cache()) pager_.host().arena().Trim();
+        if (apply) source_.AddEdit(tensors, apply);
         return {};
       },
       &space_.counters.host_waits);
-} catch (...) {
-  pager_.Rethrow();
+}
+
+// Evicts their pages, once no queued work uses them or their copies in RAM.
+Obstacle Vbar::Discard(std::span<const Segment* const> segments) {
+  const auto page_of = [&](const Segment* segment) -> Page& {
+    return space_.pages[layout().PageAt(segment->vbar_offset)];
+  };
+  for (const Segment* segment : segments) {
+    Obstacle copying = page_of(segment).Unfinished();
+    if (!copying && source_.tables() != nullptr && source_.tables()->Holds(segment->tensor))
+      copying.fence = space_.reads_in_place.Prune();
+    if (copying && Keeps(Ordering::kRevertAfterCopies)) return copying;
+  }
+  FramePool& pool = pager_.table().pool();
+  for (const Segment* segment : segments) {
+    if (const Page& page = page_of(segment); page.held)
+      page.is_shared() ? pool.Retire(*page.frame) : pool.Evict(*page.frame);
+  }
+  return {};
+}
+
+void Vbar::WriteEdits(const std::optional<Stream>& stream) {
+  std::unique_lock lock(pager_.lock());
+  const std::vector<RepeatableEdits::Ptr> edits = source_.edits().All();
+  lock.unlock();
+  for (const RepeatableEdits::Ptr& edit : edits) WriteEdit(*edit, stream);
+}
+
+// A write lease applies it, and what that leaves takes its place.
+void Vbar::WriteEdit(const RepeatableEdit& edit, const std::optional<Stream>& stream) {
+  const TensorId tensor = edit.tensors.front();
+  WriteUnchanged({tensor, 0, manifest().tensors()[tensor].bytes}, stream);
+}
+
+void Vbar::WriteUnchanged(const pager_range& range, const std::optional<Stream>& stream) {
+  Lease lease;
+  lease.stream = stream;
+  lease.access = Access::kWrite;
+  lease.whole_weights = false;
+  AddRange(range, lease);
+  Acquire(lease);
+  lease.Unpin();
 }
 
 void Vbar::CheckFiles() { VouchForFiles(source_); }
@@ -201,6 +270,7 @@ void Vbar::Pin(std::span<const pager_range> ranges, const std::optional<Stream>&
 void Vbar::Pin(std::shared_ptr<const GraphFootprint> footprint, const std::optional<Stream>& stream,
                Lease& lease) {
   if (stream) lease.stream.emplace(*stream);
+  WriteEdits(stream);
   lease.access = Access::kGraph;
   lease.whole_weights = false;
   for (const PageId page : footprint->held) {
@@ -237,6 +307,7 @@ void Vbar::AddRange(const pager_range& range, Lease& lease) const {
 // tensor that has been edited so never needs its file again.
 void Vbar::DetachFromSource(const pager_range& range, const std::optional<Stream>& stream) {
   std::unique_lock lock(pager_.lock());
+  if (source_.edits().Of(range.tensor) != nullptr) return;  // The lease will take all of it.
   const std::vector<const Segment*> unwritten = source_.overlays().UnwrittenOf(range.tensor);
   lock.unlock();
   for (const Segment* segment : unwritten) {
@@ -244,13 +315,7 @@ void Vbar::DetachFromSource(const pager_range& range, const std::optional<Stream
         range.offset < segment->tensor_offset + segment->bytes) {
       continue;
     }
-    Lease rest;
-    rest.stream = stream;
-    rest.access = Access::kWrite;
-    rest.whole_weights = false;
-    AddRange({range.tensor, segment->tensor_offset, segment->bytes}, rest);
-    Acquire(rest);
-    rest.Unpin();
+    WriteUnchanged({range.tensor, segment->tensor_offset, segment->bytes}, stream);
   }
 }
 

@@ -36,6 +36,9 @@ class Vbar {
   void Load();
   void Unload();
   void Revert(std::span<const TensorId> tensors);
+  void SetEdit(std::span<const TensorId> tensors, RepeatableEdit::Apply apply);
+  // Writes the results of repeatable edits, for a graph, which could not apply them.
+  void WriteEdits(const std::optional<Stream>& stream);
   void CheckFiles();
 
   // These fill in `lease`, which must be new. With no stream, they wait for the bytes.
@@ -56,6 +59,11 @@ class Vbar {
 
   void RequireWeight(WeightId weight) const;
   void RequireTensor(uint64_t tensor) const;
+  void RequireEditable(std::span<const TensorId> tensors) const;
+  void Replace(std::span<const TensorId> tensors, const RepeatableEdit::Apply& apply);
+  Obstacle Discard(std::span<const Segment* const> segments);
+  void WriteEdit(const RepeatableEdit& edit, const std::optional<Stream>& stream);
+  void WriteUnchanged(const pager_range& range, const std::optional<Stream>& stream);
   void AddRange(const pager_range& range, Lease& lease) const;
   void DetachFromSource(const pager_range& range, const std::optional<Stream>& stream);
   void Acquire(Lease& lease);

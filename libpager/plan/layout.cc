@@ -130,6 +130,17 @@ PageRange Layout::Pages(Bytes vbar_offset, Bytes bytes) const {
   return {PageAt(vbar_offset), PageAt(vbar_offset + bytes - 1) + 1};
 }
 
+std::vector<const Segment*> Layout::SegmentsOf(std::span<const TensorId> tensors) const {
+  std::vector<const Segment*> found;
+  for (const TensorId tensor : tensors) {
+    for (auto next = std::ranges::lower_bound(segments_, Offset(tensor), {}, &Segment::vbar_offset);
+         next != segments_.end() && next->tensor == tensor && !next->is_padding; ++next) {
+      found.push_back(&*next);
+    }
+  }
+  return found;
+}
+
 std::span<const Segment> Layout::Segments(PageId page) const {
   return {segments_.data() + first_segments_[page], segments_.data() + first_segments_[page + 1]};
 }

@@ -73,6 +73,8 @@ class Layout {
 
   const std::vector<Segment>& segments() const { return segments_; }
   std::span<const Segment> Segments(PageId page) const;
+  // Without their padding.
+  std::vector<const Segment*> SegmentsOf(std::span<const TensorId> tensors) const;
   size_t Index(const Segment& segment) const { return &segment - segments_.data(); }
 
   // The bytes of tensors in the page, and the tensor that has the most of them.

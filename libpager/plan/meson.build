@@ -20,4 +20,5 @@ layer_sources = files(
   'simulation.cc',
   'steady_plan.cc',
   'timeline.cc',
+  'whole_weights.cc',
 )

@@ -6,6 +6,7 @@ layer_sources = files(
   'overlays.cc',
   'packed_source.cc',
   'pinned_pages.cc',
+  'repeatable_edits.cc',
   'source_stack.cc',
   'table_copies.cc',
   'windows.cc',

@@ -36,24 +36,14 @@ bool Overlays::TouchesPage(PageId page) const {
 }
 
 std::vector<const Segment*> Overlays::UnwrittenOf(TensorId tensor) const {
-  std::vector<const Segment*> found;
-  const PageRange pages = layout_.Pages(layout_.Offset(tensor), manifest_.tensors()[tensor].bytes);
-  for (PageId page = pages.begin; page < pages.end; ++page) {
-    for (const Segment& segment : layout_.Segments(page)) {
-      if (segment.tensor == tensor && !segment.is_padding && !IsWritten(segment))
-        found.push_back(&segment);
-    }
-  }
+  std::vector<const Segment*> found = layout_.SegmentsOf({&tensor, 1});
+  std::erase_if(found, [&](const Segment* segment) { return IsWritten(*segment); });
   return found;
 }
 
 std::vector<const Segment*> Overlays::SegmentsOf(std::span<const TensorId> tensors) const {
-  std::vector<bool> wanted(written_.size());
-  for (const TensorId tensor : tensors) wanted[tensor] = true;
-  std::vector<const Segment*> found;
-  for (const Segment& segment : layout_.segments()) {
-    if (wanted[segment.tensor] && IsWritten(segment)) found.push_back(&segment);
-  }
+  std::vector<const Segment*> found = layout_.SegmentsOf(tensors);
+  std::erase_if(found, [&](const Segment* segment) { return !IsWritten(*segment); });
   return found;
 }
 
@@ -116,6 +106,7 @@ bool Overlays::FinishSpill(const Spill& spill) {
 
 void Overlays::Drop(std::span<const Segment* const> segments) {
   for (const Segment* segment : segments) {
+    if (!IsWritten(*segment)) continue;
     Edit& edit = Of(*segment);
     (edit.spilled ? spilled_bytes_ : bytes_in_ram_) -= segment->bytes;
     edit = {.slot = std::move(edit.slot)};

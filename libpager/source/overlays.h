@@ -63,7 +63,7 @@ class Overlays final : public Source {
   // Returns false if it has been dropped since.
   bool FinishSpill(const Spill& spill);
 
-  // No read of what goes may be in progress. Drop takes what SegmentsOf gave.
+  // No read of what goes may be in progress. Drop takes all that SegmentsOf gave.
   void Drop(std::span<const Segment* const> segments);
   void Clear();
 

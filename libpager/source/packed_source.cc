@@ -34,7 +34,8 @@ bool PackedSource::HasCopy(PageId page) const {
 }
 
 CachedPages::State PackedSource::CacheStateOf(PageId page) const {
-  if (caches_ == nullptr || below_.TouchesPage(page)) return CachedPages::State::kAbsent;
+  if (caches_ == nullptr || below_.TouchesPage(page) || edits_.TouchesPage(page))
+    return CachedPages::State::kAbsent;
   return (*caches_)[page].state;
 }
 

@@ -4,6 +4,7 @@
 #include "libpager/source/cached_pages.h"
 #include "libpager/source/overlays.h"
 #include "libpager/source/pinned_pages.h"
+#include "libpager/source/repeatable_edits.h"
 
 namespace libpager {
 
@@ -11,8 +12,13 @@ namespace libpager {
 // device, or nowhere for the moment. If RAM has no room for it, the model's caches may stand in.
 class PackedSource final : public Source {
  public:
-  PackedSource(const Overlays& below, const Layout& layout, PinnedPages& pinned)
-      : below_(below), layout_(layout), pinned_(pinned), forms_(layout.page_count()) {}
+  PackedSource(const Overlays& below, const RepeatableEdits& edits, const Layout& layout,
+               PinnedPages& pinned)
+      : below_(below),
+        edits_(edits),
+        layout_(layout),
+        pinned_(pinned),
+        forms_(layout.page_count()) {}
 
   // A packed page comes from its pinned copy if there is one, and else from the caches. If those
   // are yet to be checked, the page is filled raw and compared with them.
@@ -50,6 +56,7 @@ class PackedSource final : public Source {
   };
 
   const Overlays& below_;
+  const RepeatableEdits& edits_;
   const Layout& layout_;
   PinnedPages& pinned_;
   std::vector<Form> forms_;  // Of each page.

@@ -7,8 +7,8 @@
 namespace libpager {
 
 // Pages that stream, in pinned memory, in the form in which they cross the link: raw, or packed.
-// As a source it has the raw ones. Their bytes come from the device, so a raw copy has the origin's
-// only where no edit hides them.
+// As a source it has the raw ones. Their bytes come from the device, so a raw copy has repeatable
+// edits, and has the origin's bytes only where no edit hides them.
 class PinnedPages final : public Source {
  public:
   static constexpr uint64_t kRaw = 0;

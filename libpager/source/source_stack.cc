@@ -12,7 +12,8 @@ SourceStack::SourceStack(const Manifest& manifest, const Layout& layout, HostPoo
       origins_(manifest, pool, std::move(claim)),
       pinned_(origins_, layout, pool),
       overlays_(pinned_, manifest, layout, pool),
-      packed_(overlays_, layout, pinned_),
+      edits_(manifest, layout),
+      packed_(overlays_, edits_, layout, pinned_),
       copies_(packed_, layout, pool) {
   for (PageId page = 0; origins_.bypasses_cache() && page < layout.page_count(); ++page)
     copies_.NoteChange(page);
@@ -33,6 +34,7 @@ const std::string& SourceStack::Label(PageId page) const {
 }
 
 bool SourceStack::MayReadInPlace(TensorId id) const {
+  if (edits_.Of(id) != nullptr) return false;
   if (!ReadsCopyOf(id)) return origins_.MayReadInPlace(id);
   return tables_ != nullptr && tables_->MayHold(id) &&
          (!overlays_.Touches(id) || overlays_.UnwrittenOf(id).empty());
@@ -70,6 +72,7 @@ void SourceStack::Adopt(std::span<const Overlay> overlays, const FencePtr& writt
     const bool is_new = overlays_.InRam(*overlay.segment) == nullptr;
     packed_.Drop(page);
     overlays_.Adopt(overlay, written);
+    edits_.Remove(overlay.segment->tensor);
     if (is_new) NoteNewSource(page);
   }
 }
@@ -78,15 +81,32 @@ void SourceStack::FinishSpill(const Spill& spill) {
   if (overlays_.FinishSpill(spill)) NoteNewSource(layout_.PageAt(spill.segment->vbar_offset));
 }
 
+void SourceStack::DropCopiesOf(const Segment& segment) {
+  const PageId page = layout_.PageAt(segment.vbar_offset);
+  packed_.Drop(page);
+  pinned_.Drop(page);
+  if (tables_ != nullptr) tables_->Drop(segment.tensor);
+  NoteNewSource(page);
+}
+
+std::vector<const Segment*> SourceStack::EditedSegmentsOf(std::span<const TensorId> tensors) const {
+  std::vector<const Segment*> segments = overlays_.SegmentsOf(tensors);
+  for (const RepeatableEdits::Ptr& edit : edits_.Of(tensors))
+    segments.insert(segments.end(), edit->segments.begin(), edit->segments.end());
+  return segments;
+}
+
 void SourceStack::Revert(std::span<const Segment* const> segments) {
   overlays_.Drop(segments);
   for (const Segment* segment : segments) {
-    const PageId page = layout_.PageAt(segment->vbar_offset);
-    packed_.Drop(page);
-    pinned_.Drop(page);
-    if (tables_ != nullptr) tables_->Drop(segment->tensor);
-    NoteNewSource(page);
+    edits_.Remove(segment->tensor);
+    DropCopiesOf(*segment);
   }
+}
+
+void SourceStack::AddEdit(std::span<const TensorId> tensors, RepeatableEdit::Apply apply) {
+  for (const Segment* segment : edits_.Add(tensors, std::move(apply)).segments)
+    DropCopiesOf(*segment);
 }
 
 Mappings SourceStack::BypassCache() {

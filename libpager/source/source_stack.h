@@ -24,6 +24,7 @@ class SourceStack {
   Origins& origins() { return origins_; }
   const Origins& origins() const { return origins_; }
   const Overlays& overlays() const { return overlays_; }
+  const RepeatableEdits& edits() const { return edits_; }
   HostCopies& copies() { return copies_; }
   const HostCopies& copies() const { return copies_; }
   PinnedPages& pinned() { return pinned_; }
@@ -47,12 +48,17 @@ class SourceStack {
     return packed_.HasCopy(page) && !overlays_.TouchesPage(page);
   }
 
-  // Makes the overlays, which `written` ends the copies into, the source of their segments.
+  // Makes the overlays, which `written` ends the copies into, the source of their segments. They
+  // replace repeatable edits, of which they must cover all.
   void Adopt(std::span<const Overlay> overlays, const FencePtr& written);
   Spill BeginSpill(const Segment& segment) { return overlays_.BeginSpill(segment); }
   void FinishSpill(const Spill& spill);
-  // No queued work may use them.
+  // Those of the tensors' segments that are edited in either way.
+  std::vector<const Segment*> EditedSegmentsOf(std::span<const TensorId> tensors) const;
+  // Takes what that gave. No queued work may use them.
   void Revert(std::span<const Segment* const> segments);
+  // The tensors must be unedited.
+  void AddEdit(std::span<const TensorId> tensors, RepeatableEdit::Apply apply);
 
   Mappings BypassCache();
   // Lets go of all that it has in RAM, once no queued work uses any. It is of no use afterwards.
@@ -60,6 +66,7 @@ class SourceStack {
 
  private:
   void NoteNewSource(PageId page);
+  void DropCopiesOf(const Segment& segment);
   void ReadTable(TensorId id, HostSpan out) const;
 
   const Manifest& manifest_;
@@ -68,6 +75,7 @@ class SourceStack {
   Origins origins_;
   PinnedPages pinned_;
   Overlays overlays_;
+  RepeatableEdits edits_;
   PackedSource packed_;
   HostCopies copies_;
   std::shared_ptr<TableCopies> tables_;

@@ -60,6 +60,7 @@ void Define(nb::module_& module) {
            "current_stream"_a.none())
       .def("set_priority", &Vbar::SetPriority, "priority"_a)
       .def("set_rows", &Vbar::SetRows, "weight"_a, "rows"_a)
+      .def("set_edit", &Vbar::SetEdit, "tensors"_a, "edit"_a)
       .def("revert", &Vbar::Revert, "tensors"_a)
       .def("load", &Vbar::Load)
       .def("unload", &Vbar::Unload)

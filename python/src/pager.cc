@@ -1,10 +1,28 @@
 #include "python/src/pager.h"
 
+#include <span>
 #include <utility>
 
 #include "python/src/allocations.h"
+#include "python/src/pytorch.h"
 
 namespace libpager::python {
+namespace {
+
+// `user` is a tuple of the function and its number of tensors. An exception stays set, for Raise.
+int CallEdit(void* user, void* const* addresses, void* stream) {
+  const nb::gil_scoped_acquire gil;
+  PyObject* result = AsPythonCall([&] {
+    const auto edit = nb::borrow<nb::tuple>(static_cast<PyObject*>(user));
+    nb::list numbers;
+    for (void* address : std::span(addresses, nb::cast<size_t>(edit[1])))
+      numbers.append(reinterpret_cast<uintptr_t>(address));
+    return edit[0](numbers, stream != PAGER_NO_STREAM);
+  });
+  return nb::steal(result).is_valid() ? 0 : 1;
+}
+
+}  // namespace
 
 nb::dict ToDict(const char* device, const pager_stats& stats) {
   nb::dict fields;
@@ -114,6 +132,14 @@ void Vbar::CheckFiles() {
 
 void Vbar::Unload() {
   Check(WithoutGil([&] { return pager_vbar_unload(vbar_); }));
+}
+
+void Vbar::SetEdit(const std::vector<uint32_t>& tensors, const nb::callable& edit) {
+  const nb::tuple user = nb::make_tuple(edit, tensors.size());
+  Check(WithoutGil([&] {
+    return pager_vbar_set_edit(vbar_, tensors.data(), tensors.size(), CallEdit, user.ptr());
+  }));
+  for (const uint32_t tensor : tensors) edits_[tensor] = user;
 }
 
 void Vbar::Revert(const std::vector<uint32_t>& tensors) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "pager/alloc.h"
@@ -44,6 +45,8 @@ class Vbar {
   void* CurrentStream() const;
   void SetPriority(int32_t priority);
   void SetRows(uint32_t weight, uint64_t rows);
+  // `edit(addresses, has_stream)` is called within pins, which raise what it raises.
+  void SetEdit(const std::vector<uint32_t>& tensors, const nb::callable& edit);
   void Revert(const std::vector<uint32_t>& tensors);
   void Load();
   void Unload();
@@ -54,6 +57,7 @@ class Vbar {
  private:
   nb::object pager_;
   nb::object current_stream_;
+  std::unordered_map<uint32_t, nb::object> edits_;  // Of each tensor, the latest.
   pager_vbar* vbar_ = nullptr;
 };
 

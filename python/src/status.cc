@@ -32,6 +32,7 @@ const char* ExceptionName(pager_status status) {
 }  // namespace
 
 void Raise(pager_status status, const char* message) {
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();  // From an edit that the call ran.
   // Messages quote paths, which need not be UTF-8.
   const nb::object text = Own(PyUnicode_DecodeFSDefault(message));
   const nb::object type = nb::module_::import_("libpager._errors").attr(ExceptionName(status));

@@ -44,8 +44,10 @@ def test_unloading_frees_the_device_and_keeps_the_lora(unlimited):
     _, patcher = generate(unlimited, lora="first")
     unlimited.memory.unload_all_models()
     assert stats(patcher.model)["device_bytes"] == patcher.loaded_size() == 0
+    assert same_bits(generate(unlimited, lora="first", seed=1)[0], expected)
+    assert stats(patcher.model)["overlay_bytes"] == 0
     with mock.patch.object(comfy("lora"), "calculate_weight", side_effect=AssertionError):
-        assert same_bits(generate(unlimited, lora="first", seed=1)[0], expected)
+        generate(unlimited, lora="first", seed=2)  # What is resident is not patched again.
 
 
 def test_scales_stay_paged_through_loading_and_patching(host):

@@ -52,15 +52,16 @@ def test_two_runs(host, lora):
 
 @pytest.fixture(params=["room", "no room"])
 def has_room(host, request, monkeypatch):
-    """For patched weights, in RAM."""
+    """For patches of converted weights, in RAM."""
     if request.param == "no room":
         monkeypatch.setattr("libpager_comfyui.weights.PagedWeights.has_room_for", lambda *_: False)
     return request.param == "room"
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_loras_come_and_go(host, name, require_loader, has_room, caplog):
+def test_loras_come_and_go(host, name, require_loader, caplog):
     require_loader(name)
+    caplog.set_level("INFO")
     expected = {lora: reference(host, name, lora) for lora in (None, "first")}
     assert not same_bits(expected[None], expected["first"])
     for lora in (None, "first", None, "first"):
@@ -68,7 +69,7 @@ def test_loras_come_and_go(host, name, require_loader, has_room, caplog):
         assert same_bits(latent, expected[lora])
         assert lora is not None or stats(patcher.model)["overlay_bytes"] == 0
     assert streamed(patcher.model) and "not paged" not in caplog.text
-    assert (patcher.paged_weights.remade_count == 0) == (has_room or name.endswith(".gguf"))
+    assert ("weights were patched" in caplog.text) == (not name.endswith(".gguf"))
 
 
 def test_clones_with_different_loras_in_one_workflow(host):

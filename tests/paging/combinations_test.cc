@@ -6,7 +6,7 @@
 namespace libpager::test {
 namespace {
 
-enum class From { kFile, kMemory, kEdits };
+enum class From { kFile, kMemory, kEdits, kRepeatableEdits };
 
 struct Combination {
   bool is_packed;
@@ -26,7 +26,7 @@ struct Combination {
 };
 
 std::ostream& operator<<(std::ostream& out, const Combination& one) {
-  constexpr std::array kSources{"file", "memory", "edited"};
+  constexpr std::array kSources{"file", "memory", "edited", "repeated"};
   return out << Format("{}_{}_{}_{}_{}", one.is_packed ? "packed" : "raw",
                        kSources[static_cast<size_t>(one.from)], one.in_graph ? "graph" : "stream",
                        NameOf(one.path), one.is_short_of_ram ? "short" : "ample");
@@ -36,8 +36,8 @@ std::vector<Combination> AllCombinations() {
   constexpr std::array kPaths{MemoryPath::kAliased, MemoryPath::kUnaliased, MemoryPath::kPlain};
   std::vector<Combination> all;
   // Decoding is slow under a sanitizer.
-  for (size_t n = 0; n < 72; n += kUnderSanitizer ? 7 : 1)
-    all.push_back({n % 2 == 1, From(n / 2 % 3), n / 6 % 2 == 1, kPaths[n / 12 % 3], n / 36 == 1});
+  for (size_t n = 0; n < 96; n += kUnderSanitizer ? 11 : 1)
+    all.push_back({n % 2 == 1, From(n / 2 % 4), n / 8 % 2 == 1, kPaths[n / 16 % 3], n / 48 == 1});
   return all;
 }
 
@@ -59,6 +59,10 @@ class Combined : public Rig, public ::testing::WithParamInterface<Combination> {
 
   void Edit(pager::Vbar& vbar, TestModel& model, void* stream) {
     for (uint32_t id = 1; id < model.size(); id += 12) {
+      if (GetParam().from == From::kRepeatableEdits) {
+        Reverse(vbar, model, {id});
+        continue;
+      }
       std::ranges::reverse(model.contents[id]);
       const pager::Lease lease = vbar.Pin(id, stream, PAGER_PIN_WRITE);
       Write(stream, lease.Address<char>(id), model.contents[id]);
@@ -86,7 +90,7 @@ TEST_P(Combined, EveryStepReadsTheRightBytes) {
   pager::Pager pager(options);
   pager::Vbar vbar(pager, model.model);
   void* stream = NewStream();
-  if (it.from == From::kEdits) Edit(vbar, model, stream);
+  if (it.from >= From::kEdits) Edit(vbar, model, stream);
   Steps(vbar, model, stream);
   if (it.Refusal() != nullptr) {
     EXPECT_FAILS(pager::Graph(vbar), PAGER_ERROR_UNSUPPORTED, it.Refusal());

@@ -1,4 +1,4 @@
-// The sweep of driver faults, over packing and sharing.
+// The sweep of driver faults, over packing, sharing and repeatable edits.
 #include "tests/sim/sim.h"
 #include "tests/support/daemon.h"
 #include "tests/support/packed_model.h"
@@ -33,6 +33,10 @@ class Engine {
       EXPECT_TRUE(seen == model_.contents[id]) << "weight " << id;
       Insist([&] { return pager_unpin(lease); });
     }
+  }
+
+  void SetEdit(uint32_t tensor, pager_edit_fn edit, void* user) {
+    Insist([&] { return pager_vbar_set_edit(vbar_, &tensor, 1, edit, user); });
   }
 
   void AwaitKeeper() {
@@ -100,6 +104,30 @@ TEST_F(FeatureFaults, EachCallThatPreparesPackingFailsInTurn) {
             engine.AwaitKeeper();
           }
           return sim::Live().modules > 0;
+        });
+}
+
+TEST_F(FeatureFaults, EachCallAroundARepeatableEditFailsInTurn) {
+  const Bytes size = page() * 5 / 2;
+  TestModel model(std::vector(8, size));
+  for (std::string& content : model.contents) std::ranges::reverse(content);
+  // Applied twice, or to a mixture, it would give other bytes.
+  const auto reverse = [](void* user, void* const* addresses, void*) {
+    std::string bytes(*static_cast<const Bytes*>(user), '\0');
+    const auto address = reinterpret_cast<cuda::Pointer>(addresses[0]);
+    sim::Drain();
+    EXPECT_TRUE(sim::Peek(address, bytes.data(), bytes.size()));
+    std::ranges::reverse(bytes);
+    return sim::Poke(address, bytes.data(), bytes.size()) ? 0 : 1;
+  };
+  Sweep({"cuEventRecord", "cuStreamWaitEvent", "cuMemcpyHtoDAsync", "cuMemMap"},
+        [&](const auto& inject) {
+          Engine engine(Options(12 * page()), model);
+          Bytes bytes = size;
+          inject();
+          for (uint32_t id = 0; id < model.size(); ++id) engine.SetEdit(id, reverse, &bytes);
+          for (int step = 0; step < 2; ++step) engine.Read(model.size());
+          return engine.Stats().overlay_bytes == 0;
         });
 }
 

@@ -14,6 +14,7 @@ contract = static_library(
   'packed_cache_test.cc',
   'packing_test.cc',
   'reading_test.cc',
+  'repeatable_edits_test.cc',
   'sharing_test.cc',
   'sources_test.cc',
   'tables_test.cc',

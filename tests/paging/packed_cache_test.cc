@@ -51,6 +51,7 @@ TEST_P(Cached, WhatRamCannotHoldIsReadPackedUntilItIsEdited) {
 
   const std::vector<std::string> originals = model_->contents;
   for (const uint32_t id : {20, 21, 22}) Overwrite(*vbar_, *model_, id);
+  for (const uint32_t id : {30, 31}) Reverse(*vbar_, *model_, {id});
   for (int again = 0; again < 2; ++again) Step(*vbar_, *model_);
   vbar_->Revert();
   model_->contents = originals;

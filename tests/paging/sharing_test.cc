@@ -179,6 +179,25 @@ TEST_P(SharedFrames, AWriteMakesAPrivateCopy) {
   }
 }
 
+TEST_P(SharedFrames, ARepeatableEditIsPrivate) {
+  StartDaemon(100);
+  TestModel model(std::vector(8, page() * 3 / 2));
+  Program first(Options(model.bytes), model);
+  WarmUp(first, model, model.bytes);
+  Program second(Options(model.bytes), model);
+  AwaitLoaded(second, model.bytes);
+  for (auto [editor, reader] : {std::pair(&first, &second), std::pair(&second, &first)}) {
+    Reverse(editor->vbar, model, {2});
+    Steps(editor->vbar, model, stream(), 2);
+    std::ranges::reverse(model.contents[2]);
+    Steps(reader->vbar, model, stream());
+    reader->vbar.Unload();  // So that it is offered whatever the editor gives.
+    Steps(reader->vbar, model, stream(), 2);
+    editor->vbar.Revert();
+    Steps(editor->vbar, model, stream());
+  }
+}
+
 TEST_P(SharedFrames, NothingOfAnEarlierModelShowsBetweenTheTensors) {
   StartDaemon(100);
   const TestModel secret = Layers(4, 1);

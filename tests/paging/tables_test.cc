@@ -39,6 +39,18 @@ class Tables : public Keeping {
 INSTANTIATE_TEST_SUITE_P(On, Tables, ::testing::ValuesIn(SettingsWithTables()),
                          ::testing::PrintToStringParamName());
 
+TEST_P(Tables, ARepeatableEditReachesTheRows) {
+  TestModel model = WithATable();
+  pager::Pager pager(Options(16 * page()));
+  pager::Vbar vbar(pager, model.model);
+  LookUp(vbar, model, stream_);
+  Reverse(vbar, model, {0});
+  for (int again = 0; again < 2; ++again) {
+    EXPECT_FALSE(LookUp(vbar, model, stream_));
+    Evict(vbar, model);
+  }
+}
+
 TEST_P(Tables, EachEditAndARevertReachTheRows) {
   TestModel model = WithATable();
   const std::string original = model.contents[0];

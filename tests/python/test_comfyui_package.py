@@ -90,6 +90,8 @@ def layers():
 @pytest.fixture
 def base(device, monkeypatch):
     monkeypatch.setenv("PAGER_COMFYUI_BUDGET", "12MiB")
+    lora = types.SimpleNamespace(calculate_shape=lambda patches, weight, key: weight.shape)
+    monkeypatch.setitem(sys.modules, "comfy.lora", lora)
     gc.collect()  # An earlier test's model would keep its budget.
     device = torch.device(device, 0) if device == "cuda" else CPU
     with torch.inference_mode():
@@ -113,18 +115,27 @@ def test_clones_take_turns_with_their_patches(base):
         assert same_bits(patcher.get_key_patches()[KEY], layers().get_parameter(KEY))
 
 
-@pytest.mark.parametrize("lack", ["RAM", "pinned memory"])
-def test_with_no_room_a_patch_is_made_again_at_each_read(base, monkeypatch, lack):
+def test_a_patch_is_applied_as_its_weight_is_loaded_and_takes_no_ram(base):
+    patched = base.clone({f"{index}.weight": [0.5] for index in range(4)})
+    for patcher in (patched, base, patched):
+        patcher.partially_load(patcher.load_device)
+        assert base.paged_weights.count_patching() == 0
+        assert same_bits(run(patcher), expected(patcher))
+        assert base.paged_weights.count_patching() == len(patcher.patches)
+        assert base.paged_weights.stats()["overlay_bytes"] == 0
+
+
+@pytest.mark.parametrize("lack", [None, "RAM", "pinned memory"])
+def test_a_converted_weight_is_written_only_if_there_is_room(base, monkeypatch, lack):
+    monkeypatch.setattr("libpager_comfyui.weights.PagedWeights.is_converted", lambda *_: True)
     if lack == "RAM":
         monkeypatch.setenv("PAGER_HOST_BUDGET", "8MiB")
-    else:
+    elif lack:
         refusal = mock.Mock(side_effect=libpager.OutOfMemoryError("the driver pins no more"))
         monkeypatch.setattr("libpager.torch._settling._write", refusal)
     patched = base.clone({f"{index}.weight": [0.5] for index in range(4)})
-    for patcher in (patched, patched, base, patched):
-        assert same_bits(run(patcher), expected(patcher))
-        assert base.paged_weights.stats()["overlay_bytes"] == 0
-        assert base.paged_weights.remade_count == len(patcher.patches)
+    assert same_bits(run(patched), expected(patched))
+    assert (base.paged_weights.stats()["overlay_bytes"] > 0) == (lack is None)
 
 
 def test_unloading_frees_the_device_and_keeps_the_patches(base):

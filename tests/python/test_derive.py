@@ -1,5 +1,6 @@
-"""An edit that is made again at each read has the bits of one that is written, and takes no RAM."""
+"""An edit that can be made again has the bits of one that is written, and needs no RAM."""
 
+import contextlib
 import gc
 import weakref
 from unittest import mock
@@ -10,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import libpager
-from libpager.torch import derive, page, release, revert, stats
+from libpager.torch import derive, lease, page, release, revert, stats, unload
 from tiny_models import resident_weights, same_bits, twins
 
 modes = pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -70,17 +71,60 @@ def test_it_is_saved_written_to_and_released_as_any_weight(device, tmp_path):
 
 
 @modes
-def test_weights_that_are_edited_together_are_made_once_for_a_step(device, mode):
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_it_runs_when_weights_are_loaded_or_at_each_read_of_converted_ones(
+    device, mode, is_converted
+):
     def swapped(weight, bias):
-        return weight + bias, bias + weight[0]
+        return weight + bias, weight[0]
 
     with mode():
         layer, row = page(nn.Linear(64, 64), device=device), torch.ones(1, 64, device=device)
-        expected = nn.functional.linear(row, *swapped(layer.weight, layer.bias))
+        if is_converted:
+            layer, row = layer.double(), row.double()
+        expected = nn.functional.linear(row, *swapped(layer.weight.clone(), layer.bias.clone()))
         derive(edit := mock.Mock(side_effect=swapped), layer.weight, layer.bias)
         for steps in (1, 2):
             assert same_bits(layer(row), expected)
-            assert edit.call_count == steps
+            assert edit.call_count == (steps if is_converted else 1)
+        unload(layer)
+        assert same_bits(layer(row), expected)
+        assert edit.call_count == (3 if is_converted else 2)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("is_leased", [False, True])
+def test_edits_stack_and_earlier_views_keep_their_values(device, is_leased):
+    layers = page(nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 64)), device=device)
+    weight = layers[0].weight
+    first, views = weight.clone(), []
+    for edit in (torch.t, low_rank):
+        views.append(weight[:2])
+        with lease(layers[1].bias) if is_leased else contextlib.nullcontext():
+            derive(edit, weight)
+    assert same_bits(weight.clone(), low_rank(first.t().contiguous()))
+    assert torch.equal(views[0], first[:2]) and torch.equal(views[1], first.t()[:2])
+    revert(layers)
+    assert torch.equal(views[0], first[:2])
+    assert same_bits(weight.clone(), first)
+
+
+@torch.no_grad()
+def test_what_it_raises_reaches_the_reader_and_the_next_read_is_right(device):
+    layer = page(nn.Linear(64, 64), device=device)
+    first = layer.weight.clone()
+    derive(mock.Mock(side_effect=[KeyboardInterrupt, -first]), layer.weight)
+    with pytest.raises(KeyboardInterrupt):
+        layer(first)
+    assert same_bits(layer.weight.clone(), -first)
+
+
+@torch.no_grad()
+def test_it_may_read_its_layers_other_weights(device):
+    layer = page(nn.Linear(64, 64), device=device)
+    expected, bias = layer.weight + layer.bias, layer.bias
+    derive(lambda weight: weight + bias, layer.weight)
+    assert same_bits(layer.weight.clone(), expected)
 
 
 @torch.no_grad()
@@ -101,6 +145,7 @@ def test_an_edit_that_found_no_ram_can_be_reverted(device):
         with pytest.raises(libpager.OutOfMemoryError):
             layer.weight.copy_(first + 1)
         revert(layer)
+        assert stats(layer)["overlay_bytes"] == 0
         assert same_bits(layer.weight.clone(), first)
         assert resident_weights(layer) == []
 

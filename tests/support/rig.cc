@@ -157,6 +157,36 @@ void Rig::Write(void* stream, void* address, std::string_view content) {
   device_->Upload(StreamOf(stream), reinterpret_cast<Address>(address), pinned, content.size());
 }
 
+Reversal& Rig::Reverse(pager::Vbar& vbar, TestModel& model, const std::vector<uint32_t>& tensors) {
+  std::vector<std::pair<ChecksumWord, std::span<const std::byte>>> changes;
+  for (const uint32_t id : tensors) {
+    const auto content = std::as_writable_bytes(std::span(model.contents[id]));
+    const ChecksumWord before = Checksum(content.data(), content.size());
+    std::ranges::reverse(content);
+    std::byte* after = buffers_.emplace_back(*link_, content.size()).data();
+    std::ranges::copy(content, after);
+    changes.emplace_back(before, std::span(after, content.size()));
+  }
+  Reversal& reversal = reversals_.emplace_back();
+  reversal.apply = [this, changes](void* const* addresses, void* given) {
+    void* stream = given == PAGER_NO_STREAM ? nullptr : given;
+    for (const auto& [before, after] : changes) {
+      const auto address = reinterpret_cast<Address>(*addresses++);
+      ExpectChecksum(stream, address, after.size(), before);
+      device_->Upload(StreamOf(stream), address, after.data(), after.size());
+    }
+    if (given == PAGER_NO_STREAM) Finish(stream);
+  };
+  const auto edit = [](void* user, void* const* addresses, void* stream) {
+    Reversal& it = *static_cast<Reversal*>(user);
+    ++it.calls;
+    it.apply(addresses, stream);
+    return it.then() ? 0 : 1;
+  };
+  vbar.SetEdit(tensors, edit, &reversal);
+  return reversal;
+}
+
 std::string Rig::CopyBack(void* stream, const void* address, Bytes bytes) {
   if (bytes == 0) return {};
   const PinnedBuffer pinned(*link_, bytes);

@@ -39,6 +39,12 @@ class ScopedVariable {
   const char* name_;
 };
 
+struct Reversal {
+  std::function<void(void* const* addresses, void* stream)> apply;
+  std::function<bool()> then = [] { return true; };  // Whether it is to succeed.
+  int calls = 0;
+};
+
 // Plays the engine: it has streams, queues consumers, and checks what they read.
 class Rig : public ::testing::Test {
  protected:
@@ -73,6 +79,8 @@ class Rig : public ::testing::Test {
                       Seconds delay = {});
   void CheckReads();
   void Write(void* stream, void* address, std::string_view content);
+  // Gives unedited tensors a repeatable edit that reverses them, and checks what it is given.
+  Reversal& Reverse(pager::Vbar& vbar, TestModel& model, const std::vector<uint32_t>& tensors);
   std::string CopyBack(void* stream, const void* address, Bytes bytes);
 
   // That the steps in between followed the plan. Without aliases, only their bytes can tell.
@@ -103,6 +111,7 @@ class Rig : public ::testing::Test {
   std::list<OwnedStream> streams_;
   std::deque<PinnedBuffer> buffers_;
   std::vector<PendingRead> reads_;
+  std::deque<Reversal> reversals_;
 };
 
 // Runs in each setting under test.

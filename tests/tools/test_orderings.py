@@ -28,6 +28,7 @@ CAUGHT_BY = {
     "WriteAfterReads": SHARED_FENCE,
     "WriteBackAfterWrite": SHARED_FENCE,
     "WriteBackCountsAsRead": SHARED_FENCE,
+    "EditCountsAsWrite": "On/Contract.AnotherStreamReadsBehindARepeatableEdit/cuda_direct",
     "RevertAfterCopies": "Simulated.RevertingWaitsForTheCopiesOfWhatItDrops",
     "UnregisterAfterReadsInPlace": "Simulated.ClosingWaitsForAKernelThatReadsInPlace",
     "ReadInPlaceAfterWriteBack": HELD_EDIT,

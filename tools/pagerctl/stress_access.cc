@@ -99,6 +99,35 @@ void StressWorker::Write(StressModel& model) {
   lease.Unpin();
 }
 
+// It checks that it is given the source's bytes, and writes over every other slice.
+void StressWorker::SetEdit(StressModel& model) {
+  std::vector<Slice>& of_weight = model.Slices(AnyWeight(model));
+  const TensorId tensor = of_weight[Below(random_, of_weight.size())].range.tensor;
+  std::vector<std::pair<Slice, const std::byte*>> changes;
+  for (Slice& slice : of_weight) {
+    const auto& [its_tensor, offset, bytes] = slice.range;
+    if (its_tensor != tensor) continue;
+    slice.expected = slice.original;
+    const std::byte* noise = world_.noise->data() + Below(random_, world_.noise_bytes - bytes + 1);
+    if (changes.emplace_back(slice, changes.size() % 2 == 0 ? noise : nullptr).second != nullptr)
+      slice.expected = Checksum(noise, bytes);
+  }
+  ++world_.operations;
+  model.vbar().SetEdit({&tensor, 1}, [&model, changes](std::span<const Address> addresses,
+                                                       const std::optional<Stream>& stream) {
+    StressWorker& worker = *current_;
+    Link& link = worker.world_.pager.link();
+    for (const auto& [slice, noise] : changes) {
+      worker.Read(model, slice, addresses[0], worker.slow_);
+      if (noise == nullptr) continue;
+      link.device().Upload(worker.stream_, addresses[0] + slice.range.offset, noise,
+                           slice.range.bytes);
+    }
+    if (!stream) link.Wait(*link.events().Record(worker.stream_));
+    return true;
+  });
+}
+
 void StressWorker::Allocate() {
   static const std::string name = "an allocation";
   const std::shared_lock lock(world_.allocating);

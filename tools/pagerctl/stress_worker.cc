@@ -32,12 +32,15 @@ void StressWorld::NoteError(const std::string& what) {
   if (!failed.exchange(true)) error = what;
 }
 
+thread_local StressWorker* StressWorker::current_ = nullptr;
+
 StressWorker::StressWorker(StressWorld& world, unsigned number)
     : world_(world),
       random_(ChecksumTerm(world.options.seed, number)),
       consumer_(world.pager.link(), kChecksInFlight) {}
 
 void StressWorker::Run() {
+  current_ = this;
   world_.pager.device().AdoptThread();
   try {
     while (!world_.Done()) Act();
@@ -97,6 +100,7 @@ void StressWorker::Use(StressModel& model, bool alone) {
   slow_ = OneIn(random_, 4);
   if (world_.options.early_unpin) return UnpinEarly(model);
   const uint64_t roll = Below(random_, 22);
+  if (alone && roll < 11) SetEdit(model);
   if (alone || roll == 0) return Cycle(model);
   if (roll < 8) return RandomSets(model);
   if (roll < 14) return Experts(model);

@@ -72,11 +72,14 @@ class StressWorker {
     const std::string* weight;
   };
 
+  static thread_local StressWorker* current_;  // An edit runs on the thread that pins.
+
   // stress_access.cc: ways to use a model.
   void Cycle(StressModel& model);
   void RandomSets(StressModel& model);
   void Experts(StressModel& model);
   void Write(StressModel& model);
+  void SetEdit(StressModel& model);
   void Allocate();
   void WithoutStream(StressModel& model);
   void UnpinEarly(StressModel& model);

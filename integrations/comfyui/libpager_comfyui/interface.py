@@ -11,6 +11,7 @@ _PATCHER = "comfy.model_patcher:ModelPatcher"
 # Each with the parameters that must come first. ComfyUI may add others behind them.
 FUNCTIONS = {
     "comfy.controlnet:load_controlnet_state_dict": (),
+    "comfy.lora:calculate_shape": ("patches", "weight", "key"),
     "comfy.sd:VAE.__init__": (),
     "comfy_execution.utils:CurrentNodeContext.__exit__": (),
     "comfy_execution.utils:get_executing_context": (),
@@ -24,6 +25,7 @@ FUNCTIONS = {
     f"{_PATCHER}.__init__": ("self", "model"),
     f"{_PATCHER}.apply_hooks": ("self", "hooks", "transformer_options", "force_apply"),
     f"{_PATCHER}.detach": ("self", "unpatch_all"),
+    f"{_PATCHER}.get_all_callbacks": (),
     f"{_PATCHER}.get_key_patches": (),
     f"{_PATCHER}.load": ("self", "device_to", "lowvram_model_memory", "force_patch_weights"),
     f"{_PATCHER}.loaded_size": (),

@@ -3,7 +3,9 @@
 import functools
 import inspect
 import logging
+import pkgutil
 import weakref
+from collections.abc import Container
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -32,13 +34,14 @@ class Paging(ModelPatcher):  # type: ignore[misc]
     """Goes in front of a patcher's class, and pages its module when that is first needed.
 
     As ComfyUI sees it, the module is then always wholly on the device. So it computes as a model
-    that fits does: each patch is applied once, by ComfyUI's own code. Patches stay written while it
+    that fits does: each patch is applied by ComfyUI's own code. Patches stay applied while it
     is unloaded, until a clone with other patches is loaded.
     """
 
     backup: dict[str, Any]
     object_patches_backup: dict[str, Any]
-    _is_detaching = _remakes = False
+    _is_detaching = False
+    _to_remake: Container[str] = ()
 
     def __init__(self, model: nn.Module, *args: Any, **kwargs: Any) -> None:
         super().__init__(model, *args, **kwargs)
@@ -151,30 +154,46 @@ class Paging(ModelPatcher):  # type: ignore[misc]
             self.apply_hooks(self.forced_hooks, force_apply=True)
         else:
             self._restore(weights)
+            keys = self.patches.keys() & weights.originals.keys()
+            converted = set(filter(weights.is_converted, keys))
+            written = converted if weights.has_room_for(converted) else set()
             try:
-                self._apply_patches(weights, remakes=not weights.has_room_for(self.patches))
+                self._apply_patches(weights, keys - written)
             except libpager.OutOfMemoryError:  # A driver may pin far less than RAM has.
                 self._restore(weights)
-                self._apply_patches(weights, remakes=True)
+                self._apply_patches(weights, keys)
 
-    def _apply_patches(self, weights: PagedWeights, remakes: bool) -> None:
-        self._remakes = remakes
+    def _apply_patches(self, weights: PagedWeights, to_remake: Container[str]) -> None:
+        self._to_remake = to_remake
         logging.getLogger().addFilter(_is_true)
         try:
             with weights.held_in_place():
                 super().load(weights.device, full_load=True)
         finally:
             logging.getLogger().removeFilter(_is_true)
+            self._to_remake = ()
+        weights.commit()
         weights.patches_uuid = self.patches_uuid
 
-    def _patch_again(self, key: str, device: torch.device) -> Patch | None:
+    def get_all_callbacks(self, *args: Any, **kwargs: Any) -> Any:
+        """A load asks when it has patched all, before callbacks and hooks can read the weights."""
+        if self.paged_weights is not None:
+            self.paged_weights.commit()
+        return super().get_all_callbacks(*args, **kwargs)
+
+    def _patch_again(self, key: str, weights: PagedWeights) -> Patch | None:
         """ComfyUI's own code, on a stand-in for this patcher, which the model must not hold."""
-        patch = super().patch_weight_to_device.__func__
-        if not self._remakes or "return_weight" not in inspect.signature(patch).parameters:
+        patch, device = super().patch_weight_to_device.__func__, weights.device
+        if key not in self._to_remake or "return_weight" not in inspect.signature(patch).parameters:
             return None
-        fields = {"patches": {key: list(self.patches[key])}, "weight_inplace_update": False}
-        return lambda model: patch(
-            SimpleNamespace(model=model, backup={}, **fields), key, device, return_weight=True
+        patches, original = list(self.patches[key]), weights.originals[key]
+        fields = {"patches": {key: patches}, "weight_inplace_update": False}
+        shape = pkgutil.resolve_name("comfy.lora:calculate_shape")(patches, original, key)
+        return Patch(
+            lambda model: patch(
+                SimpleNamespace(model=model, backup={}, **fields), key, device, return_weight=True
+            ),
+            keeps_shape=tuple(shape) == original.shape,
         )
 
     def unpatch_model(self, device_to: Any = None, unpatch_weights: bool = True) -> None:
@@ -191,8 +210,8 @@ class Paging(ModelPatcher):  # type: ignore[misc]
         weights = self.paged_weights
         if weights is None or key not in self.patches or kwargs.get("return_weight"):
             return super().patch_weight_to_device(key, *args, **kwargs)
-        with weights.absorbing(key, self._patch_again(key, weights.device)):
-            super().patch_weight_to_device(key, weights.device)
+        replace = functools.partial(super().patch_weight_to_device, key, weights.device)
+        weights.patch(key, replace, self._patch_again(key, weights))
         return None
 
     def get_key_patches(self, *args: Any, **kwargs: Any) -> Any:

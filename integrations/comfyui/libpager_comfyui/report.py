@@ -28,8 +28,8 @@ def report_uses() -> None:
     _in_use.clear()
     for weights, (start, before) in uses:
         line = describe(before, weights.stats(), end - start, link_rate(weights.device))
-        if weights.remade_count:
-            line += f"; {weights.remade_count} weights are patched in every step, for want of RAM"
+        if count := weights.count_patching():
+            line += f"; weights were patched {count} times"
         logging.info("libpager: %s: %s", type(weights.module).__name__, line)
 
 

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import logging
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -33,6 +33,7 @@ class PagedWeights:
         self._tied = {key for key, parameter in named.items() if holders[id(parameter)] > 1}
         self._written: weakref.WeakSet[nn.Module] = weakref.WeakSet()
         self._stats: tuple[object, dict[str, Any]] = None, {}
+        self._prepared: list[Remaker] = []
         self._remakers: list[Remaker] = []
         self.originals = {
             key: one for key, one in libpager.torch.originals(module).items() if key in named
@@ -61,58 +62,81 @@ class PagedWeights:
         """restore() is to undo what is written to these."""
         self._written.update(self._place(key)[0] for key in keys if key in self.originals)
 
+    def is_converted(self, key: str) -> bool:
+        """Whether it is cast at each read, so that the pager cannot keep a patch of it."""
+        original = self.originals[key]
+        return "" in parts_of(original) and type(original) is not nn.Parameter
+
     def has_room_for(self, keys: Iterable[str]) -> bool:
         """Whether RAM can keep patched copies of these beside all that it holds."""
         figures = self.budget.stats()
-        known = (self.originals[key] for key in keys if key in self.originals)
-        needed = sum(part.nbytes for one in known for part in parts_of(one).values())
+        needed = sum(self.originals[key].nbytes for key in keys)
         return bool(figures["host_bytes"] + needed <= figures["host_budget_bytes"])
 
-    @contextlib.contextmanager
-    def absorbing(self, key: str, again: Patch | None) -> Iterator[None]:
-        """Pages whatever takes a parameter's place within the context, as that parameter was.
+    def patch(self, key: str, replace: Callable[[], object], again: Patch | None) -> None:
+        """Pages what `replace` puts in a parameter's place, as that parameter was.
 
-        It is written over the old one, unless `again` is given to make it at each read.
+        It is written over the old one, unless `again` is given to make it after commit().
         """
         self.note_written([key])
         layer, name = self._place(key)
         paged = getattr(layer, name)
-        remaker = again and Remaker(layer, key, again)
-        yield
+        old = parts_of(paged)
+        is_worth_it = max(part.nbytes for part in old.values()) >= _SMALLEST_PART
+        remaker = again and is_worth_it and key not in self._tied and Remaker(layer, key, again)
+        # Only running it tells what a layer's own setter makes, such as a new scale.
+        is_foreseen = (
+            again and again.keeps_shape and "" in old and not hasattr(layer, f"set_{name}")
+        )
+        if remaker and is_foreseen:
+            remaker.prepare([""], {})
+            self._prepared.append(remaker)
+            return
+        replace()
         patched = getattr(layer, name)
         if patched is paged:
             return
-        old, new = parts_of(paged), parts_of(patched)
+        new = parts_of(patched)
         largest = max(part.nbytes for part in new.values())
         # A new scale may have another dtype or shape, and is too small to be worth paging.
         names = [one for one, part in new.items() if part.nbytes >= min(largest, _SMALLEST_PART)]
         if key in self._tied or any(_form(old.get(one)) != _form(new[one]) for one in names):
             logging.warning("libpager: %s is patched into a new tensor, which is not paged", key)
             return
-        if remaker and largest >= _SMALLEST_PART:
-            self._remakers.append(remaker)
-            remaker.take_over(names)
+        followers = {one: new[one] for one in names if one}
+        if remaker:
+            remaker.prepare(names, followers)
+            self._prepared.append(remaker)
         else:
             with torch.no_grad():
                 for one in names:
                     old[one].copy_(new[one])
+        for one, follower in followers.items():
+            follower.data = old[one]
         if "" in new:
             setattr(layer, name, paged)
-        else:
-            for one in names:
-                new[one].data = old[one]
+
+    def commit(self) -> None:
+        """All at once, since a read between any two would make the pager plan again."""
+        while self._prepared:
+            self._remakers.append(self._prepared.pop())
+            self._remakers[-1].take_over()
 
     def restore(self) -> None:
         """Takes the patches off."""
         self.patches_uuid = None
+        self._prepared.clear()
         if self._written:
             libpager.torch.revert(nn.ModuleList(self._written))
             self._written.clear()
         self._remakers.clear()
 
-    @property
-    def remade_count(self) -> int:
-        return len(self._remakers)
+    def count_patching(self) -> int:
+        """How many times the pager has had a weight patched since this was last asked."""
+        count = sum(one.calls for one in self._remakers)
+        for one in self._remakers:
+            one.calls = 0
+        return count
 
     def has_other_edits(self) -> bool:
         """Whether a node has written to them directly. Ask after restore()."""

@@ -1,4 +1,4 @@
-"""An edit that is made again each time its weight is read, and so takes no memory."""
+"""An edit that can be made again, and so needs no copy of its weights in RAM."""
 
 import contextlib
 import weakref
@@ -7,32 +7,100 @@ from typing import Any
 
 import torch
 
-from libpager._errors import InvalidArgumentError
+from libpager._errors import BusyError, InvalidArgumentError
 from libpager.torch._budget import is_disabled
-from libpager.torch._content import Content, Derived, View, lock
+from libpager.torch._content import Content, Derived, Origin, View, first_content, lock
 from libpager.torch._conversion import layout_after
 from libpager.torch._device import current_stream
-from libpager.torch._layout import Layout, empty_window
+from libpager.torch._layout import Layout, empty_window, window_at
+from libpager.torch._modes import Plainly, never_compiled
+from libpager.torch._settling import evict
+from libpager.torch._slots import Slot
 from libpager.torch._storage import Paged, new_tensor, origin_of, point_at, view_of
 
 _C: Any = torch._C
 Edit = Callable[..., torch.Tensor | Sequence[torch.Tensor]]
 
 
+class _AsGiven:
+    """An edit, under the modes of when it was given: it runs from deep in the dispatcher."""
+
+    def __init__(self, edit: Edit) -> None:
+        self._edit = edit
+        self._is_inference = torch.is_inference_mode_enabled()
+        self._keys = _C._dispatch_tls_local_include_set(), _C._dispatch_tls_local_exclude_set()
+
+    def results(self, befores: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        made = self._edit(*befores)
+        results = [made] if isinstance(made, torch.Tensor) else list(made)
+        if [Layout.of(one)[:2] for one in results] != [Layout.of(one)[:2] for one in befores]:
+            raise InvalidArgumentError("derive()'s edit must keep each weight's shape and dtype")
+        return results
+
+    def write(self, weights: Sequence[torch.Tensor]) -> None:
+        with self.modes():
+            given = {one.untyped_storage()._cdata for one in weights}
+            results = [
+                one.clone() if one.untyped_storage()._cdata in given else one
+                for one in self.results(weights)
+            ]
+            for weight, result in zip(weights, results, strict=True):
+                weight.copy_(result)
+
+    @contextlib.contextmanager
+    def modes(self) -> Iterator[None]:
+        with (
+            torch.inference_mode(self._is_inference),
+            torch.no_grad(),
+            _C._ForceDispatchKeyGuard(*self._keys),
+            _C._EnableTorchFunction(),
+        ):
+            yield
+
+
+class _InSlots:
+    """The pager has it applied each time it loads the slots, and keeps the result as it can."""
+
+    def __init__(self, edit: _AsGiven, places: list[tuple[Slot, Layout]]) -> None:
+        self._edit, self._device = edit, places[0][0].placement.device
+        self._places = [(slot.lead, slot.size, layout) for slot, layout in places]
+
+    def weakly(self) -> Callable[[list[int], bool], None]:
+        """For the vbar, which the garbage collector cannot see into. The slots hold this."""
+        held = weakref.ref(self)
+
+        @never_compiled
+        def apply(addresses: list[int], has_stream: bool) -> None:
+            if (edit := held()) is not None:
+                edit._apply(addresses, has_stream)
+
+        return apply
+
+    def _apply(self, addresses: list[int], has_stream: bool) -> None:
+        with Plainly():
+            weights = [
+                layout.over(window_at(address + lead, size, self._device))
+                for address, (lead, size, layout) in zip(addresses, self._places, strict=True)
+            ]
+        try:
+            self._edit.write(weights)
+        finally:
+            if not has_stream and self._device.type == "cuda":
+                torch.cuda.current_stream(self._device).synchronize()
+
+
 class _Recipe:
-    """One call makes all the parts of a quantized weight, which are then read one by one."""
+    """Runs at each read. One call makes all the parts of a weight, which are read one by one."""
 
     _latest: "Callable[[], _Recipe | None]" = staticmethod(lambda: None)
 
-    def __init__(self, edit: Edit, befores: list[Paged]) -> None:
+    def __init__(self, edit: _AsGiven, befores: list[Paged]) -> None:
         self._edit, self._befores = edit, befores
-        self._is_inference = torch.is_inference_mode_enabled()
-        self._keys = _C._dispatch_tls_local_include_set(), _C._dispatch_tls_local_exclude_set()
         self._unread: dict[tuple[int, int], torch.Tensor] = {}
 
     def copy_part(self, index: int, target: torch.Tensor) -> None:
         stream = current_stream(target.device)
-        with self._as_when_it_was_given():
+        with self._edit.modes():
             part = self._unread.pop((stream, index), None)
             if part is None:
                 parts = self._compute()
@@ -44,18 +112,7 @@ class _Recipe:
         if (earlier := _Recipe._latest()) is not None:
             earlier._unread = {}  # So that at most one weight waits outside the budget.
         _Recipe._latest = weakref.ref(self)
-        return _results_of(self._edit, self._befores)
-
-    @contextlib.contextmanager
-    def _as_when_it_was_given(self) -> Iterator[None]:
-        """A read comes from deep in the dispatcher, and perhaps under another autocast."""
-        with (
-            torch.inference_mode(self._is_inference),
-            torch.no_grad(),
-            _C._ForceDispatchKeyGuard(*self._keys),
-            _C._EnableTorchFunction(),
-        ):
-            yield
+        return self._edit.results(self._befores)
 
 
 class _Part(Derived):
@@ -70,35 +127,59 @@ class _Part(Derived):
 
 
 def derive(edit: Edit, *weights: torch.Tensor) -> None:
-    """From now on the paged `weights` are `edit(*what they were)`, called whenever they are read.
+    """From now on the paged `weights` are `edit(*what they were)`, which is called when needed.
 
     `edit` returns a tensor of the same shape and dtype for each, with the same bits every time. It
-    must neither change its arguments nor refer to `weights` themselves. revert() undoes it.
+    must neither change nor keep its arguments, nor refer to `weights`. revert() undoes it.
     """
+    if not callable(edit):
+        raise InvalidArgumentError("derive() takes a function first, and then the weights")
+    given = _AsGiven(edit)
     if is_disabled():
-        with torch.no_grad():
-            results = [one.clone() for one in _results_of(edit, weights)]
-            for weight, result in zip(weights, results, strict=True):
-                weight.copy_(result)
+        given.write([one.detach() for one in weights])
         return
     paged = {one: home for one in weights if isinstance(one, Paged) and (home := origin_of(one))}
     if not weights or len(paged) < len(weights):
         raise InvalidArgumentError("derive() takes paged weights, each once")
     with lock:
-        sources = {weight: view_of(weight) for weight in paged}
-        recipe = _Recipe(edit, [new_tensor(view, one._view_type) for one, view in sources.items()])
-        for index, (weight, (source, before)) in enumerate(sources.items()):
-            layout = layout_after(before, before.dtype)
-            part = _Part(list(sources.values()), recipe, index, layout)
-            content = Content(source.device, layout.extent()[1], part)
-            content.home, content.origin = paged[weight].slot, paged[weight]
-            point_at(weight, View(content, layout))
+        if not _edit_in_slots(given, paged):
+            _edit_at_each_read(given, paged)
     torch.autograd.graph.increment_version(weights)
 
 
-def _results_of(edit: Edit, befores: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    made = edit(*befores)
-    results = [made] if isinstance(made, torch.Tensor) else list(made)
-    if [Layout.of(one)[:2] for one in results] != [Layout.of(one)[:2] for one in befores]:
-        raise InvalidArgumentError("derive()'s edit must keep each weight's shape and dtype")
-    return results
+def _edit_in_slots(edit: _AsGiven, weights: dict[Paged, Origin]) -> bool:
+    """Returns False unless each is all of its slot, as it was paged, and they are pinned as one."""
+    slots = [origin.slot for origin in weights.values()]
+    vbar = slots[0].vbar
+    if vbar is None or len(set(slots)) < len(slots):
+        return False
+    views = [view_of(weight) for weight in weights]
+    for slot, (content, layout) in zip(slots, views, strict=True):
+        is_whole = layout.is_dense() and layout.extent() == (0, slot.size) and slot.size > 0
+        is_as_paged = content.backing is slot and content.lead == slot.lead and not slot.edited
+        if not (is_whole and is_as_paged and (slot.vbar, slot.weight) == (vbar, slots[0].weight)):
+            return False
+    places = [(slot, view.layout) for slot, view in zip(slots, views, strict=True)]
+    in_slots = _InSlots(edit, places)
+    try:
+        vbar.set_edit([slot.tensor for slot in slots], in_slots.weakly())
+    except BusyError:
+        return False
+    for (weight, origin), (slot, layout) in zip(weights.items(), places, strict=True):
+        evict(slot)
+        slot.edited, slot.edit = True, in_slots
+        content = first_content(slot)
+        content.origin = origin
+        point_at(weight, View(content, layout))
+    return True
+
+
+def _edit_at_each_read(edit: _AsGiven, weights: dict[Paged, Origin]) -> None:
+    sources = {weight: view_of(weight) for weight in weights}
+    recipe = _Recipe(edit, [new_tensor(view, one._view_type) for one, view in sources.items()])
+    for index, (weight, (source, before)) in enumerate(sources.items()):
+        layout = layout_after(before, before.dtype)
+        part = _Part(list(sources.values()), recipe, index, layout)
+        content = Content(source.device, layout.extent()[1], part)
+        content.home, content.origin = weights[weight].slot, weights[weight]
+        point_at(weight, View(content, layout))

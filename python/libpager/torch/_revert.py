@@ -49,6 +49,9 @@ def revert(model: Any) -> None:
     edited = [one.slot for one in homes if one.recipe is None and one.slot.edited]
     if any(vbar.stats()["leases"] for vbar in vbars_of(edited)):
         raise BusyError("cannot revert a model while its weights are leased")
+    for tensor in paged_tensors(roots):
+        if origin_of(tensor):  # Or new data that someone still holds would take the slot back.
+            waiting.pop(content_of(tensor), None)
     restore_parameters(modules)
     pairs = [(one, origin) for one in paged_tensors(roots) if (origin := origin_of(one))]
     slots = list(dict.fromkeys(origin.slot for _, origin in pairs if origin.recipe is None))

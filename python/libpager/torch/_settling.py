@@ -148,7 +148,7 @@ def revert_slots(slots: Iterable[Slot]) -> None:
     for vbar, its_slots in edited.items():
         vbar.revert([slot.tensor for slot in its_slots])
         for slot in its_slots:
-            slot.edited = False
+            slot.edited, slot.edit = False, None
 
 
 def _spare_slot(content: Content, like: Slot, source: Extent | torch.Tensor) -> Slot:

@@ -65,6 +65,8 @@ class Slot:
     weight_size: int = 0
     """Of all the slots that are pinned with it."""
     edited: bool = False
+    edit: object = None
+    """Keeps alive what the vbar calls to repeat its edit."""
     occupant: Callable[[], Any] = lambda: None
     """A weak reference to the content that it holds."""
 
