@@ -50,9 +50,11 @@ def test_unloading_frees_the_device_and_keeps_the_lora(unlimited):
         generate(unlimited, lora="first", seed=2)  # What is resident is not patched again.
 
 
-def test_scales_stay_paged_through_loading_and_patching(host):
+def test_a_quantized_model_stays_paged_through_patching(host):
     paged_bytes = stats(generate(host, "mixed")[1].model)["model_bytes"]
-    assert stats(generate(host, "mixed", "first")[1].model)["model_bytes"] == paged_bytes
+    patched_bytes = stats(generate(host, "mixed", "first")[1].model)["model_bytes"]
+    assert 0.99 * paged_bytes < patched_bytes <= paged_bytes  # Small new scales are not paged.
+    assert stats(generate(host, "mixed", seed=1)[1].model)["model_bytes"] == paged_bytes
 
 
 def test_memory_that_is_asked_back_is_freed_and_taken_again(unlimited):
@@ -171,7 +173,7 @@ def test_too_small_a_budget_is_explained(host, monkeypatch):
 
 def test_a_model_that_cannot_be_paged_is_left_to_comfyui(host, caplog):
     layer = torch.nn.Linear(2, 2)
-    layer.register_buffer("mask", torch.eye(2).to_sparse())
+    layer.register_buffer("mask", torch.eye(2).to_sparse(), persistent=False)
     device = host.memory.get_torch_device()
     patcher = comfy("model_patcher").CoreModelPatcher(layer, device, torch.device("cpu"), 64)
     for _ in range(2):
