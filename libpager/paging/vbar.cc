@@ -134,7 +134,7 @@ void Vbar::Revert(std::span<const TensorId> tensors) try {
   pager_.Rethrow();
 }
 
-void Vbar::SetEdit(std::span<const TensorId> tensors, RepeatableEdit::Apply apply) try {
+void Vbar::SetEdit(std::span<const TensorId> tensors, const RepeatableEdit::Apply& apply) try {
   pager_.device().ThrowIfLost();
   RequireEditable(tensors);
   Replace(tensors, apply);

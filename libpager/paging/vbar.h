@@ -36,7 +36,7 @@ class Vbar {
   void Load();
   void Unload();
   void Revert(std::span<const TensorId> tensors);
-  void SetEdit(std::span<const TensorId> tensors, RepeatableEdit::Apply apply);
+  void SetEdit(std::span<const TensorId> tensors, const RepeatableEdit::Apply& apply);
   // Writes the results of repeatable edits, for a graph, which could not apply them.
   void WriteEdits(const std::optional<Stream>& stream);
   void CheckFiles();

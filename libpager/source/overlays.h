@@ -29,7 +29,6 @@ class Overlays final : public Source {
  public:
   Overlays(const Source& below, const Manifest& manifest, const Layout& layout, HostPool& pool)
       : below_(below),
-        manifest_(manifest),
         layout_(layout),
         pool_(pool),
         edits_(layout.segments().size()),
@@ -79,7 +78,6 @@ class Overlays final : public Source {
   Edit& Of(const Segment& segment) { return edits_[layout_.Index(segment)]; }
 
   const Source& below_;
-  const Manifest& manifest_;
   const Layout& layout_;
   HostPool& pool_;
   std::vector<Edit> edits_;       // Of each segment.

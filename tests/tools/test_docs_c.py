@@ -24,6 +24,7 @@ static void launch(void* stream, const void* address) { (void)*(const volatile c
 CPP_PRELUDE = r"""
 #include <cuda.h>
 
+#include <array>
 #include <cstdlib>
 #include <pager/pager.hpp>
 
@@ -32,6 +33,7 @@ CPP_PRELUDE = r"""
 using half = uint16_t;
 void* stream = nullptr;
 void launch(void*, const void* address) { (void)*static_cast<const volatile char*>(address); }
+void add_lora(void*, void* address, void* lora) { *(char*)address = *(char*)lora; }
 void step(pager::Vbar& vbar, void* stream) {
   for (uint32_t weight = 0; weight < 40; ++weight) vbar.Pin(weight, stream).Unpin();
 }
@@ -69,6 +71,11 @@ CONTEXTS = {
     "api#pinning": (
         f'{MODEL} {PAGER} {VBAR} const auto [tensor, weight] = model.Find("lm_head.weight");',
         "vbar.Stats().leases == 0 && vbar.Stats().uploaded_bytes > 0",
+    ),
+    "api#repeatable-edits": (
+        f'{MODEL} {PAGER} {VBAR} const auto [tensor, weight] = model.Find("lm_head.weight");'
+        "char lora = 77;",
+        "*vbar.Pin(weight).Address<char>(tensor) == 77",
     ),
     GRAPH: (
         f"""

@@ -60,7 +60,7 @@ CONTEXTS = {
         "torch.equal(weight, 2 * load_plain('cpu').lm_head.weight)",
     ),
     "pytorch#edits-and-lora": (ADAPTER + PAGED, "is_right(model.unload())"),
-    "pytorch#edits-that-take-no-ram": (
+    "pytorch#repeatable-edits": (
         PAGED,
         "torch.equal(model.lm_head.weight, load_plain(model.device).lm_head.weight / 2)",
     ),
