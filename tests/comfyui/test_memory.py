@@ -194,6 +194,24 @@ def test_a_class_that_manages_memory_itself_is_left_to_it(host):
     assert patcher.partially_load(patcher.load_device) == "theirs"
 
 
+@pytest.mark.parametrize("name", ["unet", "mixed"])
+def test_with_less_ram_than_the_model_it_runs_from_disk(host, monkeypatch, name):
+    expected = reference(host, name, "first")
+    monkeypatch.setenv("PAGER_HOST_BUDGET", "48MiB")
+    latent, patcher = generate(host, name, "first")
+    assert same_bits(latent, expected)
+    figures = patcher.paged_weights.budget.stats()
+    assert figures["peak_host_bytes"] <= 48 << 20 < figures["disk_bytes"]
+
+
+def test_a_model_that_is_only_loaded_gets_no_line(host, caplog):
+    [patcher] = kept(host, model=unet)
+    with caplog.at_level(logging.INFO):
+        host.memory.load_models_gpu([patcher])
+        kept(host, other=lambda flow: unet(flow, "fp8"))
+    assert patcher.paged_weights is not None and "on the device" not in caplog.text
+
+
 def test_one_line_says_how_a_model_ran(host, caplog):
     with caplog.at_level(logging.INFO):
         kept(host, latent=lambda flow: sample(flow, unet(flow), steps=4))

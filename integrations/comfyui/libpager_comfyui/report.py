@@ -27,7 +27,10 @@ def report_uses() -> None:
     end, uses = time.perf_counter(), list(_in_use.items())
     _in_use.clear()
     for weights, (start, before) in uses:
-        line = describe(before, weights.stats(), end - start, link_rate(weights.device))
+        after = weights.stats()
+        if not after["device_bytes"] and after["uploaded_bytes"] == before["uploaded_bytes"]:
+            continue  # A loader loads some models without running them.
+        line = describe(before, after, end - start, link_rate(weights.device))
         if count := weights.count_patching():
             line += f"; weights were patched {count} times"
         logging.info("libpager: %s: %s", type(weights.module).__name__, line)
