@@ -1,6 +1,8 @@
 """A workflow of stock nodes gives the same bits with libpager as without it."""
 
 import hashlib
+import shutil
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -70,6 +72,15 @@ def test_loras_come_and_go(host, name, require_loader, caplog):
         assert lora is not None or stats(patcher.model)["overlay_bytes"] == 0
     assert streamed(patcher.model) and "not paged" not in caplog.text
     assert ("weights were patched" in caplog.text) == (not name.endswith(".gguf"))
+
+
+def test_a_lora_whose_file_is_rewritten_stays_as_it_was_loaded(host):
+    [folder] = {path.parent for path in host.base.rglob("first.safetensors")}
+    file = Path(shutil.copy(folder / "first.safetensors", folder / "in_training.safetensors"))
+    expected = [reference(host, lora="first", seed=seed) for seed in range(3)]
+    for seed, content in enumerate([(folder / "second.safetensors").read_bytes(), b"", b""]):
+        assert same_bits(generate(host, lora="in_training", seed=seed)[0], expected[seed])
+        file.write_bytes(content)
 
 
 def test_clones_with_different_loras_in_one_workflow(host):

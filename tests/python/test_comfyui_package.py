@@ -125,6 +125,17 @@ def test_a_patch_is_applied_as_its_weight_is_loaded_and_takes_no_ram(base):
         assert base.paged_weights.stats()["overlay_bytes"] == 0
 
 
+@pytest.mark.parametrize("shape", [(1024,), (1024, 1024)], ids=["a LoRA", "a merge"])
+def test_a_patch_outlasts_the_file_that_its_tensors_are_mapped_from(base, shape):
+    data = torch.ones(shape, device=base.load_device)
+    patched = base.clone({KEY: [data]})
+    wanted = expected(patched)
+    patched.partially_load(patched.load_device)
+    data.zero_()
+    assert same_bits(run(patched), wanted)
+    assert (base.paged_weights.stats()["overlay_bytes"] > 0) == (len(shape) == 2)
+
+
 @pytest.mark.parametrize("lack", [None, "RAM", "pinned memory"])
 def test_a_converted_weight_is_written_only_if_there_is_room(base, monkeypatch, lack):
     monkeypatch.setattr("libpager_comfyui.weights.PagedWeights.is_converted", lambda *_: True)

@@ -131,9 +131,30 @@ def test_it_may_read_its_layers_other_weights(device):
 def test_with_paging_off_it_is_applied_at_once(monkeypatch):
     monkeypatch.setenv("PAGER_DISABLE", "1")
     layer = page(nn.Linear(64, 64), device="cpu")
-    expected = -layer.weight
+    expected, view = -layer.weight, layer.weight.data
     derive(torch.neg, layer.weight)
-    assert same_bits(layer.weight, expected)
+    assert same_bits(layer.weight, expected) and same_bits(view, -expected)
+
+
+@torch.no_grad()
+def test_any_number_of_them_stack(device):
+    layer = page(nn.Linear(64, 64), device=device)
+    first = layer.bias.clone()
+    expected = first
+    for _ in range(100):
+        derive(lambda bias: bias.add_(1), layer.bias)
+        expected = expected + 1
+    assert same_bits(layer.bias.clone(), expected)
+    revert(layer)
+    assert same_bits(layer.bias.clone(), first)
+
+
+def test_a_models_figures_are_its_own_once_it_has_other_data(device):
+    pager = libpager.Pager("64MiB", device)
+    layer, other = (page(nn.Linear(n, n), budget=pager) for n in (64, 2048))
+    layer.weight.data = torch.ones(32, 64, device=device)
+    other.weight.sum()
+    assert stats(layer)["uploaded_bytes"] < other.weight.nbytes <= pager.stats()["uploaded_bytes"]
 
 
 @torch.no_grad()
@@ -167,8 +188,19 @@ def test_bad_input(device):
     layer = nn.Linear(64, 64)
     with pytest.raises(libpager.InvalidArgumentError, match="takes paged weights"):
         derive(torch.neg, layer.weight)
-    derive(torch.Tensor.half, page(layer, device=device).weight)
-    with pytest.raises(libpager.InvalidArgumentError, match="shape and dtype"):
-        layer.weight.sum()
-    revert(layer)
+    weight = page(layer, device=device).weight
+    for weights, message in [
+        ([], "one or more tensors"),
+        ([layer], "one or more tensors"),
+        ([weight, weight], "twice"),
+        ([weight.data], "not its .data"),
+        ([layer.state_dict()["bias"]], "not its .data"),
+    ]:
+        with pytest.raises(libpager.InvalidArgumentError, match=message):
+            derive(torch.neg, *weights)
+    for edit, made in [(torch.Tensor.half, "torch.float16"), (lambda _: None, "NoneType")]:
+        derive(edit, weight)
+        with pytest.raises(libpager.InvalidArgumentError, match=f"it returned {made}"):
+            weight.sum()
+        revert(layer)
     assert layer.weight.sum().isfinite()

@@ -17,6 +17,7 @@ import libpager.torch
 
 from .budget import nothing_spare
 from .loading import await_weights
+from .patch_data import elements_in, private_copy
 from .remaking import Patch
 from .report import note_use
 from .weights import PagedWeights
@@ -155,13 +156,17 @@ class Paging(ModelPatcher):  # type: ignore[misc]
         else:
             self._restore(weights)
             keys = self.patches.keys() & weights.originals.keys()
-            converted = set(filter(weights.is_converted, keys))
-            written = converted if weights.has_room_for(converted) else set()
             try:
-                self._apply_patches(weights, keys - written)
+                self._apply_patches(weights, keys - self._keys_to_write(weights, keys))
             except libpager.OutOfMemoryError:  # A driver may pin far less than RAM has.
                 self._restore(weights)
                 self._apply_patches(weights, keys)
+
+    def _keys_to_write(self, weights: PagedWeights, keys: set[str]) -> set[str]:
+        """To be repeated, a patch needs a copy of its own data: in a merge, a whole weight."""
+        large = {k for k in keys if elements_in(self.patches[k]) >= weights.originals[k].numel()}
+        converted = set(filter(weights.is_converted, keys))
+        return large | converted if weights.has_room_for(converted) else large
 
     def _apply_patches(self, weights: PagedWeights, to_remake: Container[str]) -> None:
         self._to_remake = to_remake
@@ -186,7 +191,7 @@ class Paging(ModelPatcher):  # type: ignore[misc]
         patch, device = super().patch_weight_to_device.__func__, weights.device
         if key not in self._to_remake or "return_weight" not in inspect.signature(patch).parameters:
             return None
-        patches, original = list(self.patches[key]), weights.originals[key]
+        patches, original = private_copy(self.patches[key]), weights.originals[key]
         fields = {"patches": {key: patches}, "weight_inplace_update": False}
         shape = pkgutil.resolve_name("comfy.lora:calculate_shape")(patches, original, key)
         return Patch(

@@ -11,6 +11,8 @@ import torch
 from .weights import PagedWeights
 
 _BUSY = 0.75
+_SLOWEST_COPIES = 0.1
+"""Of the link's rate."""
 _PROBE_BYTES = 32 << 20
 
 _in_use: "weakref.WeakKeyDictionary[PagedWeights, tuple[float, dict[str, Any]]]" = (
@@ -32,7 +34,7 @@ def report_uses() -> None:
             continue  # A loader loads some models without running them.
         line = describe(before, after, end - start, link_rate(weights.device))
         if count := weights.count_patching():
-            line += f"; weights were patched {count} times"
+            line += f"; {weights.remade_count} weights were patched {count} times in all"
         logging.info("libpager: %s: %s", type(weights.module).__name__, line)
 
 
@@ -46,7 +48,7 @@ def describe(before: dict[str, Any], after: dict[str, Any], seconds: float, link
         limit = f"the link, at {_rate(moved / seconds)}"
     elif read > 0:
         limit = f"the disk, unless that is faster than {_rate(read / seconds)}"
-    elif streamed and 2 * staged > moved:
+    elif streamed and 2 * staged > moved and staged >= _SLOWEST_COPIES * link * seconds:
         limit = f"the CPU's copies, unless those are faster than {_rate(staged / seconds)}"
     else:
         limit = "compute"

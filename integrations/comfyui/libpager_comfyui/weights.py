@@ -131,6 +131,10 @@ class PagedWeights:
             self._written.clear()
         self._remakers.clear()
 
+    @property
+    def remade_count(self) -> int:
+        return len(self._remakers)
+
     def count_patching(self) -> int:
         """How many times the pager has had a weight patched since this was last asked."""
         count = sum(one.calls for one in self._remakers)

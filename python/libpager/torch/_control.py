@@ -14,6 +14,12 @@ from libpager.torch._settling import settle_all
 from libpager.torch._slots import Slot
 from libpager.torch._storage import content_of
 
+_ADDING_UP = (
+    *("device_bytes", "loaded_bytes", "resident_bytes", "ring_bytes", "streamed_bytes_per_step"),
+    *("overlay_bytes", "spilled_bytes", "packed_bytes"),
+    *("uploaded_bytes", "staged_bytes", "disk_bytes", "decoded_bytes"),
+)
+
 
 def slots_of(content: Content) -> list[Slot]:
     """Those that its bytes come from, or will go back to."""
@@ -50,6 +56,9 @@ def stats(model: Any) -> dict[str, Any]:
         return _core.empty_stats("none")
     vbars = vbars_of(slots)
     fields = vbars[0].stats() if len(vbars) == 1 else _pager_of(model, slots).stats()
+    if len(vbars) > 1 and isinstance(model, torch.nn.Module):  # Weights that came later.
+        each = [vbar.stats() for vbar in vbars]
+        fields |= {name: sum(one[name] for one in each) for name in _ADDING_UP}
     fields["model_bytes"] = sum(slot.size for slot in slots)
     return fields
 

@@ -14,12 +14,14 @@ from libpager.torch._conversion import layout_after
 from libpager.torch._device import current_stream
 from libpager.torch._layout import Layout, empty_window, window_at
 from libpager.torch._modes import Plainly, never_compiled
-from libpager.torch._settling import evict
+from libpager.torch._settling import evict, settle
 from libpager.torch._slots import Slot
-from libpager.torch._storage import Paged, new_tensor, origin_of, point_at, view_of
+from libpager.torch._storage import Paged, is_weight, origin_of, point_at, view_of
 
 _C: Any = torch._C
 Edit = Callable[..., torch.Tensor | Sequence[torch.Tensor]]
+_MOST_STACKED = 8
+"""Edits that run at each read, one within another. The result of that many is written."""
 
 
 class _AsGiven:
@@ -32,9 +34,12 @@ class _AsGiven:
 
     def results(self, befores: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         made = self._edit(*befores)
-        results = [made] if isinstance(made, torch.Tensor) else list(made)
-        if [Layout.of(one)[:2] for one in results] != [Layout.of(one)[:2] for one in befores]:
-            raise InvalidArgumentError("derive()'s edit must keep each weight's shape and dtype")
+        results = list(made) if isinstance(made, Sequence) else [made]
+        if (found := _forms(results)) != (wanted := _forms(befores)):
+            raise InvalidArgumentError(
+                f"derive()'s edit must keep each weight's shape and dtype: it returned {found} "
+                f"for {wanted}"
+            )
         return results
 
     def write(self, weights: Sequence[torch.Tensor]) -> None:
@@ -94,8 +99,9 @@ class _Recipe:
 
     _latest: "Callable[[], _Recipe | None]" = staticmethod(lambda: None)
 
-    def __init__(self, edit: _AsGiven, befores: list[Paged]) -> None:
+    def __init__(self, edit: _AsGiven, befores: list[View]) -> None:
         self._edit, self._befores = edit, befores
+        self.depth = 1 + max(_depth_of(one.content) for one in befores)
         self._unread: dict[tuple[int, int], torch.Tensor] = {}
 
     def copy_part(self, index: int, target: torch.Tensor) -> None:
@@ -112,18 +118,22 @@ class _Recipe:
         if (earlier := _Recipe._latest()) is not None:
             earlier._unread = {}  # So that at most one weight waits outside the budget.
         _Recipe._latest = weakref.ref(self)
-        return self._edit.results(self._befores)
+        return self._edit.results([content.plain(layout) for content, layout in self._befores])
 
 
 class _Part(Derived):
     def __init__(self, sources: list[View], recipe: _Recipe, index: int, layout: Layout) -> None:
         super().__init__(sources)
-        self._recipe, self._index, self._layout = recipe, index, layout
+        self.recipe, self._index, self._layout = recipe, index, layout
 
     def compute(self, first: int, count: int) -> torch.Tensor:
         window = empty_window(self._layout.extent()[1], self.sources[0].content.device)
-        self._recipe.copy_part(self._index, self._layout.over(window))
+        self.recipe.copy_part(self._index, self._layout.over(window))
         return window[first : first + count]
+
+
+def _depth_of(content: Content) -> int:
+    return content.backing.recipe.depth if isinstance(content.backing, _Part) else 0
 
 
 def derive(edit: Edit, *weights: torch.Tensor) -> None:
@@ -135,12 +145,21 @@ def derive(edit: Edit, *weights: torch.Tensor) -> None:
     if not callable(edit):
         raise InvalidArgumentError("derive() takes a function first, and then the weights")
     given = _AsGiven(edit)
+    if not weights or not all(isinstance(one, torch.Tensor) for one in weights):
+        raise InvalidArgumentError("derive() takes one or more tensors after the function")
+    if len(set(map(id, weights))) < len(weights):
+        raise InvalidArgumentError("derive() was given a weight twice: are two of them tied?")
     if is_disabled():
-        given.write([one.detach() for one in weights])
+        copies = [one.detach().clone() for one in weights]
+        given.write(copies)
+        for weight, copy in zip(weights, copies, strict=True):
+            weight.data = copy
         return
     paged = {one: home for one in weights if isinstance(one, Paged) and (home := origin_of(one))}
-    if not weights or len(paged) < len(weights):
-        raise InvalidArgumentError("derive() takes paged weights, each once")
+    if len(paged) < len(weights):
+        raise InvalidArgumentError("derive() takes paged weights, and one of these is not")
+    if not all(map(is_weight, paged)):
+        raise InvalidArgumentError("derive() takes a parameter itself, not its .data or a view")
     with lock:
         if not _edit_in_slots(given, paged):
             _edit_at_each_read(given, paged)
@@ -176,10 +195,21 @@ def _edit_in_slots(edit: _AsGiven, weights: dict[Paged, Origin]) -> bool:
 
 def _edit_at_each_read(edit: _AsGiven, weights: dict[Paged, Origin]) -> None:
     sources = {weight: view_of(weight) for weight in weights}
-    recipe = _Recipe(edit, [new_tensor(view, one._view_type) for one, view in sources.items()])
+    for content, _ in sources.values():
+        if _depth_of(content) >= _MOST_STACKED:
+            content.lend().before = None
+            settle(content)
+    recipe = _Recipe(edit, list(sources.values()))
     for index, (weight, (source, before)) in enumerate(sources.items()):
         layout = layout_after(before, before.dtype)
         part = _Part(list(sources.values()), recipe, index, layout)
         content = Content(source.device, layout.extent()[1], part)
         content.home, content.origin = weights[weight].slot, weights[weight]
         point_at(weight, View(content, layout))
+
+
+def _forms(values: Sequence[object]) -> str:
+    return ", ".join(
+        f"{one.dtype}{list(one.shape)}" if isinstance(one, torch.Tensor) else type(one).__name__
+        for one in values
+    )

@@ -128,6 +128,7 @@ def _write(content: Content, slot: Slot, window: torch.Tensor) -> None:
 
     uses = [(operand, False, ())]
     with_room(content.device, lambda: _core.call_pinned(write, uses, _core.PIN_WRITE))
+    slot.edit = None
     content.move_to(slot)
 
 
