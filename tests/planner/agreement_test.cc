@@ -184,6 +184,12 @@ TEST_P(PackedAgreement, OnceThePagerHasSettled) {
   const Bytes registered = vbar.Stats().pinned_host_bytes;
   const pager_stats step = SteadyStep(vbar, model.model);
 
+  // What is read ahead may count for either of two steps.
+  constexpr Bytes kSteps = 12;
+  const Bytes read_before = vbar.Stats().disk_bytes;
+  for (Bytes more = 0; more < kSteps && step.disk_bytes > 0; ++more) Step(vbar, model.model);
+  const Bytes disk_bytes = (vbar.Stats().disk_bytes - read_before) / kSteps;
+
   Machine machine =
       CompleteMachine({.memory = {budget}, .host_budget = host_pages * kPage}, "auto", 64 * kGiB);
   machine.pinning_budget = pinning_pages * kPage;
@@ -199,7 +205,8 @@ TEST_P(PackedAgreement, OnceThePagerHasSettled) {
   // A page from disk is staged too if it is wanted before it has been read ahead.
   EXPECT_NEAR(forecast.staged_bytes, step.staged_bytes,
               near + static_cast<double>(step.ring_bytes + step.disk_bytes));
-  EXPECT_NEAR(forecast.disk_bytes, step.disk_bytes, 2 * near);
+  // The errors in what streams and in what is pinned add up, and those bytes are packed to 0.7.
+  EXPECT_NEAR(forecast.disk_bytes, disk_bytes, 2 * near / 0.7);
   EXPECT_NEAR(forecast.pinned_copy_bytes, step.pinned_host_bytes - registered, near);
 }
 
