@@ -161,7 +161,7 @@ pager_status pager_vbar_unload(pager_vbar* vbar) {
 pager_status pager_vbar_set_edit(pager_vbar* vbar, const uint32_t* tensors, size_t count,
                                  pager_edit_fn edit, void* user) {
   return Guarded([&] {
-    if (edit == nullptr) Fail(PAGER_ERROR_INVALID_ARGUMENT, "`edit` is NULL");
+    Required(edit, "edit");
     const auto apply = [=](std::span<const Address> addresses, std::optional<Stream> stream) {
       std::vector<void*> pointers;
       for (const Address address : addresses) pointers.push_back(reinterpret_cast<void*>(address));

@@ -64,6 +64,7 @@ class AddressSpace {
     return {
         .page = page, .base = BaseOf(pages[page]), .packed = packed, .is_packed_there = is_there};
   }
+  Page& PageOf(const Segment& segment) { return pages[layout.PageAt(segment.vbar_offset)]; }
   std::span<Page> In(PageRange range) { return {pages.data() + range.begin, range.size()}; }
   // With the packed buffers, also those of earlier plans.
   std::vector<Page*> AllPages();

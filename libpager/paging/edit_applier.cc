@@ -30,7 +30,7 @@ void WidenToEdits(const AddressSpace& space, Lease& lease) {
 }
 
 bool EditApplier::LacksEdit(const Segment& segment) const {
-  const std::vector<bool>& unedited = PageOf(segment).unedited;
+  const std::vector<bool>& unedited = space_.PageOf(segment).unedited;
   return !unedited.empty() && unedited[IndexOf(segment)];
 }
 
@@ -58,10 +58,10 @@ std::optional<Obstacle> EditApplier::Reload(RepeatableEdit& edit) {
   if (!edit.has_failed)
     std::erase_if(changed, [&](const Segment* segment) { return LacksEdit(*segment); });
   for (const Segment* segment : changed) {
-    if (Obstacle filling = PageOf(*segment).Settle()) return filling;
+    if (Obstacle filling = space_.PageOf(*segment).Settle()) return filling;
   }
   for (const Segment* segment : changed) {
-    Page& page = PageOf(*segment);
+    Page& page = space_.PageOf(*segment);
     if (!page.held) continue;
     page.missing.resize(space_.layout.Segments(page.id).size());
     page.missing[IndexOf(*segment)] = true;
@@ -96,10 +96,10 @@ void EditApplier::Finish(RepeatableEdit& edit, bool has_succeeded) {
   FenceSet work;
   {
     const Lock lock(pager_.lock());
-    edit.has_failed = true;
+    edit.has_failed = true;  // Until its end has a fence, which can fail too.
     work.Add(RecordEnd());
     for (const Segment* segment : edit.segments) {
-      Page& page = PageOf(*segment);
+      Page& page = space_.PageOf(*segment);
       if (Keeps(Ordering::kEditCountsAsWrite)) page.writes.Add(work);
       if (!has_succeeded) continue;
       page.unedited[IndexOf(*segment)] = false;

@@ -23,11 +23,8 @@ class EditApplier {
   void Abandon();
 
  private:
-  Page& PageOf(const Segment& segment) const {
-    return space_.pages[space_.layout.PageAt(segment.vbar_offset)];
-  }
   size_t IndexOf(const Segment& segment) const {
-    return &segment - space_.layout.Segments(PageOf(segment).id).data();
+    return &segment - space_.layout.Segments(space_.PageOf(segment).id).data();
   }
   bool LacksEdit(const Segment& segment) const;
   std::optional<Obstacle> Reload(RepeatableEdit& edit);

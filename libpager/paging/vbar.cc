@@ -182,18 +182,15 @@ void Vbar::Replace(std::span<const TensorId> tensors, const RepeatableEdit::Appl
 
 // Evicts their pages, once no queued work uses them or their copies in RAM.
 Obstacle Vbar::Discard(std::span<const Segment* const> segments) {
-  const auto page_of = [&](const Segment* segment) -> Page& {
-    return space_.pages[layout().PageAt(segment->vbar_offset)];
-  };
   for (const Segment* segment : segments) {
-    Obstacle copying = page_of(segment).Unfinished();
+    Obstacle copying = space_.PageOf(*segment).Unfinished();
     if (!copying && source_.tables() != nullptr && source_.tables()->Holds(segment->tensor))
       copying.fence = space_.reads_in_place.Prune();
     if (copying && Keeps(Ordering::kRevertAfterCopies)) return copying;
   }
   FramePool& pool = pager_.table().pool();
   for (const Segment* segment : segments) {
-    if (const Page& page = page_of(segment); page.held)
+    if (const Page& page = space_.PageOf(*segment); page.held)
       page.is_shared() ? pool.Retire(*page.frame) : pool.Evict(*page.frame);
   }
   return {};

@@ -9,6 +9,10 @@ WeightId StressWorker::AnyWeight(const StressModel& model) {
   return static_cast<WeightId>(Below(random_, model.manifest().weights().size()));
 }
 
+const std::byte* StressWorker::AnyNoise(Bytes bytes) {
+  return world_.noise->data() + Below(random_, world_.noise_bytes - bytes + 1);
+}
+
 template <typename Item>
 bool StressWorker::TryPin(StressModel& model, std::span<const Item> items,
                           std::optional<Stream> stream, Access access, Lease& lease) {
@@ -86,7 +90,7 @@ void StressWorker::Write(StressModel& model) {
   const WeightId weight = AnyWeight(model);
   Slice& slice = model.Slices(weight)[Below(random_, model.Slices(weight).size())];
   const auto& [tensor, offset, bytes] = slice.range;
-  const std::byte* noise = world_.noise->data() + Below(random_, world_.noise_bytes - bytes + 1);
+  const std::byte* noise = AnyNoise(bytes);
   Lease lease;
   if (OneIn(random_, 2)
           ? !TryPin<WeightId>(model, {&weight, 1}, stream_, Access::kWrite, lease)
@@ -107,10 +111,11 @@ void StressWorker::SetEdit(StressModel& model) {
   for (Slice& slice : of_weight) {
     const auto& [its_tensor, offset, bytes] = slice.range;
     if (its_tensor != tensor) continue;
+    const std::byte* noise = AnyNoise(bytes);
+    const bool is_changed = changes.size() % 2 == 0;
     slice.expected = slice.original;
-    const std::byte* noise = world_.noise->data() + Below(random_, world_.noise_bytes - bytes + 1);
-    if (changes.emplace_back(slice, changes.size() % 2 == 0 ? noise : nullptr).second != nullptr)
-      slice.expected = Checksum(noise, bytes);
+    changes.emplace_back(slice, is_changed ? noise : nullptr);
+    if (is_changed) slice.expected = Checksum(noise, bytes);
   }
   ++world_.operations;
   model.vbar().SetEdit({&tensor, 1}, [&model, changes](std::span<const Address> addresses,
@@ -133,7 +138,7 @@ void StressWorker::Allocate() {
   const std::shared_lock lock(world_.allocating);
   const Bytes bytes =
       1 + Below(random_, std::max<Bytes>(world_.noise_bytes >> Below(random_, 8), 1));
-  const std::byte* noise = world_.noise->data() + Below(random_, world_.noise_bytes - bytes + 1);
+  const std::byte* noise = AnyNoise(bytes);
   ++world_.operations;
   Address address = 0;
   try {

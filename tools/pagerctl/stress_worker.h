@@ -88,6 +88,7 @@ class StressWorker {
               Access access, Lease& lease);
   void ReadWeights(StressModel& model, const Lease& lease);
   WeightId AnyWeight(const StressModel& model);
+  const std::byte* AnyNoise(Bytes bytes);
 
   // stress_worker.cc: the loop, the checks, and changes to the world.
   void Act();

@@ -100,7 +100,7 @@ class _Recipe:
     _latest: "Callable[[], _Recipe | None]" = staticmethod(lambda: None)
 
     def __init__(self, edit: _AsGiven, befores: list[View]) -> None:
-        self._edit, self._befores = edit, befores
+        self._edit, self.befores = edit, befores
         self.depth = 1 + max(_depth_of(one.content) for one in befores)
         self._unread: dict[tuple[int, int], torch.Tensor] = {}
 
@@ -118,12 +118,12 @@ class _Recipe:
         if (earlier := _Recipe._latest()) is not None:
             earlier._unread = {}  # So that at most one weight waits outside the budget.
         _Recipe._latest = weakref.ref(self)
-        return self._edit.results([content.plain(layout) for content, layout in self._befores])
+        return self._edit.results([content.plain(layout) for content, layout in self.befores])
 
 
 class _Part(Derived):
-    def __init__(self, sources: list[View], recipe: _Recipe, index: int, layout: Layout) -> None:
-        super().__init__(sources)
+    def __init__(self, recipe: _Recipe, index: int, layout: Layout) -> None:
+        super().__init__(recipe.befores)
         self.recipe, self._index, self._layout = recipe, index, layout
 
     def compute(self, first: int, count: int) -> torch.Tensor:
@@ -202,7 +202,7 @@ def _edit_at_each_read(edit: _AsGiven, weights: dict[Paged, Origin]) -> None:
     recipe = _Recipe(edit, list(sources.values()))
     for index, (weight, (source, before)) in enumerate(sources.items()):
         layout = layout_after(before, before.dtype)
-        part = _Part(list(sources.values()), recipe, index, layout)
+        part = _Part(recipe, index, layout)
         content = Content(source.device, layout.extent()[1], part)
         content.home, content.origin = weights[weight].slot, weights[weight]
         point_at(weight, View(content, layout))
