@@ -165,6 +165,18 @@ def test_a_run_that_fails_halfway_leaves_the_next_right(host, failure, where):
         assert stats(patcher.model)["leases"] == 0
 
 
+@pytest.mark.parametrize("name", ["unet", "scaled_fp8"])
+def test_a_lora_that_finds_no_memory_is_not_left_out(unlimited, name):
+    """ComfyUI's adapter would only log it."""
+    expected = reference(unlimited, name, "first")
+    with (
+        mock.patch("torch.mm", side_effect=torch.OutOfMemoryError("no memory")),
+        pytest.raises(WorkflowError, match="no memory"),
+    ):
+        generate(unlimited, name, "first")
+    assert same_bits(generate(unlimited, name, "first")[0], expected)
+
+
 def test_too_small_a_budget_is_explained(host, monkeypatch):
     monkeypatch.setenv("PAGER_COMFYUI_BUDGET", "1MiB")
     with pytest.raises(WorkflowError, match=r"PAGER_COMFYUI_BUDGET: .*smallest"):

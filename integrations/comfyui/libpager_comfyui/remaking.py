@@ -11,6 +11,7 @@ from torch import nn
 
 import libpager.torch
 
+from .adapter_errors import raising_passing_errors
 from .parts import Parts, parts_of, with_parts
 
 
@@ -61,5 +62,6 @@ class Remaker:
         model: Any = self._layer
         for name in reversed(self._path):
             model = SimpleNamespace(**{name: model})
-        patched = parts_of(self._patch.apply(model))
+        with raising_passing_errors():
+            patched = parts_of(self._patch.apply(model))
         return [patched[name] for name in self._made]

@@ -12,6 +12,7 @@ from torch import nn
 
 import libpager.torch
 
+from .adapter_errors import raising_passing_errors
 from .budget import SharedBudget
 from .parts import parts_of
 from .remaking import Patch, Remaker
@@ -92,7 +93,8 @@ class PagedWeights:
             remaker.prepare([""], {})
             self._prepared.append(remaker)
             return
-        replace()
+        with raising_passing_errors():
+            replace()
         patched = getattr(layer, name)
         if patched is paged:
             return
