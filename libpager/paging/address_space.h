@@ -6,6 +6,7 @@
 #include "libpager/paging/demand_cache.h"
 #include "libpager/paging/lease_table.h"
 #include "libpager/paging/planner.h"
+#include "libpager/plan/steady_share.h"
 #include "libpager/transfer/stream_runner.h"
 
 namespace libpager {
@@ -133,6 +134,7 @@ class AddressSpace {
   // Its standing with the scheduler.
   int32_t priority = 0;
   Bytes share = 0;  // Nothing while it is idle.
+  SteadyShare steady_share;
   bool active = false;
   bool unused = true;     // Until its first pin.
   bool unloaded = false;  // Until its next pin.

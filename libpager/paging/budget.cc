@@ -97,7 +97,7 @@ void Budget::Apply() {
   const Bytes own = std::min(Alone(), Allowance());
   const Bytes room = Less(std::min(Alone(), grant_.ceiling), own);
   table_.SetBudget(own + std::min(table_.pool().live_shared_bytes(), room), own);
-  scheduler_.SetBudget(table_.frame_budget());
+  scheduler_.SetBudget(table_.frame_budget(), affordable_.binds);
   SizeStore();
   table_.store().Trim();  // Before the new plans, which keep what that leaves.
 }

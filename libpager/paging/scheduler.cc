@@ -12,11 +12,14 @@ void Scheduler::Remove(AddressSpace& space) {
   Divide();
 }
 
-void Scheduler::SetBudget(Bytes frame_budget) {
+void Scheduler::SetBudget(Bytes frame_budget, bool wavers) {
   budget_ = frame_budget;
+  wavers_ = wavers;
   Divide(/*keeps_residents=*/true);
   for (AddressSpace* space : spaces_) {
-    if (!space->active) space->planner.SetBytes(budget_, /*keeps_residents=*/true);
+    if (!wavers) space->steady_share = {};
+    if (!space->active && (!wavers || space->unused))
+      space->planner.SetBytes(budget_, /*keeps_residents=*/true);
   }
 }
 
@@ -55,6 +58,10 @@ Bytes Scheduler::LoadedBytes() const {
 void Scheduler::BeforePin(AddressSpace& space, size_t weights) {
   if (space.cache.pins() - space.pins_at_step_end >= space.follower.step_length()) EndStep(space);
   if (!space.active) Activate(space);
+  if (wavers_) {
+    space.planner.SetBytes(space.steady_share.Follow(space.share, space.layout.minimum_budget()),
+                           /*keeps_residents=*/true);
+  }
   if (std::exchange(last_to_pin_, &space) != &space) space.steps_in_a_row = 0;
   space.last_round = rounds_;
   space.cache.CountPins(weights);
@@ -83,6 +90,7 @@ void Scheduler::EndStep(AddressSpace& space) {
   ++space.steps_in_a_row;
   space.pins_at_step_end = space.cache.pins();
   space.EndStep();
+  space.steady_share.EndStep();
   bool changed = false;
   for (AddressSpace* other : spaces_) {
     if (other == &space || !other->active || other->leases.count() > 0 || RanLately(*other))
@@ -105,7 +113,7 @@ void Scheduler::Divide(bool keeps_residents) {
   const std::vector<Bytes> shares = DivideBudget(budget_, claims);
   for (size_t i = 0; i < spaces_.size(); ++i) {
     spaces_[i]->share = shares[i];
-    if (spaces_[i]->active) spaces_[i]->planner.SetBytes(shares[i], keeps_residents);
+    if (spaces_[i]->active && !wavers_) spaces_[i]->planner.SetBytes(shares[i], keeps_residents);
   }
 }
 

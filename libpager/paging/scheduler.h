@@ -17,8 +17,9 @@ class Scheduler {
   void Add(AddressSpace& space) { spaces_.push_back(&space); }
   void Remove(AddressSpace& space);
 
-  // These make plans stale. Frames change hands only when a page needs one.
-  void SetBudget(Bytes frame_budget);
+  // These make plans stale. Frames change hands only when a page needs one. Under a budget that
+  // `wavers` with free memory, a vbar's plan changes only as it pins, and so outlasts a dip.
+  void SetBudget(Bytes frame_budget, bool wavers);
   void SetPriority(AddressSpace& space, int32_t priority);
   void Deactivate(AddressSpace& space);
   void BeforePin(AddressSpace& space, size_t weights);
@@ -40,6 +41,7 @@ class Scheduler {
   std::vector<AddressSpace*> spaces_;
   const AddressSpace* last_to_pin_ = nullptr;
   Bytes budget_ = 0;
+  bool wavers_ = false;
   uint64_t rounds_ = 0;  // Steps finished by any vbar.
 };
 

@@ -19,6 +19,7 @@ layer_sources = files(
   'shares.cc',
   'simulation.cc',
   'steady_plan.cc',
+  'steady_share.cc',
   'timeline.cc',
   'whole_weights.cc',
 )

@@ -51,6 +51,9 @@ def connect(bridge: object) -> None: ...
 def try_view(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], /
 ) -> Any: ...
+def try_reader(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], /
+) -> Any: ...
 def try_operator(
     function: Callable[..., Any],
     name: object,

@@ -81,6 +81,7 @@ void DefineBinding(nb::module_& module) {
   module.def("forget_operands", ForgetOperands);
 
   module.def("connect", Connect, "bridge"_a);
+  module.def("try_reader", TryReader);
   module.def("try_operator", TryOperator);
   module.def("try_view", [](nb::handle function, const nb::tuple& args, const nb::dict& kwargs) {
     const nb::object view = TryView(function.ptr(), args.ptr(), kwargs.ptr());

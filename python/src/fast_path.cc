@@ -251,6 +251,13 @@ nb::object TryDirectly(nb::handle function, std::span<PyObject* const> values) {
   return TryPinned({.function = function}, arguments);
 }
 
+nb::object TryReader(nb::handle function, const nb::tuple& args, const nb::dict& kwargs) {
+  Arguments arguments;
+  if (!arguments.Read(args.ptr(), kwargs.ptr())) return nb::none();
+  const nb::object result = TryPinned({.function = function}, arguments);
+  return result.is_valid() ? result : nb::none();
+}
+
 nb::object TryOperator(nb::handle function, nb::handle name, bool is_reader, const nb::tuple& args,
                        const nb::dict& kwargs) {
   Arguments arguments;

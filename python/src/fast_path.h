@@ -12,6 +12,10 @@ namespace libpager::python {
 // call has to be made in the ordinary way.
 nb::object TryDirectly(nb::handle function, std::span<PyObject* const> values);
 
+// For __torch_function__, with a call that is known only to read. Returns None if it has to be made
+// in the ordinary way.
+nb::object TryReader(nb::handle function, const nb::tuple& args, const nb::dict& kwargs);
+
 // For __torch_dispatch__, with an operator that declares no write, takes no list of tensors and
 // gives one tensor. Returns None if the general path has to call it, perhaps again. Unless it
 // `is_reader`, each operand must know its `name` as that of one.

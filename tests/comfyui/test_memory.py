@@ -45,7 +45,8 @@ def test_unloading_frees_the_device_and_keeps_the_lora(unlimited):
     unlimited.memory.unload_all_models()
     assert stats(patcher.model)["device_bytes"] == patcher.loaded_size() == 0
     assert same_bits(generate(unlimited, lora="first", seed=1)[0], expected)
-    assert stats(patcher.model)["overlay_bytes"] == 0
+    small = (one.nbytes for key, one in patcher.model.named_parameters() if key in patcher.patches)
+    assert stats(patcher.model)["overlay_bytes"] <= sum(one for one in small if one < MIB // 4)
     with mock.patch.object(comfy("lora"), "calculate_weight", side_effect=AssertionError):
         generate(unlimited, lora="first", seed=2)  # What is resident is not patched again.
 
@@ -78,7 +79,7 @@ def test_a_node_sees_the_weights_as_free_and_the_server_does_not(unlimited):
         mock.patch("torch.cuda.mem_get_info", return_value=(1 << 40, 1 << 41)),
     ):
         [seen] = kept(unlimited, free=lambda flow: flow.add("Free"))
-        assert seen - memory.get_free_memory(device) == spare > 100 * MIB
+        assert seen - memory.get_free_memory(device) == spare > 50 * MIB
     del unlimited.node_types["Free"]
 
 

@@ -96,7 +96,7 @@ TEST_P(HeadroomOnEachPath, TheBudgetGivesWayToOthersAndGrowsBack) {
     EXPECT_THAT(FreePages(), ::testing::AllOf(::testing::Ge(40U), ::testing::Le(50U)));
   }
   LeaveToThePager(160);
-  Steps(vbar, model, stream, 2);
+  Steps(vbar, model, stream, 3);
   EXPECT_EQ(vbar.Stats().loaded_bytes, model.bytes);
   EXPECT_THAT(Logged(PAGER_LOG_WARNING), ::testing::IsEmpty());
 }
@@ -132,7 +132,7 @@ TEST_P(HeadroomOnEachPath, RoomIsMadeBeforeAnAllocation) {
   EXPECT_EQ(FreePages(), 80U);
 
   LeaveToThePager(160);
-  Steps(vbar, model, stream, 2);
+  Steps(vbar, model, stream, 3);
   EXPECT_EQ(vbar.Stats().loaded_bytes, model.bytes);
 }
 

@@ -89,6 +89,19 @@ TEST_P(SelfPacking, ItStartsWhenTheBudgetFallsAndRecoversFromEvictionsEditsAndRe
   }
 }
 
+// As between two images, while the decoder has the memory.
+TEST_P(SelfPacking, ADipInFreeMemoryBetweenStepsCostsOnlyWhatItTook) {
+  if (path() == MemoryPath::kPlain) GTEST_SKIP() << "an arena gives back whole chunks";
+  const PackableModel model(page());
+  pager::Pager pager(Options(90 * unit()));
+  pager.SetHeadroom(unit());
+  pager::Vbar vbar(pager, model.model);
+  const Bytes usual = SteadyStep(vbar, model).uploaded_bytes;
+  pager.SetBudget(70 * unit());
+  pager.SetBudget(90 * unit());
+  EXPECT_LE(Step(vbar, model).uploaded_bytes, usual + 40 * unit());
+}
+
 TEST_P(SelfPacking, AnEditAtAnyStageWins) {
   PackableModel model(page());
   for (int steps = 2; steps <= 7; ++steps) {

@@ -7,6 +7,7 @@ test(
     'host_plan_test.cc',
     'packed_plan_test.cc',
     'plan_test.cc',
+    'steady_share_test.cc',
     dependencies: test_deps + [plan_dep],
     override_options: test_options,
   ),

@@ -26,6 +26,18 @@ def twin(saved, device):
     return load_plain(saved("llama"), device)
 
 
+@torch.inference_mode()
+def test_a_cast_in_a_step_is_a_plain_copy_and_needs_no_dispatch(paged, twin, monkeypatch):
+    weight, plain = paged.lm_head.weight, twin.lm_head.weight
+    monkeypatch.setattr(type(weight), "__torch_dispatch__", None)
+    assert weight.to(weight.dtype) is weight.to(dtype=weight.dtype, copy=False) is weight
+    for options in ({"dtype": torch.float16}, {"dtype": weight.dtype, "copy": True}):
+        cast = weight.to(**options)
+        assert type(cast) is torch.Tensor and same_bits(cast, plain.to(**options))
+        cast.zero_()
+    assert same_bits(weight.to(torch.float64), plain.double())
+
+
 def by_hand(model):
     for weight in model.parameters():
         weight.data = weight.data.bfloat16()

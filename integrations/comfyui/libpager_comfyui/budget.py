@@ -35,6 +35,8 @@ class SharedBudget:
         self._limit = read_limit()
         self._pager = libpager.Pager(self._limit, str(device))
         self._pager.headroom = max(self.reserved, _LEAST_HEADROOM)
+        self._device = device
+        self._last_to_run = 0
 
     @classmethod
     def of(cls, device: torch.device) -> "SharedBudget":
@@ -45,6 +47,15 @@ class SharedBudget:
             libpager.torch.page(module, self._pager)
         except libpager.BudgetTooSmallError as error:
             raise libpager.BudgetTooSmallError(f"{_LIMIT_VARIABLE}: {error}") from None
+
+    def turn_to(self, module: nn.Module) -> None:
+        """PyTorch keeps the last model's activations, for want of which this one would stream."""
+        is_switch, self._last_to_run = self._last_to_run != id(module), id(module)
+        figures = self.stats()
+        is_short = figures["budget_bytes"] < figures["model_bytes"]
+        if is_switch and is_short and self._device.type == "cuda":
+            torch.cuda.empty_cache()
+            self._pager.headroom = self._pager.headroom  # It looks now, before the first pin.
 
     def stats(self) -> dict[str, Any]:
         return self._pager.stats()

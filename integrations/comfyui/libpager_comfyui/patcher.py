@@ -100,6 +100,7 @@ class Paging(ModelPatcher):  # type: ignore[misc]
                 self.detach()
                 raise
         if self.paged_weights is not None:
+            self.paged_weights.budget.turn_to(self.model)
             note_use(self.paged_weights)
         return 0
 

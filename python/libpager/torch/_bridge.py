@@ -22,7 +22,7 @@ from torch.nn.modules import module as modules
 from torch.utils._pytree import tree_map_only
 
 from libpager import _core
-from libpager.torch._assignment import assign
+from libpager.torch._assignment import assign, is_converting
 from libpager.torch._compile import is_traced
 from libpager.torch._content import NO_ROOM
 from libpager.torch._copies import exact_copy
@@ -53,6 +53,7 @@ _WARY_OF_SUBCLASSES = (
     *("cumprod", "norm", "nuclear_norm", "orgqr", "ormqr", "prod"),
     *("Tensor.cumprod", "Tensor.orgqr", "Tensor.ormqr", "Tensor.prod"),
 )
+_CAST_OPTIONS = {"copy", "non_blocking"}
 _GLOBAL_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
@@ -93,6 +94,25 @@ def _call_split(func: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
     """It reads a tensor of indices without an operator."""
     indices, kwargs = tree_map_only(Paged, torch.clone, (args[1:], kwargs))
     return _call_other_subclass(func, types, (*args[:1], *indices), kwargs)
+
+
+@never_compiled
+def _call_to(func: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+    """Models in fp8 cast each weight in every step. Any other use may have to give a view."""
+    tensor, *given = args
+    options = dict(kwargs or {})
+    dtype = given.pop() if given else options.pop("dtype", None)
+    is_cast = type(dtype) is torch.dtype and not given and options.keys() <= _CAST_OPTIONS
+    if is_cast and type(tensor) is PagedTensor and not _may_keep_a_cast():
+        if dtype is tensor.dtype and not options.get("copy"):
+            return tensor
+        if (result := _core.try_reader(func, args, kwargs or {})) is not None:
+            return result
+    return _call_other_subclass(func, types, args, kwargs)
+
+
+def _may_keep_a_cast() -> bool:
+    return torch.is_grad_enabled() or _C._is_any_autocast_enabled() or is_converting()
 
 
 def _call_other_subclass(func: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
@@ -142,6 +162,7 @@ def connect() -> None:
     readers.update(dict.fromkeys((torch.tensor_split, torch.Tensor.tensor_split), _call_split))
     losses = (getattr(functional, name) for name in _LOSSES if hasattr(functional, name))
     readers.update(dict.fromkeys(losses, _call_loss))
+    readers[torch.Tensor.to] = _call_to
     readers[_C.TensorBase.data.__set__] = lambda func, types, args, kwargs=None: assign(*args)
     views = (getattr(torch.Tensor, name) for name in ("detach", "t", "transpose", "view"))
     getters = (getattr(torch.Tensor, name).__get__ for name in ("data", "T"))
