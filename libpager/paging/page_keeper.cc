@@ -90,11 +90,11 @@ void PageKeeper::EndStep() {
   if (const Bytes bytes = std::exchange(uncopied_, 0);
       !space_.source.origins().windows().all().empty())
     slowdown_.NoteUncopied(bytes, pager_.host());
-  if (space_.plan().ring_slots > 0) ++streamed_steps_;
   if (had_work && !space_.plan().buffers.empty() && survey_.has_packed_pages())
     space_.planner.NoteDecoderRate(survey_.encoder().DecoderRate());
   const bool is_choosing = survey_.is_pending() || space_.planner.is_choosing();
-  keeps_raw_ = streamed_steps_ > (is_choosing ? kStepsToChoose : 0);
+  choosing_steps_ = is_choosing ? choosing_steps_ + 1 : 0;
+  keeps_raw_ = space_.plan().ring_slots > 0 && (!is_choosing || choosing_steps_ > kStepsToChoose);
   const std::array basis{space_.plans_made(), space_.source.version(), uint64_t{keeps_raw_}};
   const bool has_changed = std::exchange(basis_, basis) != basis || space_.planner.is_stale();
   space_.wants_keeping = had_work || has_changed || steps_ % kStepsPerRetry == 0;

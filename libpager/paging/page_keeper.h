@@ -74,7 +74,7 @@ class PageKeeper {
   std::deque<Job> jobs_;
   std::vector<bool> is_busy_;  // Of each page: whether it has a job.
   uint64_t steps_ = 0;
-  uint64_t streamed_steps_ = 0;
+  uint64_t choosing_steps_ = 0;      // In a row.
   std::array<uint64_t, 3> basis_{};  // Of its last step.
   Bytes shortfall_ = 0;              // Of RAM for copies, in this step.
   Bytes uncopied_ = 0;               // Of packed pages, for that or any other reason.

@@ -85,7 +85,7 @@ void Planner::ReviewPacking(uint64_t mapping_calls) {
   auto& [granularity, choice, meter, planned_version, unsteady_steps, earlier_calls,
          steps_to_next_look] = *packing_;
   const bool was_steady = std::exchange(earlier_calls, mapping_calls) == mapping_calls;
-  unsteady_steps = was_steady ? 0 : unsteady_steps + 1;
+  unsteady_steps = was_steady || !choice.is_packed() ? 0 : unsteady_steps + 1;
   if (unsteady_steps > kMostUnsteadySteps && !is_for_graphs_ && choice.Retreat())
     return Invalidate();
   if (is_stale_) return;
@@ -167,8 +167,7 @@ Obstacle Planner::Start(std::span<const Page> pages, const Plan& present) {
     }
     if (!sizes) return;
     for (Plan& packed : MakePackedPlans(*manifest, layout, cycle, units, *sizes, rows, shared)) {
-      if (packed.streamed_bytes < plans->front().streamed_bytes)
-        plans->push_back(std::move(packed));
+      if (IsWorthOffering(packed, plans->front())) plans->push_back(std::move(packed));
     }
   };
   making_ = std::async(std::launch::deferred, std::move(make));
@@ -184,6 +183,7 @@ std::optional<Plan> Planner::TakePlan() {
   packing_->meter.Cancel();
   packing_->steps_to_next_look = 0;
   PackingChoice& choice = packing_->choice;
+  choice.PreferPacking(!source_.edits().empty());
   // A graph is not timed, and cannot choose again.
   if (is_for_graphs_ && AreFew(planned_rows_)) choice.DoWithoutObservations();
   choice.Choose(std::move(plans), model_->layout,

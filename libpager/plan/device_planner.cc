@@ -160,7 +160,7 @@ std::vector<DevicePlanner::Planned> DevicePlanner::PlanFor(Bytes budget) const {
     const PackedSizes& sizes = planned[i].sizes;
     if (!AnyPacks(sizes)) continue;
     for (Plan& packed : MakePackedPlans(manifest, layout, model.cycle, units[i], sizes)) {
-      if (packed.streamed_bytes < plans.front().streamed_bytes) plans.push_back(std::move(packed));
+      if (IsWorthOffering(packed, plans.front())) plans.push_back(std::move(packed));
     }
   }
   return planned;

@@ -232,7 +232,7 @@ std::vector<Plan> MakePackedPlans(const Manifest& manifest, const Layout& layout
     if (sizes.pages[page] == 0 && !std::ranges::binary_search(kept, page)) with_raw.push_back(page);
   }
   for (const std::span<const PageId> resident : {std::span<const PageId>(with_raw), kept}) {
-    const RingPlanner planner(layout, cycle, starts, resident);
+    const RingPlanner planner(layout, cycle, starts, units, resident);
     if (planner.units_used() <= units || units < planner.widest_use()) break;
     std::vector<Plan> plans = PackedSearch(layout, planner, units, sizes).Plans();
     if (!plans.empty()) return plans;

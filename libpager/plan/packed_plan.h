@@ -15,6 +15,11 @@ inline bool IsKeptPacked(const Plan& plan, PageId page) {
          plan.packed[page].streamed_bytes == 0;
 }
 
+// Not if only a few pages are known to pack, as just after an edit of the rest.
+inline bool IsWorthOffering(const Plan& packed, const Plan& raw) {
+  return packed.streamed_bytes < raw.streamed_bytes * 97 / 100;
+}
+
 // Plans in which the ring's pages are decoded, from packed bytes that stream or that stay on the
 // device. Each decodes more than the one before, and streams less. None if the cycle fits raw or
 // packing saves nothing. The other arguments are MakePlan's.

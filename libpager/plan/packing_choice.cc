@@ -10,6 +10,7 @@ namespace libpager {
 namespace {
 
 constexpr double kWorthSwitching = 0.95;
+constexpr double kWorthSavingRam = 1.1;
 constexpr int kMostPatience = 1024;
 // A correction for the other kind of plan fades, so that a bad moment is not held against it.
 constexpr double kMemory = 0.98;
@@ -31,6 +32,10 @@ double PackingChoice::DecoderRate() const {
   return decoder_rate_ > 0 ? decoder_rate_ : kUsualDecoderOverLink * link_rate_;
 }
 
+void PackingChoice::PreferPacking(bool prefers) {
+  if (!std::exchange(prefers_packing_, prefers) && prefers) DoWithoutObservations();
+}
+
 void PackingChoice::DoWithoutObservations() {
   if (link_rate_ == 0) link_rate_ = kDefaultLinkRate;
   may_pack_ = true;
@@ -43,23 +48,22 @@ bool PackingChoice::Retreat() {
 }
 
 bool PackingChoice::Observe(MeasuredStep step) {
-  const bool is_packed = chosen_ > 0;
   if (step.whole > Seconds()) {
     // That is its rate if it limits the step. If not, packing gains nothing at any rate.
-    if (!is_packed)
+    if (!is_packed())
       link_rate_ =
           std::max(link_rate_, static_cast<double>(plan().streamed_bytes) / step.whole.count());
     const Seconds decoding(static_cast<double>(plan().decoded_bytes) / DecoderRate());
     compute_ = std::max(step.between_pins - decoding, Seconds());
-    double& other = corrections_[is_packed ? 0 : 1];
+    double& other = corrections_[is_packed() ? 0 : 1];
     other = std::pow(other, kMemory);
-    corrections_[is_packed ? 1 : 0] *= std::max(step.whole / Predict(chosen_), 1e-3);
+    corrections_[is_packed() ? 1 : 0] *= std::max(step.whole / Predict(chosen_), 1e-3);
   } else {
     DoWithoutObservations();
   }
   const size_t best = Best();
   doubts_ = best == chosen_ ? 0 : doubts_ + 1;
-  if (!is_packed) {
+  if (!is_packed()) {
     const bool switches = doubts_ >= std::max(patience_, kDoubtsToSwitch);
     has_stayed_raw_ |= doubts_ == 0;
     may_pack_ = switches;
@@ -82,7 +86,8 @@ Seconds PackingChoice::Predict(size_t plan) const {
 
 // Packing must be clearly better to begin, and ends as soon as it is worse.
 size_t PackingChoice::Best() const {
-  const Seconds to_beat = Predict(0) * (chosen_ == 0 ? kWorthSwitching : 1);
+  const Seconds to_beat =
+      Predict(0) * (chosen_ == 0 ? kWorthSwitching : 1) * (prefers_packing_ ? kWorthSavingRam : 1);
   // A plan that streams nothing depends neither on the host's memory nor on a link that is shared.
   const size_t last = plans_.size() - 1;
   if (plans_[last].streamed_bytes == 0 && Predict(last) < to_beat) return last;

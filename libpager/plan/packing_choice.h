@@ -35,6 +35,7 @@ class PackingChoice {
   size_t Choose(std::vector<Plan> plans, const Layout& layout, std::vector<double> shares);
   const Plan& plan() const { return plans_[chosen_]; }
 
+  bool is_packed() const { return chosen_ > 0; }
   bool wants_observations() const { return !always_packs_ && plans_.size() > 1; }
   // Whether the latest observation was the first to speak for another plan.
   bool is_in_doubt() const { return doubts_ == 1; }
@@ -42,6 +43,9 @@ class PackingChoice {
   // the model, so one odd step, such as a prompt's, is not enough.
   bool Observe(MeasuredStep step);
   void NoteDecoderRate(double rate) { decoder_rate_ = std::max(decoder_rate_, rate); }
+  // Where each page that streams needs a copy in RAM, a smaller one is worth a slightly longer
+  // step. Steps are slow until those copies are made, so it does not wait to time any.
+  void PreferPacking(bool prefers);
   // Until steps have spoken for a plan.
   bool is_choosing() const { return wants_observations() && !may_pack_ && !has_stayed_raw_; }
   // The next choice goes by what is known, or else by what is usual.
@@ -60,6 +64,7 @@ class PackingChoice {
   double link_rate_ = 0;
   double decoder_rate_ = 0;
   const bool always_packs_;
+  bool prefers_packing_ = false;
   bool may_pack_ = false;
   bool has_stayed_raw_ = false;
   std::vector<Plan> plans_;

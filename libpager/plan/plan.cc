@@ -62,7 +62,7 @@ Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle
               std::span<const PageId> resident) {
   const std::vector<double> shares = ComputeShares(manifest, cycle, rows);
   const std::vector<double> starts = StartsOf(shares);
-  const RingPlanner planner(layout, cycle, starts, kept);
+  const RingPlanner planner(layout, cycle, starts, units, kept);
   if (planner.units_used() <= units) {
     const RingPlanner::Selection nothing(layout.page_count());
     return WithSizes(planner.Assemble(nothing, 0, RingPlanner::Laps::kEven), layout);
@@ -85,8 +85,8 @@ Plan MakePlan(const Manifest& manifest, const Layout& layout, const Cycle& cycle
       more.push_back(page);
     }
     if (more.size() == kept.size()) break;
-    plan =
-        SearchRings(layout, RingPlanner(layout, cycle, starts, more), shares, starts, units, fills);
+    plan = SearchRings(layout, RingPlanner(layout, cycle, starts, units, more), shares, starts,
+                       units, fills);
     if (plan && plan->slowness <= best.slowness * kWorthNoReload)
       return WithSizes(std::move(*plan), layout);
   }

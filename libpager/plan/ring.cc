@@ -5,14 +5,25 @@
 #include <numbers>
 
 namespace libpager {
+namespace {
+
+// Blocks use their weights in another order than they declare them, so a page that two weights
+// share is needed again a few pages later. Unless it may wait in the ring, it can never stream.
+constexpr size_t kLongestWait = 4;
+constexpr size_t kSpareUnitsToWait = 4 * kLongestWait;
+
+}  // namespace
 
 RingPlanner::RingPlanner(const Layout& layout, const Cycle& cycle, std::span<const double> starts,
-                         std::span<const PageId> kept)
+                         uint32_t units, std::span<const PageId> kept)
     : layout_(layout),
       starts_(starts),
       visit_counts_(layout.page_count()),
       may_stream_(layout.page_count(), true) {
   std::vector<size_t> latest_visits(layout.page_count());
+  const bool has_room =
+      units >= layout.UnitsIn(layout.minimum_budget()) + kept.size() + kSpareUnitsToWait;
+  const size_t longest_wait = has_room && !layout.has_whole_weights() ? kLongestWait : 0;
   const auto count = static_cast<int32_t>(cycle.size());
   for (int32_t use = 0, first = 0; use < count; ++use) {
     if (!cycle[use].joins_previous) first = use;
@@ -21,7 +32,8 @@ RingPlanner::RingPlanner(const Layout& layout, const Cycle& cycle, std::span<con
     const PageRange pages = layout.Pages(cycle[use].weight);
     widest_use_ = std::max(widest_use_, layout.Units(pages));
     for (PageId page = pages.begin; page < pages.end; ++page) {
-      if (visit_counts_[page] > 0 && visits_[latest_visits[page]].last_use + 1 >= first) {
+      if (visit_counts_[page] > 0 && (visits_[latest_visits[page]].last_use + 1 >= first ||
+                                      visits_.size() - latest_visits[page] <= longest_wait)) {
         int32_t& last_use = visits_[latest_visits[page]].last_use;
         last_use = std::max(last_use, last);
         continue;

@@ -17,8 +17,9 @@ class RingPlanner {
     uint32_t widest;
   };
 
+  // `units` is the memory that its plans will have.
   RingPlanner(const Layout& layout, const Cycle& cycle, std::span<const double> starts,
-              std::span<const PageId> kept = {});
+              uint32_t units = 0, std::span<const PageId> kept = {});
 
   // Sizes are in the layout's units.
   uint32_t units_used() const { return units_used_; }
@@ -38,7 +39,7 @@ class RingPlanner {
   Plan Assemble(const Selection& streamed, uint32_t ring, Laps laps) const;
 
  private:
-  // A run of consecutive uses that all need one page.
+  // A run of uses through which one page is needed, or is about to be again.
   struct Visit {
     PageId page;
     int32_t first_use;

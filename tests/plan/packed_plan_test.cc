@@ -158,6 +158,15 @@ TEST_F(PackedPlans, TheLongerTheComputeTheLessIsDecoded) {
   EXPECT_EQ(Settle(choice, plans, Seconds(0.02)), std::pair(plans.size() - 1, 1));
 }
 
+TEST_F(PackedPlans, SavingRamIsWorthASlightlyLongerStep) {
+  const std::vector<Plan> plans = Plans(50);
+  PackingChoice choice = WithDecoder();
+  ASSERT_EQ(Settle(choice, plans, Seconds(0.5)), std::pair(size_t{0}, 0));
+  choice.PreferPacking(true);
+  EXPECT_EQ(choice.Choose(plans, layout_, shares_), 1U);
+  EXPECT_EQ(Settle(choice, plans, Seconds(0.5)), std::pair(size_t{1}, 0));
+}
+
 TEST_F(PackedPlans, OneLongStepAmongShortOnesChangesNothing) {
   const std::vector<Plan> plans = Plans(50);
   PackingChoice choice = WithDecoder();

@@ -164,6 +164,26 @@ TEST(Plans, InTheTightestRingGiveNoUseOneSlotTwice) {
   EXPECT_EQ(std::ranges::count_if(plan.fills, clashes), 0);
 }
 
+// SDXL's transformer blocks, in which most pages hold weights that are not used together.
+TEST(Plans, StreamOnlyTheExcessWhenBlocksUseTheirWeightsOutOfOrder) {
+  std::vector<Bytes> sizes;
+  std::vector<WeightId> order;
+  for (int block = 0; block < 70; ++block) {
+    for (const WeightId weight : {11, 0, 1, 2, 3, 10, 6, 7, 8, 9, 12, 4, 5})
+      order.push_back(sizes.size() + weight);
+    for (const Bytes kib : {3200, 3200, 3200, 3200, 25600, 12800, 3200, 5120, 5120, 3200, 5, 5, 5})
+      sizes.push_back(kib * kKiB);
+  }
+  const Manifest manifest = OfSizes(sizes);
+  const Layout layout(manifest, 16 * kMiB);
+  for (const uint32_t percent : {35, 45, 55, 70}) {
+    const uint32_t units = layout.page_count() * percent / 100;
+    const Plan plan = MakePlan(manifest, layout, OneAtATime(order), units, Fills::kDirect);
+    EXPECT_LT(plan.streamed_bytes, manifest.bytes() * (105 - percent) / 100) << percent;
+    for (const Fill& fill : plan.fills) EXPECT_LT(fill.after, fill.first_use);
+  }
+}
+
 TEST(Plans, KeepAWeightThatIsUsedTwiceResident) {
   const Manifest manifest = OfSizes(std::vector<Bytes>(40, 4096));
   std::vector<WeightId> order = manifest.Order();

@@ -19,6 +19,17 @@ def private_copy(patches: Any) -> Any:
     return _rebuilt(patches, _copy_of)
 
 
+def staged_for(device: torch.device, patches: Any) -> Any:
+    """A copy from memory that is not pinned would make the host wait for the prefetches."""
+    if device.type != "cuda":
+        return patches
+    return _rebuilt(patches, lambda tensor: tensor.pin_memory() if _is_plain(tensor) else tensor)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return type(tensor) is torch.Tensor and tensor.is_cpu and tensor.is_contiguous()
+
+
 def _rebuilt(value: Any, change: Callable[[torch.Tensor], object]) -> Any:
     if isinstance(value, torch.Tensor):
         return change(value)
@@ -34,7 +45,7 @@ def _rebuilt(value: Any, change: Callable[[torch.Tensor], object]) -> Any:
 
 def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
     """With its alignment, on which the bits of a CPU's products can depend."""
-    if type(tensor) is not torch.Tensor or not tensor.is_cpu or not tensor.is_contiguous():
+    if not _is_plain(tensor):
         return tensor.clone()
     lead = tensor.data_ptr() % _ALIGNMENT // tensor.itemsize
     return tensor.new_empty(lead + tensor.numel())[lead:].view(tensor.shape).copy_(tensor)

@@ -17,7 +17,7 @@ import libpager.torch
 
 from .budget import nothing_spare
 from .loading import await_weights
-from .patch_data import elements_in, private_copy
+from .patch_data import elements_in, private_copy, staged_for
 from .remaking import Patch
 from .report import note_use
 from .weights import PagedWeights
@@ -193,14 +193,14 @@ class Paging(ModelPatcher):  # type: ignore[misc]
         if key not in self._to_remake or "return_weight" not in inspect.signature(patch).parameters:
             return None
         patches, original = private_copy(self.patches[key]), weights.originals[key]
-        fields = {"patches": {key: patches}, "weight_inplace_update": False}
         shape = pkgutil.resolve_name("comfy.lora:calculate_shape")(patches, original, key)
-        return Patch(
-            lambda model: patch(
-                SimpleNamespace(model=model, backup={}, **fields), key, device, return_weight=True
-            ),
-            keeps_shape=tuple(shape) == original.shape,
-        )
+
+        def apply(model: Any) -> Any:
+            fields = {"patches": {key: staged_for(device, patches)}, "weight_inplace_update": False}
+            stand_in = SimpleNamespace(model=model, backup={}, **fields)
+            return patch(stand_in, key, device, return_weight=True)
+
+        return Patch(apply, keeps_shape=tuple(shape) == original.shape)
 
     def unpatch_model(self, device_to: Any = None, unpatch_weights: bool = True) -> None:
         if self.paged_weights is None:
