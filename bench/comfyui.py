@@ -159,7 +159,8 @@ class Race:
         for after, (key, target) in firsts.items():
             seconds = ours[key][0].seconds, theirs[key][0].seconds
             self.speed(f"{name}, the first run after {after}", *seconds, target)
-        ram = [max(run.private_bytes for run in one["first", SIDES[1]]) / GIB for one in results]
+        with_lora = [*(("first", side) for side in SIDES), "change"]
+        ram = [max(r.private_bytes for key in with_lora for r in one[key]) / GIB for one in results]
         detail = f"{ram[0]:.1f} GiB; theirs {ram[1]:.1f} GiB"
         self.report(f"{name}, LoRA, private RAM", ram[0] / ram[1], "at most", 0.5, detail)
 

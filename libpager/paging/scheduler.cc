@@ -90,7 +90,7 @@ void Scheduler::EndStep(AddressSpace& space) {
   ++space.steps_in_a_row;
   space.pins_at_step_end = space.cache.pins();
   space.EndStep();
-  space.steady_share.EndStep();
+  space.steady_share.EndStep(space.layout.bytes());
   bool changed = false;
   for (AddressSpace* other : spaces_) {
     if (other == &space || !other->active || other->leases.count() > 0 || RanLately(*other))

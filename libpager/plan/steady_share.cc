@@ -27,13 +27,15 @@ Bytes SteadyShare::Follow(Bytes share, Bytes minimum) {
   return bytes_ = std::max(share - margin, std::min(share, minimum));
 }
 
-void SteadyShare::EndStep() {
+void SteadyShare::EndStep(Bytes whole) {
   const Bytes share = std::exchange(least_share_, std::numeric_limits<Bytes>::max());
   steps_on_trial_ -= std::min(steps_on_trial_, 1U);
   if (bytes_ == 0 || share == std::numeric_limits<Bytes>::max()) return;
   const Bytes gain = Less(share, bytes_);
   forgone_ += gain;
-  if (gain < bytes_ / kLargeRisesInShare && forgone_ < kLoadsPerPlan * caution_ * bytes_) return;
+  const bool is_large =
+      gain >= bytes_ / kLargeRisesInShare || (gain > 0 && share >= whole && caution_ == 1);
+  if (!is_large && forgone_ < kLoadsPerPlan * caution_ * bytes_) return;
   bytes_ = share;
   forgone_ = 0;
   steps_on_trial_ = kStepsOfTrial;

@@ -12,13 +12,14 @@ class SteadyShare {
  public:
   // At a pin. A lower share counts at once, and a higher one only in EndStep.
   Bytes Follow(Bytes share, Bytes minimum);
-  void EndStep();
+  // `whole` is the share with which nothing streams.
+  void EndStep(Bytes whole);
 
  private:
   Bytes bytes_ = 0;
-  Bytes least_share_ = 0;  // At the pins of this step.
-  Bytes forgone_ = 0;      // What has streamed for want of a rise.
-  uint64_t caution_ = 1;  // How many times over a rise must repay its plan.
+  Bytes least_share_ = 0;        // At the pins of this step.
+  Bytes forgone_ = 0;            // What has streamed for want of a rise.
+  uint64_t caution_ = 1;         // How many times over a rise must repay its plan.
   uint32_t steps_on_trial_ = 0;  // A fall within these shows that the last rise was a mistake.
 };
 

@@ -161,6 +161,26 @@ TEST_P(Repeated, WithRoomOnlyTheResultsThatStreamAreKeptAndTheyPack) {
   EXPECT_LT(step_.uploaded_bytes, overflow_ / 2);
 }
 
+TEST_P(Repeated, ResultsPackWithNoTimedStepAndAreNeverKeptRawFirst) {
+  const ScopedVariable unregistered("PAGER_REGISTRATION", "0");
+  PackableModel model(page());
+  pager::Pager pager(Options(70 * unit()));
+  pager::Vbar vbar(pager, model.model);
+  const std::vector<std::string> originals = model.contents;
+  for (int lora = 0; lora < 2; ++lora) {
+    for (uint32_t id = 0; id < model.size(); ++id) Reverse(vbar, model, {id});
+    pager_stats step{};
+    for (int steps = 0; steps < 7 && step.decoded_bytes == 0; ++steps) {
+      AwaitKeeper(vbar);
+      step = Step(vbar, model);
+      EXPECT_LT(step.pinned_host_bytes, (model.bytes - step.budget_bytes) / 2) << steps;
+    }
+    EXPECT_GT(step.decoded_bytes, 0U);
+    vbar.Revert();
+    model.contents = originals;
+  }
+}
+
 TEST_P(Repeated, WithNoRoomAStepEditsLittleMoreThanWhatMustStream) {
   const ScopedVariable off("PAGER_PACKING", "off");
   const int edits = EditsInAStep(16 * unit());

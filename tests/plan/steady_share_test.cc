@@ -8,6 +8,7 @@ namespace libpager {
 namespace {
 
 constexpr Bytes kShare = 10 * kGiB;
+constexpr Bytes kWholeModel = 20 * kGiB;
 
 // How many plans 1000 steps take. Each has a pin with the share that it is given for its plan.
 int CountPlans(const std::function<Bytes(int step, Bytes planned)>& share_in) {
@@ -21,7 +22,7 @@ int CountPlans(const std::function<Bytes(int step, Bytes planned)>& share_in) {
       EXPECT_LE(bytes, share);
       plans += std::exchange(planned, bytes) != bytes ? 1 : 0;
     }
-    steady.EndStep();
+    steady.EndStep(kWholeModel);
   }
   return plans;
 }
@@ -42,11 +43,21 @@ TEST(SteadyShare, ALargeRiseTakesAStepAndASmallOneAsLongAsItsPlanWouldCost) {
   for (const auto& [rise, expected] : {std::pair(kShare / 2, 1), std::pair(kShare / 10, 40)}) {
     SteadyShare steady;
     steady.Follow(kShare, kMiB);
-    steady.EndStep();
+    steady.EndStep(kWholeModel);
     int steps = 0;
-    for (; steady.Follow(kShare + rise, kMiB) == kShare; ++steps) steady.EndStep();
+    for (; steady.Follow(kShare + rise, kMiB) == kShare; ++steps) steady.EndStep(kWholeModel);
     EXPECT_EQ(steps, expected);
   }
+}
+
+TEST(SteadyShare, ASmallRiseIsLargeIfAllThenFits) {
+  SteadyShare steady;
+  steady.Follow(kWholeModel - kMiB, kMiB);
+  for (int step = 0; step < 2; ++step) {
+    EXPECT_LT(steady.Follow(kWholeModel, kMiB), kWholeModel);
+    steady.EndStep(kWholeModel);
+  }
+  EXPECT_EQ(steady.Follow(kWholeModel, kMiB), kWholeModel);
 }
 
 TEST(SteadyShare, AFallLeavesAMarginButNotOfTheMinimum) {

@@ -64,7 +64,7 @@ def test_weights_give_way_as_activations_grow():
     finally:
         others.clear()
         torch.cuda.empty_cache()
-    for _ in range(2):
+    for _ in range(4):
         assert same_bits(module(x), expected)
     assert stats(module)["loaded_bytes"] == stats(module)["model_bytes"]
 
