@@ -23,6 +23,11 @@ Bytes HostArena::granule() const {
   return usual <= ledger_->limit() / 16 ? usual : DirectFile::kBlock;
 }
 
+Bytes HostArena::IdleBytes() {
+  const Lock lock(mutex_);
+  return Less(allocated_, promised_);
+}
+
 bool HostArena::Promise(Bytes bytes, bool may_overdraw) {
   const Lock lock(mutex_);
   if (promised_ + bytes > charged_) {

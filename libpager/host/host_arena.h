@@ -20,6 +20,9 @@ class HostArena {
   // The step in which it takes from the ledger.
   Bytes granule() const;
 
+  // RAM that it has, and has promised to nobody.
+  Bytes IdleBytes();
+
   // Gives back, in the background, the slabs that nothing uses.
   void Trim();
 

@@ -124,11 +124,14 @@ void AddressSpace::ReplaceBuffers(const Plan& plan) {
 
 void AddressSpace::Follow(Plan plan) {
   std::vector<Frame*> slots(plan.slot_count);
-  if (plan.buffers != plan_.buffers || plan.packed != plan_.packed) ReplaceBuffers(plan);
+  const bool has_new_buffers = plan.buffers != plan_.buffers || plan.packed != plan_.packed;
+  if (has_new_buffers) ReplaceBuffers(plan);
+  // Its first step is one that visits nearly every page.
+  const bool is_late = cache.pins() - pins_at_step_end > follower.step_length() / 8;
+  if (has_new_buffers || plan.slots != plan_.slots) steps_before_plan_ = steps_ + (is_late ? 1 : 0);
   slots_ = std::move(slots);
   plan_ = std::move(plan);
   ++plans_made_;
-  steps_before_plan_ = steps_;
   placement = SlotPlacing::kDue;
 
   for (Frame* frame : frames_) frame->slot = kNoSlot;
@@ -180,7 +183,7 @@ void AddressSpace::EndStep() {
   ++steps_;
   uploaded_in_last_step_ = counters.uploaded_bytes - uploaded_at_step_end_;
   uploaded_at_step_end_ = counters.uploaded_bytes;
-  planner.EndStep(counters.mapping_calls);
+  planner.EndStep(counters.mapping_calls, uploaded_in_last_step_);
   if (graph_bytes.empty()) planner.PlanForGraphs(false);
 }
 

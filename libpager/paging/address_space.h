@@ -104,7 +104,7 @@ class AddressSpace {
   size_t next_fill() const { return next_fill_; }
 
   void EndStep();
-  uint64_t steps_under_plan() const { return steps_ - steps_before_plan_; }
+  uint64_t steps_under_plan() const { return Less(steps_, steps_before_plan_); }
   uint64_t steps() const { return steps_; }
   Counters TotalCounters() const;
   void AddTo(pager_stats& stats) const;

@@ -285,7 +285,7 @@ bool HostTier::TakeSpareRam(Bytes bytes) {
       for (const auto& [page, copy] : space->source.pinned().all())
         unplaced += copy.buffer->is_placed() ? 0 : copy.buffer->bytes();
     }
-    spare_ram_ = Less(pool_.ReadSpareRam(), unplaced);
+    spare_ram_ = std::max(Less(pool_.ReadSpareRam(), unplaced), pool_.arena().IdleBytes());
   }
   if (bytes > spare_ram_) return false;
   spare_ram_ -= bytes;

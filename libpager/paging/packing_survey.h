@@ -14,6 +14,7 @@ class PackingSurvey {
   // Whether the planner may yet hear from it.
   bool is_pending() const { return is_busy() || (!is_off_ && quiet_steps_ <= patience_); }
   bool is_counting() const { return stage_ == Stage::kCounting; }
+  bool is_coding() const { return stage_ == Stage::kCoding; }
   bool has_packed_pages() const { return has_packed_pages_; }
   // Only if it has.
   DeviceEncoder& encoder() { return *encoder_; }

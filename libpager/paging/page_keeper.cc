@@ -35,6 +35,9 @@ void PageKeeper::FinishJobs() {
 void PageKeeper::CatchUp() noexcept try {
   FinishJobs();
   if (std::exchange(steps_, space_.steps()) != space_.steps()) EndStep();
+  if (space_.planner.is_for_graphs()) return;
+  if (survey_.is_coding() && survey_.Advance()) UseSurvey();
+  if (!space_.planner.is_stale() && std::exchange(wants_promises_, false)) PromiseForPacked();
 } catch (const std::exception& error) {
   pager_.log().Debug(Format("keeping pages failed: {}", error.what()));
 }
@@ -78,14 +81,33 @@ void PageKeeper::Finish(const Job& job) {
   }
 }
 
+void PageKeeper::UseSurvey() {
+  if (!space_.pins_pages) StartPinning();
+  NoteWork();
+  space_.wants_keeping = wants_promises_ = true;
+}
+
+// If the survey left the plan as it was, pages can be copied back in the step that packs them.
+void PageKeeper::PromiseForPacked() {
+  if (space_.steps_under_plan() < kStepsBeforeCopyingBack) return;
+  const PackedSource& packed = space_.source.packed();
+  for (const Fill& fill : space_.plan().fills) {
+    const PageId page = fill.page;
+    if (space_.BufferOf(page) != nullptr && !IsKeptPacked(space_.plan(), page) &&
+        space_.CacheStateOf(page) <= CachedPages::State::kUnwanted)
+      RoomFor(page, packed.ContentOf(page), packed.BytesOf(page));
+  }
+}
+
 // A graph has built in what there was at its capture.
 void PageKeeper::EndStep() {
   bool had_work = std::exchange(has_work_, false);
   const bool was_looking = std::exchange(space_.wants_keeping, false);
   if (space_.planner.is_for_graphs()) return;
-  // A survey's result makes a new plan, as this does.
-  if ((survey_.EndStep() || std::exchange(wants_to_pin_, false)) && !space_.pins_pages)
-    had_work |= StartPinning();
+  if (survey_.EndStep()) UseSurvey();
+  if (!survey_.is_busy()) space_.source.packed().DropExpectations();
+  if (survey_.is_busy() && !space_.plan().buffers.empty()) space_.planner.NoteUnsteady();
+  if (std::exchange(wants_to_pin_, false) && !space_.pins_pages) had_work |= StartPinning();
   if (was_looking) had_work |= ResizeClaim();
   if (const Bytes bytes = std::exchange(uncopied_, 0);
       !space_.source.origins().windows().all().empty())
@@ -97,8 +119,8 @@ void PageKeeper::EndStep() {
   keeps_raw_ = space_.plan().ring_slots > 0 && (!is_choosing || choosing_steps_ > kStepsToChoose);
   const std::array basis{space_.plans_made(), space_.source.version(), uint64_t{keeps_raw_}};
   const bool has_changed = std::exchange(basis_, basis) != basis || space_.planner.is_stale();
-  space_.wants_keeping = had_work || has_changed || steps_ % kStepsPerRetry == 0;
-  if (was_looking && !space_.wants_keeping) DropUnusedCopies();
+  space_.wants_keeping = had_work || has_work_ || has_changed || steps_ % kStepsPerRetry == 0;
+  if (was_looking && !space_.wants_keeping && !survey_.is_busy()) DropUnusedCopies();
   is_settled_ =
       !had_work && !has_changed && (space_.plan().ring_slots == 0 || (keeps_raw_ && !is_choosing));
   slowdown_.EndStep(space_.TotalCounters(), is_settled_ && space_.plan().ring_slots > 0,

@@ -17,7 +17,9 @@ class PageKeeper {
       : pager_(pager), space_(space), survey_(pager, space), is_busy_(space.pages.size()) {}
 
   void BeforePin() noexcept {
-    if (steps_ != space_.steps() || !jobs_.empty() || space_.source.packed().caches()) CatchUp();
+    if (steps_ != space_.steps() || !jobs_.empty() || survey_.is_coding() || wants_promises_ ||
+        space_.source.packed().caches())
+      CatchUp();
   }
   // Before its pages are unpinned.
   void AfterUse(const Lease& lease) noexcept {
@@ -55,6 +57,8 @@ class PageKeeper {
   void FinishJobs();
   void Finish(const Job& job);
   std::vector<PageId> PromiseForGraph();
+  void UseSurvey();
+  void PromiseForPacked();
   void EndStep();
   bool ResizeClaim();
   void DropUnusedCopies();
@@ -81,6 +85,7 @@ class PageKeeper {
   bool has_work_ = false;            // In this step.
   bool is_settled_ = false;
   bool keeps_raw_ = false;
+  bool wants_promises_ = false;
   bool wants_to_pin_ = false;
   bool is_preparing_ = false;
   bool has_warned_ = false;

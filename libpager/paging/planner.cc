@@ -75,17 +75,20 @@ void Planner::SetRows(WeightId weight, uint64_t rows) {
   rows_changed_ |= std::exchange(rows_[weight], rows) != rows;
 }
 
-void Planner::EndStep(uint64_t mapping_calls) {
-  if (packing_) ReviewPacking(mapping_calls);
+void Planner::EndStep(uint64_t mapping_calls, Bytes uploaded) {
+  if (packing_) ReviewPacking(mapping_calls, uploaded);
   is_unsteady_ = false;
   ReviewRows();
 }
 
-void Planner::ReviewPacking(uint64_t mapping_calls) {
+void Planner::ReviewPacking(uint64_t mapping_calls, Bytes uploaded) {
   auto& [granularity, choice, meter, planned_version, unsteady_steps, earlier_calls,
          steps_to_next_look] = *packing_;
   const bool was_steady = std::exchange(earlier_calls, mapping_calls) == mapping_calls;
-  unsteady_steps = was_steady || !choice.is_packed() ? 0 : unsteady_steps + 1;
+  // An edited weight is loaded whole if any of its pages has no copy in RAM.
+  const bool has_paid =
+      !choice.is_packed() || (was_steady && uploaded <= choice.raw_plan().streamed_bytes);
+  unsteady_steps = has_paid ? 0 : unsteady_steps + 1;
   if (unsteady_steps > kMostUnsteadySteps && !is_for_graphs_ && choice.Retreat())
     return Invalidate();
   if (is_stale_) return;
@@ -183,7 +186,7 @@ std::optional<Plan> Planner::TakePlan() {
   packing_->meter.Cancel();
   packing_->steps_to_next_look = 0;
   PackingChoice& choice = packing_->choice;
-  choice.PreferPacking(!source_.edits().empty());
+  choice.PreferPacking(!source_.edits().empty() && !source_.origins().bypasses_cache());
   // A graph is not timed, and cannot choose again.
   if (is_for_graphs_ && AreFew(planned_rows_)) choice.DoWithoutObservations();
   choice.Choose(std::move(plans), model_->layout,

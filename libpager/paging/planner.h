@@ -31,7 +31,7 @@ class Planner {
   void ExpectPinnedPages(bool expects);
   // From now on a plan may pack the pages that the source has packed.
   void StartPacking(Device& device, bool always_packs);
-  void EndStep(uint64_t mapping_calls);
+  void EndStep(uint64_t mapping_calls, Bytes uploaded);
 
   // This step is no measure of its plan, since pages are still being packed or kept.
   void NoteUnsteady() { is_unsteady_ = true; }
@@ -73,7 +73,7 @@ class Planner {
 
   Fills WhoFills() const;
   uint32_t UnitsForCycle(std::span<const Page> pages) const;
-  void ReviewPacking(uint64_t mapping_calls);
+  void ReviewPacking(uint64_t mapping_calls, Bytes uploaded);
   void ReviewRows();
   void Revise();
   uint64_t SourceVersion() const {

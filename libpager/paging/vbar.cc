@@ -129,7 +129,9 @@ void Vbar::Revert(std::span<const TensorId> tensors) try {
   for (const TensorId tensor : tensors) RequireTensor(tensor);
   Replace(tensors, nullptr);
   const Lock lock(pager_.lock());
-  if (!source_.origins().bypasses_cache()) pager_.host().arena().Trim();
+  // Pinning is slow, and under a packed plan the next steps need that RAM again.
+  if (!source_.origins().bypasses_cache() && space_.plan().buffers.empty())
+    pager_.host().arena().Trim();
 } catch (...) {
   pager_.Rethrow();
 }

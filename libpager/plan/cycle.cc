@@ -58,4 +58,13 @@ Cycle FindCycle(std::span<const Use> history, size_t shortest_run) {
   return cycle;
 }
 
+Cycle FindFirstPass(std::span<const Use> history, size_t shortest_pass, size_t shortest_repeat) {
+  for (size_t length = shortest_pass; length + shortest_repeat <= history.size(); ++length) {
+    if (std::ranges::equal(history.subspan(length), history.first(history.size() - length), {}, Key,
+                           Key))
+      return {history.begin(), history.begin() + static_cast<ptrdiff_t>(length)};
+  }
+  return {};
+}
+
 }  // namespace libpager

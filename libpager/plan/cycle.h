@@ -26,4 +26,7 @@ Cycle OneAtATime(std::span<const WeightId> order);
 // shorter than `shortest_run`. It starts at its lowest weight, where a step is likely to.
 Cycle FindCycle(std::span<const Use> history, size_t shortest_run);
 
+// The uses before `history` began again from its start. Empty if it has not.
+Cycle FindFirstPass(std::span<const Use> history, size_t shortest_pass, size_t shortest_repeat);
+
 }  // namespace libpager

@@ -88,11 +88,15 @@ bool Follower::Review() {
     recent.push_back(At(ticket).use);
   }
   Cycle found = FindCycle(recent, std::max(kShortestRun, weights));
+  // One pass is better evidence than a guess.
+  if (found.empty() && is_guess_ && tickets_ < 2 * weights)
+    found = FindFirstPass(recent, std::max(kShortestRun, weights * 3 / 4), kShortestRun);
   if (found.empty() ? cycle_.empty() || doubt_ < std::max(kShortestRun, weights)
                     : found == cycle_) {
     return false;
   }
   Adopt(std::move(found));
+  is_guess_ = false;
   // Find our place: the start of the cycle that the latest pins spell.
   const auto same = [](const Use& a, const Use& b) { return a.weight == b.weight; };
   if (!cycle_.empty()) {

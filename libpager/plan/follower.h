@@ -55,6 +55,7 @@ class Follower {
   std::vector<Record> history_;  // A ring.
   uint64_t tickets_ = 0;
   uint64_t reviewed_at_ = 0;
+  bool is_guess_ = true;
   bool surprised_ = false;
   size_t doubt_ = 0;  // Grows while most pins are out of place.
 };

@@ -43,7 +43,7 @@ void PackingChoice::DoWithoutObservations() {
 
 bool PackingChoice::Retreat() {
   if (always_packs_ || chosen_ == 0 || !std::exchange(may_pack_, false)) return false;
-  patience_ = std::min(2 * patience_, kMostPatience);
+  patience_ = std::min(4 * patience_, kMostPatience);
   return true;
 }
 

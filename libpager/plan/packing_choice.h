@@ -35,6 +35,7 @@ class PackingChoice {
   size_t Choose(std::vector<Plan> plans, const Layout& layout, std::vector<double> shares);
   const Plan& plan() const { return plans_[chosen_]; }
 
+  const Plan& raw_plan() const { return plans_.front(); }
   bool is_packed() const { return chosen_ > 0; }
   bool wants_observations() const { return !always_packs_ && plans_.size() > 1; }
   // Whether the latest observation was the first to speak for another plan.
@@ -76,7 +77,7 @@ class PackingChoice {
   // disappoints either way would switch for ever.
   std::array<double, 2> corrections_{1, 1};
   int doubts_ = 0;
-  // The doubts that it takes to pack again. They double whenever that has not paid.
+  // The doubts that it takes to pack again. They multiply whenever that has not paid.
   int patience_ = 1;
 };
 

@@ -3,6 +3,11 @@
 #include "libpager/base/error.h"
 
 namespace libpager {
+namespace {
+
+constexpr Bytes kMarginsInForm = 256;  // Another edit changes a page's packed size by less.
+
+}  // namespace
 
 void PackedSource::Describe(const Request& request, Recipe& recipe) const {
   if (!request.packed) return below_.Describe(request, recipe);
@@ -25,7 +30,7 @@ void PackedSource::Describe(const Request& request, Recipe& recipe) const {
 }
 
 Bytes PackedSource::RoomFor(PageId page) const {
-  const Bytes bytes = BytesOf(page);
+  const Bytes bytes = BytesOf(page) == 0 && below_.TouchesPage(page) ? 0 : forms_[page].room;
   return bytes > 0 && caches_ != nullptr ? std::max(bytes, (*caches_)[page].bytes) : bytes;
 }
 
@@ -43,14 +48,29 @@ uint64_t PackedSource::BeginForm(PageId page) { return forms_[page].content = ++
 
 void PackedSource::SetShape(PageId page, uint64_t content, DeviceEncoder::Shape shape) {
   Form& form = forms_[page];
-  if (form.content == content && std::exchange(form.shape, shape).bytes != shape.bytes) ++version_;
+  if (form.content != content) return;
+  const Bytes earlier_room = form.room;
+  const Bytes margin = shape.bytes / kMarginsInForm;
+  if (shape.bytes > form.room || form.room > shape.bytes + 4 * margin)
+    form.room = shape.bytes + (edits_.TouchesPage(page) ? margin : 0);
+  if (std::exchange(form.shape, shape).bytes != shape.bytes || form.room != earlier_room)
+    ++version_;
 }
 
 void PackedSource::Drop(PageId page) {
-  const Form form = std::exchange(forms_[page], {});
+  const Form form = std::exchange(forms_[page], {.room = forms_[page].room});
   if (form.shape.bytes == 0) return;
+  if (form.room == form.shape.bytes) forms_[page].room += form.room / kMarginsInForm;
+  has_expectations_ = true;
   ++version_;
   if (pinned_.Find(page, form.content) != nullptr) pinned_.Drop(page);
+}
+
+void PackedSource::DropExpectations() {
+  if (!std::exchange(has_expectations_, false)) return;
+  for (Form& form : forms_) {
+    if (form.shape.bytes == 0 && std::exchange(form.room, 0) > 0) ++version_;
+  }
 }
 
 void PackedSource::UseCaches(std::unique_ptr<CachedPages> caches) {

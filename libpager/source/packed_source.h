@@ -26,7 +26,8 @@ class PackedSource final : public Source {
 
   // 0 if the page has no packed form.
   Bytes BytesOf(PageId page) const { return forms_[page].shape.bytes; }
-  // The same, for a packed slot that may have to take the caches' form too.
+  // What to plan for. A packed slot may have to take the caches' form too. A page whose repeatable
+  // edit has changed is expected to pack as it did, so that a new LoRA needs no new plan.
   Bytes RoomFor(PageId page) const;
   DeviceEncoder::Shape ShapeOf(PageId page) const { return forms_[page].shape; }
   // Tells that form from every other of this model. It is 0 if nothing is known of the page.
@@ -43,6 +44,8 @@ class PackedSource final : public Source {
   void SetShape(PageId page, uint64_t content, DeviceEncoder::Shape shape);
   // When its bytes change.
   void Drop(PageId page);
+  // When nothing is going to find out whether the expected forms come.
+  void DropExpectations();
 
   // At most once.
   void UseCaches(std::unique_ptr<CachedPages> caches);
@@ -53,6 +56,7 @@ class PackedSource final : public Source {
   struct Form {
     uint64_t content = 0;
     DeviceEncoder::Shape shape;
+    Bytes room = 0;
   };
 
   const Overlays& below_;
@@ -60,6 +64,7 @@ class PackedSource final : public Source {
   const Layout& layout_;
   PinnedPages& pinned_;
   std::vector<Form> forms_;  // Of each page.
+  bool has_expectations_ = false;
   uint64_t last_content_ = 0;
   std::unique_ptr<CachedPages> caches_;
   std::atomic<CachedPages*> published_caches_ = nullptr;

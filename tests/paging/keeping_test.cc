@@ -37,8 +37,10 @@ TEST_P(SelfPacking, PagesThatWereResidentArePackedWhereTheyLie) {
   pager::Pager pager(Options(90 * unit()));
   pager::Vbar vbar(pager, model.model);
   while (vbar.Stats().packed_bytes == 0) {
-    AwaitKeeper(vbar);
-    Steps(vbar, model, stream_, 1, kSlow / 5);  // The host runs ahead.
+    for (uint32_t id = 0; id < model.size(); ++id) {
+      if (id == 1) AwaitKeeper(vbar);  // So that the new plan comes at the start of a step.
+      Use(vbar, model, id, stream_, kSlow / 5);  // The host runs ahead.
+    }
   }
   CheckReads();
   EXPECT_LT(Step(vbar, model).uploaded_bytes, model.bytes / 10);

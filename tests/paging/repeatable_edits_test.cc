@@ -181,6 +181,46 @@ TEST_P(Repeated, ResultsPackWithNoTimedStepAndAreNeverKeptRawFirst) {
   }
 }
 
+TEST_P(Repeated, AnotherEditKeepsThePlanAndItsMappings) {
+  const ScopedVariable always("PAGER_PACKING", "always");
+  if (path() == MemoryPath::kPlain) GTEST_SKIP() << "nothing is mapped there";
+  PackableModel model(page());
+  pager::Pager pager(Options(70 * unit()));
+  pager::Vbar vbar(pager, model.model);
+  const std::vector<std::string> originals = model.contents;
+  int calls = 0;
+  const auto edit_all = [&] {
+    vbar.Revert();
+    model.contents = originals;
+    for (uint32_t id = 0; id < model.size(); ++id)
+      Reverse(vbar, model, {id}).then = [&] { return ++calls > 0; };
+    calls = 0;
+    return SteadyStep(vbar, model);
+  };
+  const pager_stats first = edit_all();
+  const pager_stats second = edit_all();
+  EXPECT_LT(second.mapping_calls - first.mapping_calls, 10U);  // A new plan takes over 100.
+  EXPECT_EQ(second.uploaded_bytes, first.uploaded_bytes);
+  EXPECT_LE(calls, 3 * model.size());
+}
+
+TEST_P(Repeated, WithNothingToPinResultsGoBackToRaw) {
+  const ScopedVariable unpinned("PAGER_PINNING_BUDGET", "0");
+  PackableModel model(page());
+  pager::Pager pager(Options(70 * unit()));
+  pager::Vbar vbar(pager, model.model);
+  pager.SetBudget(40 * unit());
+  for (uint32_t id = 0; id < model.size(); ++id) Reverse(vbar, model, {id});
+  const Bytes raw = Step(vbar, model).streamed_bytes_per_step;
+  int wasteful_steps = 0;
+  for (int steps = 0; steps < 20; ++steps) {
+    AwaitKeeper(vbar);
+    const pager_stats step = Step(vbar, model);
+    wasteful_steps += step.packed_bytes > 0 && step.uploaded_bytes > raw ? 1 : 0;
+  }
+  EXPECT_LE(wasteful_steps, 5);
+}
+
 TEST_P(Repeated, WithNoRoomAStepEditsLittleMoreThanWhatMustStream) {
   const ScopedVariable off("PAGER_PACKING", "off");
   const int edits = EditsInAStep(16 * unit());

@@ -214,6 +214,19 @@ TEST(Following, AStrayPinDoesNotMoveOnButTwoThatAgreeDo) {
   EXPECT_THAT(positions, ElementsAre(1, 1, 3, 3, 7, 8));
 }
 
+TEST(Following, AWrongGuessGivesWayToTheFirstPass) {
+  const Manifest manifest = OfSizes(std::vector(64, kMiB));
+  Follower follower(manifest, OneAtATime(manifest.Order()), 0);
+  std::vector<WeightId> order(64);
+  for (WeightId use = 0; use < 64; ++use) order[use] = use ^ 3;
+  for (size_t pin = 0; pin < 64 + 24; ++pin) {
+    follower.Review();
+    follower.Unpinned(follower.Pinned(order[pin % 64], false));
+  }
+  EXPECT_EQ(WeightsOf(follower.cycle()), order);
+  EXPECT_EQ(follower.position(), 24);
+}
+
 TEST(Following, RandomPinsDropTheCycleAndOrderlyOnesBringOneBack) {
   const Manifest manifest = OfSizes(std::vector<Bytes>(20, 100));
   Follower follower(manifest, OneAtATime(manifest.Order()), 0);
