@@ -1,6 +1,7 @@
 benchmark_dep = dependency('benchmark', required: get_option('benchmarks'))
 if benchmark_dep.found()
   executable('decoder_bench', 'decoder_bench.cc', dependencies: commands_dep)
+  executable('routing_bench', 'routing_bench.cc', dependencies: commands_dep)
   benchmark(
     'c-abi',
     executable('abi_bench', 'abi_bench.cc', dependencies: [commands_dep, benchmark_dep]),

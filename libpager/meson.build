@@ -5,7 +5,7 @@ layer_includes = [root_include, public_include]
 layer_options = meson.is_subproject() ? ['cpp_std=c++20', 'unity=on', 'unity_size=12'] : []
 
 layers = ['base', 'os', 'model', 'plan', 'share', 'device', 'pack']
-layers += ['host', 'transfer', 'source', 'memory', 'paging', 'alloc', 'api']
+layers += ['host', 'transfer', 'source', 'memory', 'paging', 'experts', 'alloc', 'api']
 foreach layer : layers
   subdir(layer)
   archive = static_library(
@@ -42,6 +42,7 @@ pager_dep = declare_dependency(link_with: pager_library, include_directories: pu
 meson.override_dependency('libpager', pager_dep)
 install_headers(
   '../include/pager/alloc.h',
+  '../include/pager/experts.h',
   '../include/pager/pager.h',
   '../include/pager/pager.hpp',
   subdir: 'pager',

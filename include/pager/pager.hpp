@@ -1,6 +1,6 @@
-// libpager for C++: owning handles over pager.h and alloc.h, which state the contract of each call.
-// Failures are thrown as pager::Error. Destroy leases and graphs before their vbar, and vbars
-// before their pager.
+// libpager for C++: owning handles over pager.h, alloc.h and experts.h, which state the contract of
+// each call. Failures are thrown as pager::Error. Destroy leases, graphs and experts before their
+// vbar, and vbars before their pager.
 #ifndef PAGER_PAGER_HPP_
 #define PAGER_PAGER_HPP_
 
@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "pager/alloc.h"
+#include "pager/experts.h"
 #include "pager/pager.h"
 
 namespace pager {
@@ -190,6 +191,11 @@ class [[nodiscard]] Lease {
     return static_cast<T*>(detail::Make<void>(pager_lease_address, get(), tensor));
   }
 
+  // Of a lease of Experts.
+  pager_bank Bank(uint32_t part) const {
+    return detail::Fetch<pager_bank>(pager_lease_bank, get(), part);
+  }
+
   void Unpin() { End(pager_unpin(get())); }
   void UnpinAfter(void* event) { End(pager_unpin_after(get(), event)); }
 
@@ -250,6 +256,33 @@ class Vbar {
 
  private:
   std::unique_ptr<pager_vbar, detail::Closer<pager_vbar_close>> handle_;
+};
+
+class Experts {
+ public:
+  // Sets `struct_size` for you.
+  Experts(Vbar& vbar, pager_experts_options options) {
+    options.struct_size = sizeof options;
+    handle_.reset(detail::Make<pager_experts>(pager_experts_open, vbar.get(), &options));
+  }
+
+  Lease Pin(uint32_t layer, const int32_t* ids, int32_t* slots, size_t count, void* stream) {
+    return Lease(
+        detail::Make<pager_lease>(pager_pin_experts, get(), layer, ids, slots, count, stream, 0U));
+  }
+  Lease Pin(uint32_t layer, const int64_t* ids, int64_t* slots, size_t count, void* stream) {
+    return Lease(detail::Make<pager_lease>(pager_pin_experts, get(), layer, ids, slots, count,
+                                           stream, PAGER_EXPERTS_INT64));
+  }
+  void Check() { detail::Check(pager_experts_check(get())); }
+  pager_experts_stats Stats() const {
+    return detail::Fetch<pager_experts_stats>(pager_experts_get_stats, get());
+  }
+
+  pager_experts* get() const noexcept { return handle_.get(); }
+
+ private:
+  std::unique_ptr<pager_experts, detail::Closer<pager_experts_close>> handle_;
 };
 
 // Opens a capture scope.

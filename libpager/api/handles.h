@@ -2,6 +2,7 @@
 
 #include "libpager/alloc/allocator.h"
 #include "libpager/api/boundary.h"
+#include "libpager/experts/expert_cache.h"
 #include "libpager/os/process.h"
 #include "libpager/paging/vbar.h"
 
@@ -35,3 +36,27 @@ struct pager_t : libpager::ForkAware {
 struct pager_vbar : libpager::ForkAware {
   libpager::Vbar::Ptr vbar;
 };
+
+struct pager_experts : libpager::ForkAware {
+  pager_experts(libpager::Vbar& vbar, const pager_experts_options& options)
+      : cache(vbar, options) {}
+  libpager::ExpertCache cache;
+};
+
+struct pager_lease : libpager::ForkAware {
+  libpager::Lease lease;
+};
+
+namespace libpager {
+
+template <typename Fill>
+pager_status MakeLease(pager_lease** lease, const Fill& fill) {
+  return Guarded([&] {
+    pager_lease*& result = Required(lease, "lease");
+    auto pinned = std::make_unique_for_overwrite<pager_lease>();
+    fill(pinned->lease);
+    result = pinned.release();
+  });
+}
+
+}  // namespace libpager

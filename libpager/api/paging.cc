@@ -5,10 +5,6 @@
 
 using namespace libpager;
 
-struct pager_lease : ForkAware {
-  Lease lease;
-};
-
 struct pager_graph : ForkAware {
   explicit pager_graph(Vbar& vbar) : graph(vbar) {}
   Graph graph;
@@ -46,16 +42,6 @@ Access AccessFrom(uint32_t flags) {
 std::optional<Stream> StreamFrom(void* stream) {
   if (stream == PAGER_NO_STREAM) return {};
   return Stream{reinterpret_cast<uintptr_t>(stream)};
-}
-
-template <typename Fill>
-pager_status MakeLease(pager_lease** lease, const Fill& fill) {
-  return Guarded([&] {
-    pager_lease*& result = Required(lease, "lease");
-    auto pinned = std::make_unique_for_overwrite<pager_lease>();
-    fill(pinned->lease);
-    result = pinned.release();
-  });
 }
 
 template <typename Item>

@@ -23,11 +23,11 @@ PAGER_ANY_DEVICE void CopyToShared(void* to, unsigned long long from, unsigned b
 }
 
 // Lanes read their codes at scattered places, which only shared memory serves quickly.
-PAGER_ANY_DEVICE libpager::TileEntry LoadTile(const libpager::CodecJob& job,
+PAGER_ANY_DEVICE libpager::TileEntry LoadTile(const libpager::CodecJob& job, unsigned index,
                                               libpager::TileCopy& tile,
                                               libpager::CodeTable& table) {
   using namespace libpager;
-  const TileEntry entry = reinterpret_cast<const TileEntry*>(job.packed)[Block()];
+  const TileEntry entry = reinterpret_cast<const TileEntry*>(job.packed)[index];
   if (entry.width != 0) {
     CopyToShared<sizeof table / sizeof(Vector)>(&table, job.packed + entry.table, sizeof table);
     CopyToShared<kTileVectors>(&tile, job.packed + entry.stored, entry.stored_bytes);
@@ -48,7 +48,7 @@ PAGER_CODEC_KERNEL void pager_unpack(libpager::CodecJob job) {
   using namespace libpager;
   __attribute__((shared)) TileCopy tile;
   __attribute__((shared)) CodeTable table;
-  const TileEntry entry = LoadTile(job, tile, table);
+  const TileEntry entry = LoadTile(job, Block(), tile, table);
   UnpackLane(job, entry, tile, table, Thread());
 }
 
@@ -58,7 +58,7 @@ PAGER_CODEC_KERNEL void pager_verify(libpager::CodecJob job) {
   __attribute__((shared)) CodeTable table;
   __attribute__((shared)) unsigned right_lanes;
   if (Thread() == 0) right_lanes = 0;
-  const TileEntry entry = LoadTile(job, tile, table);
+  const TileEntry entry = LoadTile(job, Block(), tile, table);
   if (VerifyLane(job, entry, tile, table, Thread())) FetchAdd(right_lanes, 1);
   AwaitBlock();
   if (Thread() == 0 && right_lanes == kTileLanes) FetchAdd(TallyOf(job).verified, 1);

@@ -24,6 +24,11 @@ class CodecOnHost {
     }
   }
 
+  // Only those tiles.
+  void Unpack(size_t first, size_t end) {
+    for (size_t index = first; index < end; ++index) Unpack(At<TileEntry>(index));
+  }
+
  private:
   template <typename Entry>
   Entry& At(size_t index) const {

@@ -101,6 +101,7 @@ struct AccessDescription {
   X(cuPointerGetAttributes, 7000, (unsigned, int*, void**, Pointer), hipDrvPointerGetAttributes)   \
   X(cuMemcpyHtoDAsync, 3020, (Pointer, const void*, size_t, StreamHandle), hipMemcpyHtoDAsync)     \
   X(cuMemcpyDtoHAsync, 3020, (void*, Pointer, size_t, StreamHandle), hipMemcpyDtoHAsync)           \
+  X(cuMemcpyDtoDAsync, 3020, (Pointer, Pointer, size_t, StreamHandle), hipMemcpyDtoDAsync)         \
   X(cuStreamCreate, 2000, (StreamHandle*, unsigned), hipStreamCreateWithFlags)                     \
   X(cuStreamDestroy, 4000, (StreamHandle), hipStreamDestroy)                                       \
   X(cuStreamIsCapturing, 10000, (StreamHandle, int*), hipStreamIsCapturing)                        \

@@ -10,7 +10,7 @@
 #include "libpager/base/options.h"
 #include "libpager/base/units.h"
 #include "libpager/device/checksum.h"
-#include "libpager/device/unpack.h"
+#include "libpager/device/expert_slots.h"
 #include "libpager/os/descriptor.h"
 
 namespace libpager {
@@ -120,12 +120,15 @@ class Device {
   // Unless the host side is pinned memory, these may wait for the stream.
   virtual void Upload(Stream stream, Address to, const std::byte* from, Bytes bytes) = 0;
   virtual void Download(Stream stream, std::byte* to, Address from, Bytes bytes) = 0;
+  virtual void Copy(Stream stream, Address to, Address from, Bytes bytes) = 0;
 
   // Loads the device code, which may wait for the device. Throws if it cannot run here.
   virtual void LoadKernels() = 0;
   // The tools' consumer. It writes `sum_count` words at job.sums.
   virtual void LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) = 0;
   virtual void LaunchCodec(Stream stream, Codec kernel, const CodecJob& job) = 0;
+  // Only a GPU has these.
+  virtual void LaunchExperts(Stream stream, ExpertKernel kernel, const ExpertJob& job) = 0;
 
  protected:
   // Only for errors after which the device runs nothing more: its memory is then released at once.

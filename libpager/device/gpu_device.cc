@@ -303,6 +303,10 @@ class GpuDevice final : public Device {
     PAGER_QUEUE(cuMemcpyDtoHAsync, to, from, bytes, Handle(stream));
   }
 
+  void Copy(Stream stream, Address to, Address from, Bytes bytes) override {
+    PAGER_QUEUE(cuMemcpyDtoDAsync, to, from, bytes, Handle(stream));
+  }
+
   void LoadKernels() override { Loaded(); }
 
   void LaunchChecksum(Stream stream, const ChecksumJob& job, uint32_t sum_count) override {
@@ -322,10 +326,21 @@ class GpuDevice final : public Device {
                 Handle(stream), &arguments, nullptr);
   }
 
+  void LaunchExperts(Stream stream, ExpertKernel which, const ExpertJob& job) override {
+    ExpertJob argument = job;
+    void* arguments = &argument;
+    const Function kernel = Loaded().experts[static_cast<size_t>(which)];
+    const bool fetches = which == ExpertKernel::kFetch;
+    PAGER_QUEUE(cuLaunchKernel, kernel, fetches ? kFetchBlocks : 1, 1, 1,
+                fetches ? kTileLanes : kResolveThreads, 1, 1, 0, Handle(stream), &arguments,
+                nullptr);
+  }
+
  private:
   struct Kernels {
     Function checksum = nullptr;
     std::array<Function, std::size(kCodecKernels)> codec{};
+    std::array<Function, std::size(kExpertKernels)> experts{};
   };
 
   Event CreateEvent(unsigned flags) {
@@ -439,6 +454,8 @@ class GpuDevice final : public Device {
     PAGER_CALL(cuModuleGetFunction, &kernels.checksum, module, "pager_checksum");
     for (size_t i = 0; i < kernels.codec.size(); ++i)
       PAGER_CALL(cuModuleGetFunction, &kernels.codec[i], module, kCodecKernels[i]);
+    for (size_t i = 0; i < kernels.experts.size(); ++i)
+      PAGER_CALL(cuModuleGetFunction, &kernels.experts[i], module, kExpertKernels[i]);
     return kernels_ = kernels;
   }
 

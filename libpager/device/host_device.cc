@@ -196,6 +196,15 @@ class HostDevice final : public Device {
     Call(stream, [=] { std::memcpy(to, Resolve(from), bytes); });
   }
 
+  void Copy(Stream stream, Address to, Address from, Bytes bytes) override {
+    Upload(stream, to, Resolve(from), bytes);
+  }
+
+  void LaunchExperts(Stream /*stream*/, ExpertKernel /*kernel*/,
+                     const ExpertJob& /*job*/) override {
+    Fail(PAGER_ERROR_INTERNAL, "the host device has no kernels for experts");
+  }
+
   void LoadKernels() override {}
 
   void LaunchCodec(Stream stream, Codec kernel, const CodecJob& job) override {

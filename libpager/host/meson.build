@@ -4,5 +4,5 @@ layer_sources = files(
   'host_pool.cc',
   'page_copy.cc',
   'pinning_budget.cc',
-  'registrar.cc',
+  'pinned_copy.cc', 'registrar.cc',
 )

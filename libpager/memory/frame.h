@@ -42,11 +42,12 @@ struct Page {
   SlotId slot = kNoSlot;  // In the plan.
   uint32_t pins = 0;
   std::atomic<bool> is_committed = false;  // The driver has mapped `frame` here.
-  bool held = false;         // `frame` has this page's bytes, or they are on their way.
-  bool scrubbed = false;     // It has nothing but zeros between its tensors.
-  bool is_private = false;   // It is never shared, since a shared frame failed its comparison.
-  bool kept_in_ram = false;  // By the host tier's plan, whether or not it has been read yet.
-  TransferPtr filling;       // Until Settle sees it queued.
+  bool held = false;             // `frame` has this page's bytes, or they are on their way.
+  bool scrubbed = false;         // It has nothing but zeros between its tensors.
+  bool is_private = false;       // It is never shared, since a shared frame failed its comparison.
+  bool kept_in_ram = false;      // By the host tier's plan, whether or not it has been read yet.
+  bool has_expert_copy = false;  // So its file is read only for pins by range.
+  TransferPtr filling;           // Until Settle sees it queued.
 
   // The work that goes through this address, and that a new holder of the frame inherits.
   FenceSet writes;

@@ -97,6 +97,22 @@ std::optional<TensorId> Manifest::Find(const std::string& name) const {
   return tensor_ids_.Find(name, tensors_);
 }
 
+const Tensor& Manifest::RequireTensor(uint64_t id) const {
+  if (id >= tensors_.size())
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "there is no tensor {}: the model has {}", id,
+         tensors_.size());
+  return tensors_[id];
+}
+
+const Tensor& Manifest::TensorOf(const pager_range& range) const {
+  const Tensor& tensor = RequireTensor(range.tensor);
+  if (range.offset > tensor.bytes || range.bytes > tensor.bytes - range.offset) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "{} bytes from offset {} do not lie in '{}', which has {}",
+         range.bytes, range.offset, Printable(tensor.name), tensor.bytes);
+  }
+  return tensor;
+}
+
 std::vector<WeightId> Manifest::Order() const {
   if (!order_.empty()) return order_;
   std::vector<WeightId> order(weights_.size());

@@ -89,6 +89,10 @@ class Manifest {
   std::set<std::shared_ptr<const File>> Files() const;
   std::optional<TensorId> Find(const std::string& name) const;
 
+  // These throw if the caller has named none, or bytes outside it.
+  const Tensor& RequireTensor(uint64_t id) const;
+  const Tensor& TensorOf(const pager_range& range) const;
+
   // The weights that one step pins: as set, or else each once, by number.
   std::vector<WeightId> Order() const;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "libpager/paging/frame_pool.h"
 #include "libpager/plan/packed_plan.h"
 #include "libpager/plan/sources.h"
 
@@ -98,6 +99,24 @@ void AddressSpace::Disown(Frame& frame) {
   device_bytes_ -= frame.bytes;
   frame.slot = kNoSlot;
   frame.owner = nullptr;
+}
+
+void AddressSpace::ClaimForBank(BankClaim claim) {
+  bank_claim_ = claim;
+  planner.Reserve(claim.least);
+}
+
+void AddressSpace::SetBank(PackedBufferPtr bank, FramePool& pool) {
+  std::erase_if(buffers_, [](const PackedBufferPtr& earlier) {
+    return earlier->bank && earlier->frame == nullptr && earlier.use_count() == 1;
+  });
+  if (bank != nullptr) {
+    bank->space = this;
+    bank->packed_slots.resize(1);
+    buffers_.push_back(bank);
+  }
+  if (bank_ != nullptr && bank_->held) pool.Retire(*bank_->frame);
+  bank_ = std::move(bank);
 }
 
 Obstacle AddressSpace::FollowNewPlan() {

@@ -12,6 +12,7 @@
 namespace libpager {
 
 class Capture;
+class FramePool;
 
 struct Counters {
   Bytes uploaded_bytes = 0;
@@ -77,6 +78,24 @@ class AddressSpace {
   void Adopt(Frame& frame, SlotId slot);
   void Disown(Frame& frame);
 
+  // What its expert cache adds to the least that it can run in, and all that it could then use.
+  struct BankClaim {
+    Bytes least = 0;
+    Bytes most = 0;
+  };
+  void ClaimForBank(BankClaim claim);
+  Bytes least_bytes() const { return layout.minimum_budget() + bank_claim_.least; }
+  Bytes most_bytes() const {
+    return std::max(layout.bytes() + bank_claim_.least, bank_claim_.most);
+  }
+  const PackedBufferPtr& bank() const { return bank_; }
+  // No lease may hold the present one. Either may be null.
+  void SetBank(PackedBufferPtr bank, FramePool& pool);
+  // What is pinned of it, and could be done without at the next pin.
+  Bytes SpareBankBytes() const {
+    return bank_ != nullptr && bank_->pins > 0 ? Less(bank_->bytes, bank_claim_.least) : 0;
+  }
+
   const Plan& plan() const { return plan_; }
   uint64_t plans_made() const { return plans_made_; }
   // Follows a new plan if this one is stale, keeping in place what is on the device already. Until
@@ -126,6 +145,7 @@ class AddressSpace {
   DiskPlan disk;
   bool wants_keeping = false;  // In this step, some pages may be filled the slow way.
   bool pins_pages = false;     // The budget allows for the driver's tables of its pinned copies.
+  bool has_expert_cache = false;
   Counters counters;
 
   std::list<Bytes> graph_bytes;  // The memory that each of its graphs needs.
@@ -155,6 +175,8 @@ class AddressSpace {
   uint64_t plans_made_ = 0;
   std::vector<Frame*> slots_;
   std::vector<PackedBufferPtr> buffers_;  // The plan's come first.
+  PackedBufferPtr bank_;                  // It is among those too.
+  BankClaim bank_claim_;
   size_t next_fill_ = 0;
   int64_t fill_step_start_ = 0;  // The follower's position at the start of that fill's step.
   uint64_t steps_ = 0;

@@ -17,7 +17,7 @@ Saving SavingOf(const AddressSpace& space, const Page& page) {
   const bool has_copy = space.BufferOf(page.id) != nullptr
                             ? space.source.packed().HasCopy(page.id)
                             : space.source.pinned().Has(page.id, PinnedPages::kRaw);
-  if (has_copy) return Saving::kNothing;
+  if (has_copy || (page.has_expert_copy && page.slot == kNoSlot)) return Saving::kNothing;
   const bool stays =
       page.slot != kNoSlot && (!space.Streams(page) || IsKeptPacked(space.plan(), page.id));
   return stays ? Saving::kReload : Saving::kEveryStep;

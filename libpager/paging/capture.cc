@@ -10,7 +10,8 @@ namespace {
 // A page outside the plan needs an address to capture before it has a frame.
 size_t SpareFrames(const AddressSpace& space, const FrameStore& store) {
   const Plan& plan = space.plan();
-  const Bytes spare = Less(space.share, plan.resident_bytes + plan.ring_bytes + plan.buffer_bytes);
+  const Bytes spare = Less(space.share, plan.resident_bytes + plan.ring_bytes + plan.buffer_bytes +
+                                            (space.bank() != nullptr ? space.bank()->bytes : 0));
   return store.keeps_addresses() ? spare / space.layout.unit_bytes() : 0;
 }
 
@@ -20,6 +21,7 @@ Capture::Capture(const AddressSpace& space, const FrameStore& store, PagerLock& 
     : space_(space),
       pagers_lock_(pagers_lock),
       slot_of_(space.plan().slots),
+      bank_(space.bank()),
       runner_(space.runner.link().device()),
       ring_(space.plan().ring_slots),
       used_(slot_of_.size()),
@@ -41,14 +43,14 @@ GraphFootprint Capture::Planned() const {
     planned[fill.page] = true;
     if (Streams(fill.page)) ring[slot_of_[fill.page]].occupant = fill.page;
   }
-  GraphFootprint footprint = FootprintOf(planned, ring);
+  GraphFootprint footprint = FootprintOf(planned, ring, bank_ != nullptr);
   footprint.uses_sources = !footprint.buffers.empty();
   return footprint;
 }
 
 GraphFootprint Capture::Finish() const {
   if (failure_) std::rethrow_exception(failure_);
-  GraphFootprint footprint = FootprintOf(used_, ring_);
+  GraphFootprint footprint = FootprintOf(used_, ring_, bank_stream_.has_value());
   for (const PageId page : footprint.held)
     footprint.places.push_back(GraphFootprint::Place::Of(space_.pages[page]));
   for (const GraphFootprint::Buffer& buffer : footprint.buffers)
@@ -56,12 +58,12 @@ GraphFootprint Capture::Finish() const {
   footprint.host_buffers = host_buffers_;
   footprint.copied_bytes = copied_bytes_;
   footprint.decoded_bytes = decoded_bytes_;
-  footprint.uses_sources = runner_.has_run() || read_in_place_;
+  footprint.uses_sources = runner_.has_run() || read_in_place_ || bank_stream_;
   return footprint;
 }
 
-GraphFootprint Capture::FootprintOf(const std::vector<bool>& used,
-                                    const std::vector<Slot>& ring) const {
+GraphFootprint Capture::FootprintOf(const std::vector<bool>& used, const std::vector<Slot>& ring,
+                                    bool with_bank) const {
   GraphFootprint footprint{.source_version = space_.source.version()};
   for (PageId page = 0; page < used.size(); ++page) {
     if (!used[page]) continue;
@@ -81,6 +83,7 @@ GraphFootprint Capture::FootprintOf(const std::vector<bool>& used,
     buffer.page = packed.buffer;
     if (packed.is_kept) buffer.kept.emplace_back(page, packed.place);
   }
+  if (with_bank) buffers[PackedPlace::kNoBuffer].page = bank_;
   for (auto& [number, buffer] : buffers) {
     footprint.device_bytes += buffer.page->bytes;
     footprint.buffers.push_back(std::move(buffer));
@@ -106,6 +109,16 @@ void Capture::CheckRoom(const Lease& lease, std::span<const PageId> pages) const
        Printable(space_.manifest.weights()[lease.weights[0]].name));
 }
 
+// The stream orders each pin's kernels behind the readers of the one before.
+void Capture::PinBank(const Lease& lease) {
+  if (is_bank_pinned_)
+    Fail(PAGER_ERROR_BUSY, "the experts are busy: their cache has one lease at a time");
+  if (bank_stream_ && bank_stream_ != lease.stream)
+    Fail(PAGER_ERROR_UNSUPPORTED, "in a graph, all pins of experts must be on one stream");
+  bank_stream_ = lease.stream;
+  is_bank_pinned_ = true;
+}
+
 void Capture::Pin(Lease& lease) {
   if (failure_) std::rethrow_exception(failure_);
   if (runner_.has_capture_ended()) {
@@ -113,6 +126,7 @@ void Capture::Pin(Lease& lease) {
   }
   const std::vector<PageId> pages = lease.DistinctPages();
   CheckRoom(lease, pages);
+  if (lease.access == Access::kExperts) PinBank(lease);
   try {
     if (!std::exchange(has_started_, true)) runner_.Record(*lease.stream);
     std::vector<PageId> missing;
@@ -207,6 +221,7 @@ void Capture::Unpin(Lease& lease, const std::optional<Event>& after) {
   const Lock lock(pagers_lock_);
   lease.lessor = nullptr;
   --leases_;
+  is_bank_pinned_ &= lease.access != Access::kExperts;
   try {
     std::optional<Node> end;
     for (const PageId page : lease.DistinctPages()) {

@@ -22,6 +22,8 @@ class Capture final : public Lessor {
   void Pin(Lease& lease);
   void Unpin(Lease& lease, const std::optional<Event>& after) override;
   Log& log() const override { return space_.runner.link().log(); }
+  // For the exception in flight, after which the graph would lack something.
+  void NoteFailure() { failure_ = std::current_exception(); }
   size_t leases() const { return leases_; }
 
   // What the pins used. Throws if the graph lacks something.
@@ -44,18 +46,23 @@ class Capture final : public Lessor {
   };
 
   bool Streams(PageId page) const { return slot_of_[page] < ring_.size(); }
+  void PinBank(const Lease& lease);
   void CheckRoom(const Lease& lease, std::span<const PageId> pages) const;
   void Describe(PageId page, Recipe& recipe) const;
   // Nothing if the page is to be filled raw.
   std::optional<Recipe> DescribePacked(PageId page) const;
   void FillIn(std::span<const PageId> pages);
   Node Run(Recipe recipe, std::span<const PageId> pages, std::optional<Node> decoded = {});
-  GraphFootprint FootprintOf(const std::vector<bool>& used, const std::vector<Slot>& ring) const;
+  GraphFootprint FootprintOf(const std::vector<bool>& used, const std::vector<Slot>& ring,
+                             bool with_bank) const;
 
   const AddressSpace& space_;
   PagerLock& pagers_lock_;
   const std::vector<SlotId> slot_of_;
   std::map<PageId, Packed> packed_;
+  const PackedBufferPtr bank_;
+  std::optional<Stream> bank_stream_;  // Once the graph uses it.
+  bool is_bank_pinned_ = false;
   GraphRunner runner_;
   bool has_started_ = false;
 

@@ -15,7 +15,7 @@ void RequireBytesOf(const Lease& lease, AddressSpace& space, PagerLock& pagers_l
                     bool may_wait) try {
   SourceStack& source = space.source;
   CachedPages* const caches = source.packed().caches();
-  if (lease.footprint == nullptr && source.origins().files().are_all_leased() &&
+  if (lease.access != Access::kGraph && source.origins().files().are_all_leased() &&
       (caches == nullptr || caches->files().are_all_leased())) {
     return;
   }

@@ -125,6 +125,12 @@ void Filler::Commit(Page& buffer, PageId page) {
 void Filler::Stock(const GraphFootprint::Buffer& wanted) {
   Flush();
   Page& buffer = *wanted.page;
+  if (PackedSlot& tables = buffer.packed_slots.front(); wanted.page->bank && tables.content == 0) {
+    Join(buffer, 0);
+    tables.latest = transfer_;
+    wanted.page->bank->AddZeroing(buffer.address, recipe_.copies);
+    tables.content = 1;
+  }
   for (const auto& [page, place] : wanted.kept) {
     PackedSlot& slot = buffer.packed_slots[place.index];
     const uint64_t content = space_.source.packed().ContentOf(page);

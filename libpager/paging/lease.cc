@@ -8,6 +8,7 @@ namespace libpager {
 
 std::string_view Lease::Name(const Manifest& manifest) const {
   if (access == Access::kGraph) return "the graph";
+  if (access == Access::kExperts) return "the experts";
   return weights.empty() ? std::string_view() : manifest.weights()[weights[0]].name;
 }
 

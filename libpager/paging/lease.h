@@ -9,7 +9,7 @@ namespace libpager {
 
 struct Lease;
 
-enum class Access { kRead, kRows, kWrite, kGraph };
+enum class Access { kRead, kRows, kWrite, kGraph, kExperts };
 
 // Whoever has granted a lease, and so ends it.
 class Lessor {
@@ -63,7 +63,7 @@ struct Lease {
   std::optional<uint64_t> first_ticket;
   std::vector<Overlay> overlays;
   std::vector<FileGuard::Pass> passes;              // If its work reads the files themselves.
-  std::shared_ptr<const GraphFootprint> footprint;  // With Access::kGraph.
+  std::shared_ptr<const GraphFootprint> footprint;  // Of a graph, or an expert cache's bank.
 };
 
 }  // namespace libpager

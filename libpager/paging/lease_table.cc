@@ -11,6 +11,10 @@ void LeaseTable::RequireNone() const {
 
 void LeaseTable::RequireNoConflict(const Lease& lease, bool is_capturing) const {
   if (lease.access == Access::kGraph) RequireNone();
+  if (lease.access == Access::kExperts && (has_experts_ || writers_ > 0)) {
+    Fail(PAGER_ERROR_BUSY, "the experts are busy: {}",
+         has_experts_ ? "their cache has one lease at a time" : "the vbar has a write lease");
+  }
   if (has_graph_) {
     Fail(PAGER_ERROR_BUSY, "'{}' is busy: a graph is being {}, and has the whole model",
          Printable(lease.Name(manifest_)), is_capturing ? "captured" : "launched");
@@ -23,7 +27,14 @@ void LeaseTable::RequireNoConflict(const Lease& lease, bool is_capturing) const 
   }
 }
 
+void LeaseTable::RequireRoomForExperts(bool is_capturing) const {
+  Lease lease;
+  lease.access = Access::kExperts;
+  RequireNoConflict(lease, is_capturing);
+}
+
 void LeaseTable::Add(const Lease& lease) {
+  has_experts_ |= lease.access == Access::kExperts;
   ++count_;
   if (lease.in_place) ++in_place_;
   if (lease.access == Access::kWrite) ++writers_;
@@ -34,6 +45,7 @@ void LeaseTable::Add(const Lease& lease) {
 
 void LeaseTable::Remove(const Lease& lease) {
   --count_;
+  has_experts_ &= lease.access != Access::kExperts;
   if (lease.in_place) --in_place_;
   if (lease.access == Access::kWrite) --writers_;
   has_graph_ = false;

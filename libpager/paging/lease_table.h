@@ -11,7 +11,8 @@ class LeaseTable {
       : manifest_(manifest), weights_(manifest.weights().size()) {}
 
   uint64_t count() const { return count_; }
-  bool has_any_in_place() const { return in_place_ > 0; }
+  bool has_any_in_place() const { return in_place_ > 0 || has_experts_; }
+  bool has_experts() const { return has_experts_; }
   bool has_writer() const { return writers_ > 0; }
   bool has_graph() const { return has_graph_; }  // That lease is then the only one.
   bool Holds(WeightId weight) const { return weights_[weight].count > 0; }
@@ -19,6 +20,7 @@ class LeaseTable {
   // These throw PAGER_ERROR_BUSY.
   void RequireNone() const;
   void RequireNoConflict(const Lease& lease, bool is_capturing) const;
+  void RequireRoomForExperts(bool is_capturing) const;
 
   void Add(const Lease& lease);
   void Remove(const Lease& lease);
@@ -35,6 +37,7 @@ class LeaseTable {
   uint64_t in_place_ = 0;
   uint64_t writers_ = 0;
   bool has_graph_ = false;
+  bool has_experts_ = false;
 };
 
 }  // namespace libpager

@@ -82,7 +82,7 @@ void PageKeeper::Finish(const Job& job) {
 }
 
 void PageKeeper::UseSurvey() {
-  if (!space_.pins_pages) StartPinning();
+  MayPin();
   NoteWork();
   space_.wants_keeping = wants_promises_ = true;
 }
@@ -138,7 +138,7 @@ Obstacle PageKeeper::PrepareGraph(bool may_pack_more, std::vector<PageId>& wante
     FinishJobs();
     if (pager_.table().store().remaps_ring() || pager_.host().lockable() == 0) return {};
     if (may_pack_more) {
-      if (survey_.Advance() && !space_.pins_pages) StartPinning();
+      if (survey_.Advance()) MayPin();
       if (survey_.is_counting()) wanted = survey_.UnknownPages();
       if (!wanted.empty()) return {};
       if (survey_.is_busy() || space_.planner.is_stale()) continue;

@@ -36,6 +36,9 @@ class PageKeeper {
     space_.planner.ExpectPinnedPages(false);
   }
 
+  // Whether the budget allows for the driver's tables of pinned copies, or now does.
+  bool MayPin() { return space_.pins_pages || StartPinning(); }
+
   // Whether the last step was as the next ones will be.
   bool is_settled() const { return is_settled_; }
   // What it is doing in the background, or has queued on the device.

@@ -113,7 +113,8 @@ bool PinCall::TakeAtOnce() {
   RequireAdmissible();
   first_new_frame_ = pager_.table().pool().creations();
   has_begun_ = true;
-  const size_t uses = lease_.footprint ? space_.follower.step_length() : lease_.weights.size();
+  const size_t uses =
+      lease_.access == Access::kGraph ? space_.follower.step_length() : lease_.weights.size();
   pager_.BeginUse(space_, CouldReadInPlace() ? 0 : uses);
   keeper_.BeforePin();
   if (space_.planner.is_stale() || space_.placement != SlotPlacing::kDone || PlacesBuffers())
@@ -157,7 +158,7 @@ void PinCall::RequireAdmissible() {
   CacheClaims& claims = pager_.host_budget().claims();
   if (claims.are_given_up()) claims.Review();
   space_.leases.RequireNoConflict(lease_, space_.capture != nullptr);
-  if (lease_.footprint != nullptr) RequireReplayable();
+  if (lease_.access == Access::kGraph) RequireReplayable();
 }
 
 void PinCall::Admit() {
@@ -188,6 +189,9 @@ void PinCall::Admit() {
 
 void PinCall::RequireReplayable() const {
   const GraphFootprint& footprint = *lease_.footprint;
+  for (const GraphFootprint::Buffer& buffer : footprint.buffers) {
+    if (buffer.page->bank) buffer.page->bank->check();
+  }
   if (!space_.source.edits().empty())
     Fail(PAGER_ERROR_BUSY, "the weights were edited while the graph was being pinned");
   if (footprint.uses_sources && footprint.source_version != space_.source.version()) {
@@ -225,7 +229,7 @@ void PinCall::SetAside() {
     lacked_room_ = true;
     RefuseForRoom();
   }
-  pager_.budget().NotePinned(table.pinned_bytes());
+  pager_.budget().NotePinned(Less(table.pinned_bytes(), space_.SpareBankBytes()));
 }
 
 void PinCall::RefuseForRoom() {

@@ -28,11 +28,17 @@ void Planner::Invalidate() {
 }
 
 void Planner::SetBytes(Bytes bytes, bool keeps_residents) {
-  const uint32_t units = model_->layout.UnitsIn(bytes);
+  bytes_ = bytes;
+  const uint32_t units = model_->layout.UnitsIn(Less(bytes, reserved_));
   if (std::exchange(units_, units) == units) return;
   const bool is_only_cause = !is_stale_ || keeps_residents_;
   Invalidate();
   keeps_residents_ = keeps_residents && is_only_cause;
+}
+
+void Planner::Reserve(Bytes bytes) {
+  reserved_ = bytes;
+  if (units_) SetBytes(bytes_, /*keeps_residents=*/true);
 }
 
 // Each try gives up more than the last, so that there are few.

@@ -26,6 +26,8 @@ class Planner {
   // Each of these may make the plan stale.
   void Invalidate();
   void SetBytes(Bytes bytes, bool keeps_residents);
+  // Of those bytes, for an expert cache.
+  void Reserve(Bytes bytes);
   void PlanForGraphs(bool graphs);
   // Whether a plan for graphs may count on packed pages that are yet to be in pinned memory.
   void ExpectPinnedPages(bool expects);
@@ -49,6 +51,7 @@ class Planner {
   bool keeps_residents() const { return keeps_residents_; }
   bool is_for_graphs() const { return is_for_graphs_; }
   bool is_stale() const { return is_stale_; }
+  Bytes bytes() const { return bytes_; }
   uint32_t units() const { return units_.value_or(0); }
   // Null unless it has a choice to make.
   StepMeter* meter() { return packing_ ? &packing_->meter : nullptr; }
@@ -85,6 +88,8 @@ class Planner {
   const SourceStack& source_;
   const bool remaps_ring_;
 
+  Bytes bytes_ = 0;
+  Bytes reserved_ = 0;
   std::optional<uint32_t> units_;
   uint32_t stranded_units_ = 0;
   bool is_for_graphs_ = false;

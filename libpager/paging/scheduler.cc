@@ -44,14 +44,13 @@ Obstacle Scheduler::UpdatePlans() const {
 
 Bytes Scheduler::MinimumBudget() const {
   Bytes minimum = 0;
-  for (const AddressSpace* space : spaces_)
-    minimum = std::max(minimum, space->layout.minimum_budget());
+  for (const AddressSpace* space : spaces_) minimum = std::max(minimum, space->least_bytes());
   return minimum;
 }
 
 Bytes Scheduler::LoadedBytes() const {
   Bytes bytes = 0;
-  for (const AddressSpace* space : spaces_) bytes += space->unloaded ? 0 : space->layout.bytes();
+  for (const AddressSpace* space : spaces_) bytes += space->unloaded ? 0 : space->most_bytes();
   return bytes;
 }
 
@@ -59,7 +58,7 @@ void Scheduler::BeforePin(AddressSpace& space, size_t weights) {
   if (space.cache.pins() - space.pins_at_step_end >= space.follower.step_length()) EndStep(space);
   if (!space.active) Activate(space);
   if (wavers_) {
-    space.planner.SetBytes(space.steady_share.Follow(space.share, space.layout.minimum_budget()),
+    space.planner.SetBytes(space.steady_share.Follow(space.share, space.least_bytes()),
                            /*keeps_residents=*/true);
   }
   if (std::exchange(last_to_pin_, &space) != &space) space.steps_in_a_row = 0;
@@ -90,7 +89,7 @@ void Scheduler::EndStep(AddressSpace& space) {
   ++space.steps_in_a_row;
   space.pins_at_step_end = space.cache.pins();
   space.EndStep();
-  space.steady_share.EndStep(space.layout.bytes());
+  space.steady_share.EndStep(space.most_bytes());
   bool changed = false;
   for (AddressSpace* other : spaces_) {
     if (other == &space || !other->active || other->leases.count() > 0 || RanLately(*other))
@@ -106,9 +105,9 @@ void Scheduler::Divide(bool keeps_residents) {
   std::vector<Claim> claims;
   claims.reserve(spaces_.size());
   for (const AddressSpace* space : spaces_) {
-    claims.push_back(space->active ? Claim{space->priority, space->layout.minimum_budget(),
-                                           space->layout.bytes()}
-                                   : Claim{});
+    claims.push_back(space->active
+                         ? Claim{space->priority, space->least_bytes(), space->most_bytes()}
+                         : Claim{});
   }
   const std::vector<Bytes> shares = DivideBudget(budget_, claims);
   for (size_t i = 0; i < spaces_.size(); ++i) {

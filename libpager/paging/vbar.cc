@@ -44,6 +44,7 @@ Vbar::Ptr Vbar::Open(Pager& pager, std::shared_ptr<const Manifest> manifest) try
 Obstacle Vbar::UnmapAll() {
   space_.leases.RequireNone();
   if (!space_.graph_bytes.empty()) Fail(PAGER_ERROR_BUSY, "the vbar still has a graph");
+  if (space_.has_expert_cache) Fail(PAGER_ERROR_BUSY, "the vbar still has an expert cache");
   space_.next_to_load.reset();
   const bool lost = pager_.device().lost();
   if (FencePtr fence = lost ? nullptr : space_.reads_in_place.Prune()) return {.fence = fence};
@@ -126,7 +127,7 @@ void Vbar::Unload() {
 
 void Vbar::Revert(std::span<const TensorId> tensors) try {
   pager_.device().ThrowIfLost();
-  for (const TensorId tensor : tensors) RequireTensor(tensor);
+  for (const TensorId tensor : tensors) manifest().RequireTensor(tensor);
   Replace(tensors, nullptr);
   const Lock lock(pager_.lock());
   // Pinning is slow, and under a packed plan the next steps need that RAM again.
@@ -148,8 +149,7 @@ void Vbar::SetEdit(std::span<const TensorId> tensors, const RepeatableEdit::Appl
 void Vbar::RequireEditable(std::span<const TensorId> tensors) const {
   if (tensors.empty()) Fail(PAGER_ERROR_INVALID_ARGUMENT, "an edit needs a tensor");
   for (const TensorId id : tensors) {
-    RequireTensor(id);
-    const Tensor& tensor = manifest().tensors()[id];
+    const Tensor& tensor = manifest().RequireTensor(id);
     const char* fault = nullptr;
     if (tensor.weight != manifest().tensors()[tensors[0]].weight) fault = "is of another weight";
     if (std::ranges::count(tensors, id) > 1) fault = "is named twice";
@@ -230,13 +230,6 @@ void Vbar::RequireWeight(WeightId weight) const {
   }
 }
 
-void Vbar::RequireTensor(uint64_t tensor) const {
-  if (tensor >= manifest().tensors().size()) {
-    Fail(PAGER_ERROR_INVALID_ARGUMENT, "there is no tensor {}: the model has {}", tensor,
-         manifest().tensors().size());
-  }
-}
-
 void Vbar::Pin(std::span<const WeightId> weights, const std::optional<Stream>& stream,
                Access access, Lease& lease) {
   if (stream) lease.stream.emplace(*stream);
@@ -280,6 +273,14 @@ void Vbar::Pin(std::shared_ptr<const GraphFootprint> footprint, const std::optio
   Acquire(lease);
 }
 
+void Vbar::PinBank(std::shared_ptr<const GraphFootprint> bank, Stream stream, Lease& lease) {
+  lease.stream = stream;
+  lease.access = Access::kExperts;
+  lease.whole_weights = false;
+  lease.footprint = std::move(bank);
+  Acquire(lease);
+}
+
 void Vbar::Bring(PageId page) {
   Lease lease;
   lease.whole_weights = false;
@@ -290,12 +291,7 @@ void Vbar::Bring(PageId page) {
 
 void Vbar::AddRange(const pager_range& range, Lease& lease) const {
   const auto& [id, offset, bytes] = range;
-  RequireTensor(id);
-  const Tensor& tensor = manifest().tensors()[id];
-  if (offset > tensor.bytes || bytes > tensor.bytes - offset) {
-    Fail(PAGER_ERROR_INVALID_ARGUMENT, "{} bytes from offset {} do not lie in '{}', which has {}",
-         bytes, offset, Printable(tensor.name), tensor.bytes);
-  }
+  const Tensor& tensor = manifest().TensorOf(range);
   const Bytes padding = offset + bytes == tensor.bytes ? tensor.tail_padding : 0;
   lease.weights.push_back(tensor.weight);
   lease.pages.push_back(layout().Pages(layout().Offset(id) + offset, bytes + padding));

@@ -48,6 +48,7 @@ class Vbar {
            Lease& lease);
   void Pin(std::shared_ptr<const GraphFootprint> footprint, const std::optional<Stream>& stream,
            Lease& lease);
+  void PinBank(std::shared_ptr<const GraphFootprint> bank, Stream stream, Lease& lease);
   // Pins the page, waits for its bytes, and unpins it. That is no part of a step.
   void Bring(PageId page);
   // Under the pager's lock: ends a lease under which nothing has run.
@@ -58,7 +59,6 @@ class Vbar {
   ~Vbar() = default;
 
   void RequireWeight(WeightId weight) const;
-  void RequireTensor(uint64_t tensor) const;
   void RequireEditable(std::span<const TensorId> tensors) const;
   void Replace(std::span<const TensorId> tensors, const RepeatableEdit::Apply& apply);
   Obstacle Discard(std::span<const Segment* const> segments);

@@ -20,7 +20,7 @@ auto Worth(const Frame& frame, Need need) {
                     // Which of its frames. Two models that take turns come to map nothing anew.
                     !mapped_already || (owner.active && has_bytes),
                     holder != nullptr && holder->filling != nullptr && !holder->filling->queued(),
-                    frame.slot == kNoSlot ? 0 : frame.slot + 1, has_bytes,
+                    HoldsBank(frame), frame.slot == kNoSlot ? 0 : frame.slot + 1, has_bytes,
                     // On a tie the latest goes, which is what a cycle needs.
                     cached ? owner.cache.Worth(*holder) : 0, cached ? ~holder->last_pinned : 0,
                     frame.serial);
@@ -31,7 +31,8 @@ auto Worth(const Frame& frame, Need need) {
 Standing StandingOf(const Frame& frame, Need need) {
   const AddressSpace* asker = need.page != nullptr ? need.page->space : nullptr;
   const AddressSpace& owner = *frame.owner;
-  if (&owner == asker) return frame.slot == kNoSlot ? Standing::kOwnCache : Standing::kOwnPlan;
+  if (&owner == asker)
+    return frame.slot == kNoSlot && !HoldsBank(frame) ? Standing::kOwnCache : Standing::kOwnPlan;
   const bool may_grow = asker == nullptr || HasRoomInShare(*asker, need.bytes);
   return may_grow && owner.device_bytes() > owner.share ? Standing::kSurplus
                                                         : Standing::kOthersShare;

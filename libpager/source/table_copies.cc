@@ -1,8 +1,5 @@
 #include "libpager/source/table_copies.h"
 
-#include <absl/cleanup/cleanup.h>
-
-#include "libpager/base/error.h"
 #include "libpager/plan/sources.h"
 
 namespace libpager {
@@ -40,47 +37,33 @@ std::optional<Address> TableCopies::AddressOf(TensorId tensor,
                                               absl::FunctionRef<void(HostSpan)> fill) {
   const Lock lock(making_);
   Table& table = tables_.at(tensor);
-  try {
-    if (table.address == 0 && !table.is_refused) Make(table, fill);
-  } catch (const Error& error) {
-    table.copy.reset();
-    if (error.status() != PAGER_ERROR_OUT_OF_MEMORY) throw;
-  }
+  if (table.address == 0 && !table.is_refused) Make(table, fill);
   table.is_refused = table.address == 0;
   return table.is_refused ? std::nullopt : std::optional<Address>(table.address);
 }
 
 void TableCopies::Make(Table& table, absl::FunctionRef<void(HostSpan)> fill) {
-  const Bytes bytes = table.bytes;
-  PinningBudget& pinning = pool_.registrar().budget();
-  if (!pinning.Take(bytes)) return;
-  absl::Cleanup unpin = [&] { pinning.GiveBack(bytes); };
-  if (!pool_.ledger()->Take(bytes)) return;
-  absl::Cleanup uncharge = [&] { pool_.ledger()->GiveBack(bytes); };
-  std::byte* const data = table.copy.emplace(pool_.link(), bytes).data();
-  fill({data, bytes});
-  table.address = pool_.link().device().AddressOfPinned(data);
-  charged_ += bytes;
-  std::move(unpin).Cancel();
-  std::move(uncharge).Cancel();
+  std::unique_ptr<PinnedCopy> copy = PinnedCopy::TryMake(pool_, table.bytes);
+  if (copy == nullptr) return;
+  fill(copy->span());
+  table.copy = std::move(copy);
+  table.address = table.copy->address();
+  charged_ += table.bytes;
 }
 
 void TableCopies::AddWriteBack(const Segment& segment, Address from,
                                std::vector<Copy>& copies) const {
   if (!Holds(segment.tensor)) return;
-  copies.push_back(
-      {from, tables_.at(segment.tensor).copy->data() + segment.tensor_offset, segment.bytes});
+  copies.push_back({from, tables_.at(segment.tensor).copy->span().data() + segment.tensor_offset,
+                    segment.bytes});
 }
 
 void TableCopies::Drop(TensorId tensor) {
   if (!Holds(tensor)) return;
   Table& table = tables_.at(tensor);
-  const Bytes bytes = table.bytes;
   table.address = 0;
   table.copy.reset();
-  charged_ -= bytes;
-  pool_.registrar().budget().GiveBack(bytes);
-  pool_.link().slow_calls().Post([ledger = pool_.ledger(), bytes] { ledger->GiveBack(bytes); });
+  charged_ -= table.bytes;
 }
 
 }  // namespace libpager

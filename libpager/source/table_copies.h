@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "libpager/host/host_pool.h"
+#include "libpager/host/pinned_copy.h"
 #include "libpager/plan/layout.h"
 
 namespace libpager {
@@ -33,7 +33,7 @@ class TableCopies {
   struct Table {
     Bytes bytes = 0;
     std::atomic<bool> is_refused = false;
-    std::optional<PinnedBuffer> copy;
+    std::unique_ptr<PinnedCopy> copy;
     std::atomic<Address> address = 0;
   };
 

@@ -4,7 +4,7 @@ import re
 
 from stranger import ROOT, call
 
-INCLUDES = '#include <stdio.h>\n#include "pager/alloc.h"\n'
+INCLUDES = '#include <stdio.h>\n#include "pager/alloc.h"\n#include "pager/experts.h"\n'
 
 
 def symbols(build):

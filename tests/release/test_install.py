@@ -36,7 +36,12 @@ def test_what_is_installed(build, prefix):
     soname = f"libpager.so.{version.split('.')[0]}"
     assert {path.name for path in prefix.rglob("*") if not path.is_dir()} == {
         *["pagerctl", "pagerd", "pagerd.service", "libpager-preload.so"],
-        *["libpager.so", soname, f"libpager.so.{version}", "alloc.h", "pager.h", "pager.hpp"],
+        *[
+            "libpager.so",
+            soname,
+            f"libpager.so.{version}",
+        ],
+        *["alloc.h", "experts.h", "pager.h", "pager.hpp"],
         *["libpager.pc", "libpager-config.cmake", "libpager-config-version.cmake"],
         *["LICENSE", "THIRD_PARTY_NOTICES"],
     }

@@ -7,6 +7,7 @@
 #include "libpager/device/checksum.h"
 #include "libpager/device/codec_on_host.h"
 #include "libpager/device/fingerprint_on_host.h"
+#include "tests/sim/expert_kernels.h"
 #include "tests/sim/source_check.h"
 
 namespace libpager::sim {
@@ -20,6 +21,8 @@ enum class Kernel : Handle {
   kChecksum = 8,
   kFingerprint = 2,
   kTouch = 4,
+  kResolveExperts = 5,
+  kFetchExperts = 6,
   kUnpack = 12,
   kCount,
   kPack,
@@ -27,10 +30,15 @@ enum class Kernel : Handle {
 };
 
 const std::map<std::string_view, Kernel> kKernels{
-    {"pager_checksum", Kernel::kChecksum}, {"pager_fingerprint", Kernel::kFingerprint},
-    {kTouchKernel, Kernel::kTouch},        {"pager_unpack", Kernel::kUnpack},
-    {"pager_count", Kernel::kCount},       {"pager_pack", Kernel::kPack},
-    {"pager_verify", Kernel::kVerify}};
+    {"pager_checksum", Kernel::kChecksum},
+    {"pager_fingerprint", Kernel::kFingerprint},
+    {kTouchKernel, Kernel::kTouch},
+    {"pager_unpack", Kernel::kUnpack},
+    {"pager_count", Kernel::kCount},
+    {"pager_pack", Kernel::kPack},
+    {"pager_verify", Kernel::kVerify},
+    {"pager_resolve_experts", Kernel::kResolveExperts},
+    {"pager_fetch_experts", Kernel::kFetchExperts}};
 
 struct TouchJob {
   Pointer from;
@@ -46,6 +54,8 @@ std::span<const size_t> ParameterSizes(Kernel kernel) {
   static constexpr size_t kOfFingerprint[] = {sizeof(FingerprintJob)};
   static constexpr size_t kOfTouch[] = {8, 8, 8, 4, 4};
   static constexpr size_t kOfCodec[] = {sizeof(CodecJob)};
+  static constexpr size_t kOfExperts[] = {sizeof(ExpertJob)};
+  if (kernel == Kernel::kResolveExperts || kernel == Kernel::kFetchExperts) return kOfExperts;
   if (kernel == Kernel::kChecksum) return kOfChecksum;
   if (kernel == Kernel::kFingerprint) return kOfFingerprint;
   if (kernel >= Kernel::kUnpack) return kOfCodec;
@@ -234,6 +244,16 @@ Result LaunchKernel(Call call, const LaunchConfig& config, Function function, vo
       }
       return RunOrCapture(driver, stream, [job](Driver& now, StreamState& on) {
         return LaunchFingerprint(now, on, job);
+      });
+    }
+    if (kernel == Kernel::kResolveExperts || kernel == Kernel::kFetchExperts) {
+      const bool fetches = kernel == Kernel::kFetchExperts;
+      if (config.grid[0] != (fetches ? kFetchBlocks : 1) ||
+          threads != (fetches ? kTileLanes : kResolveThreads))
+        return kInvalidValue;
+      const auto job = ReadJob<ExpertJob>(kernel, arguments);
+      return RunOrCapture(driver, stream, [fetches, job](Driver& now, StreamState& on) {
+        return LaunchExperts(now, on, fetches ? ExpertKernel::kFetch : ExpertKernel::kResolve, job);
       });
     }
     if (kernel >= Kernel::kUnpack) {

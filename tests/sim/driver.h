@@ -51,7 +51,6 @@
   X(cuMemcpyHtoD, 3020, (Pointer, const void*, size_t), )                                   \
   X(cuMemcpyDtoH, 3020, (void*, Pointer, size_t), )                                         \
   X(cuMemcpyDtoD, 3020, (Pointer, Pointer, size_t), )                                       \
-  X(cuMemcpyDtoDAsync, 3020, (Pointer, Pointer, size_t, StreamHandle), )                    \
   X(cuMemsetD8, 3020, (Pointer, unsigned char, size_t), )                                   \
   X(cuMemsetD8Async, 3020, (Pointer, unsigned char, size_t, StreamHandle), )
 

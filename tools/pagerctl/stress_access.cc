@@ -6,7 +6,7 @@
 namespace libpager {
 
 WeightId StressWorker::AnyWeight(const StressModel& model) {
-  return static_cast<WeightId>(Below(random_, model.manifest().weights().size()));
+  return static_cast<WeightId>(Below(random_, model.weight_count()));
 }
 
 const std::byte* StressWorker::AnyNoise(Bytes bytes) {
@@ -16,9 +16,13 @@ const std::byte* StressWorker::AnyNoise(Bytes bytes) {
 template <typename Item>
 bool StressWorker::TryPin(StressModel& model, std::span<const Item> items,
                           std::optional<Stream> stream, Access access, Lease& lease) {
+  return Try([&] { model.vbar().Pin(items, stream, access, lease); });
+}
+
+bool StressWorker::Try(absl::FunctionRef<void()> pin) {
   ++world_.operations;
   try {
-    model.vbar().Pin(items, stream, access, lease);
+    pin();
     return true;
   } catch (const Error& error) {
     if (error.status() != PAGER_ERROR_BUSY && error.status() != PAGER_ERROR_BUDGET_TOO_SMALL) throw;
@@ -37,7 +41,7 @@ void StressWorker::ReadWeights(StressModel& model, const Lease& lease) {
 }
 
 void StressWorker::Cycle(StressModel& model) {
-  const auto weights = static_cast<WeightId>(model.manifest().weights().size());
+  const WeightId weights = model.weight_count();
   const bool backwards = OneIn(random_, 4);
   const bool overlapping = OneIn(random_, 4);
   std::array<std::optional<Lease>, 2> leases;
@@ -81,6 +85,35 @@ void StressWorker::Experts(StressModel& model) {
     if (!TryPin<pager_range>(model, ranges, stream_, Access::kRead, lease)) continue;
     for (const Slice* slice : routed) {
       Read(model, *slice, lease.AddressOf(slice->range.tensor), slow_);
+    }
+    lease.Unpin();
+  }
+}
+
+// The checks need the slots on the host, but nothing waits for the kernels that read them.
+void StressWorker::CachedExperts(StressModel& model) {
+  Link& link = world_.pager.link();
+  constexpr Bytes kBytes = StressModel::kRouted * sizeof(int32_t);
+  const auto on_host = std::span(reinterpret_cast<int32_t*>(routing_.data()), StressModel::kRouted);
+  for (uint32_t turn = 0; turn < 2 * StressModel::kLayers; ++turn) {
+    const uint32_t layer = turn % StressModel::kLayers;
+    std::array<int32_t, StressModel::kRouted> ids{};
+    for (int32_t& id : ids) id = static_cast<int32_t>(Below(random_, StressModel::kExperts));
+    std::ranges::copy(ids, on_host.begin());
+    link.device().Upload(stream_, routing_on_device_, routing_.data(), kBytes);
+    Lease lease;
+    const bool is_pinned = Try([&] {
+      model.cache()->Pin(
+          {layer, routing_on_device_, routing_on_device_, ids.size(), sizeof(int32_t)}, stream_,
+          lease);
+    });
+    link.device().Download(stream_, routing_.data(), routing_on_device_, kBytes);
+    link.Wait(*link.events().Record(stream_));
+    for (size_t rank = 0; is_pinned && rank < ids.size(); ++rank) {
+      const Slice& expert = model.Expert(layer, ids[rank]);
+      const pager_bank bank = BankOf(lease, 0);
+      const Address slot = reinterpret_cast<Address>(bank.address) + on_host[rank] * bank.stride;
+      Read(model, expert, slot - expert.range.offset, slow_);
     }
     lease.Unpin();
   }
@@ -167,7 +200,7 @@ void StressWorker::WithoutStream(StressModel& model) {
 
 // The fault that other pagers have: the weight is let go while its kernel is yet to be queued.
 void StressWorker::UnpinEarly(StressModel& model) {
-  for (const WeightId weight : model.manifest().Order()) {
+  for (WeightId weight = 0; weight < model.weight_count(); ++weight) {
     Lease lease;
     if (!TryPin<WeightId>(model, {&weight, 1}, stream_, Access::kRead, lease)) continue;
     lease.Unpin();

@@ -49,6 +49,38 @@ StressModel::StressModel(unsigned number, Bytes bytes, Bytes largest_weight, uin
       Add(std::move(tensor), weight, content, random);
     }
   }
+  // A mixture never packs its other weights, so only some models are one.
+  if (number % 4 == 0)
+    AddExperts(Format("model{}.experts", number), file,
+               DivideUp(std::min(bytes, largest_weight), 2 * kExperts), random);
+}
+
+// A vbar cannot close before its cache has.
+StressModel::~StressModel() {
+  try {
+    if (cache_) cache_->Close();
+  } catch (const Error& error) {
+    vbar_->pager().log().Warn(error.what());
+  }
+}
+
+void StressModel::AddExperts(const std::string& name, const std::shared_ptr<const File>& file,
+                             Bytes bytes, Random& random) {
+  if (bytes > 16 && !OneIn(random, 4)) bytes = RoundDown(bytes, 16);
+  for (uint32_t layer = 0; layer < kLayers; ++layer) {
+    const Bytes offset = Below(random, bytes);
+    Tensor stack{.name = Format("{}.{}", name, layer),
+                 .bytes = kExperts * bytes,
+                 .origin = FileExtent{file, offset}};
+    std::vector<std::byte>& content = in_memory_.emplace_back(stack.bytes);
+    file->Read(offset, content);
+    if (layer == 1) stack.origin = CallerMemory{content.data()};
+    const TensorId id = manifest_->Add(stack, stack.name, WeightKind::kRouted);
+    for (Bytes start = 0; start < content.size(); start += bytes) {
+      const ChecksumWord sum = Checksum(&content[start], bytes);
+      experts_.push_back({{id, start, bytes}, sum, sum});
+    }
+  }
 }
 
 void StressModel::Add(Tensor tensor, const std::string& weight, std::span<const std::byte> bytes,
@@ -62,9 +94,24 @@ void StressModel::Add(Tensor tensor, const std::string& weight, std::span<const 
   }
 }
 
-void StressModel::Open(Pager& pager) { vbar_ = Vbar::Open(pager, manifest_); }
+void StressModel::Open(Pager& pager) {
+  vbar_ = Vbar::Open(pager, manifest_);
+  if (experts_.empty()) return;
+  std::vector<pager_range> ranges;
+  ranges.reserve(experts_.size());
+  for (const Slice& expert : experts_) ranges.push_back(expert.range);
+  const auto edited = static_cast<TensorId>(ranges.back().tensor);
+  vbar_->SetEdit({&edited, 1}, [](auto&&...) { return true; });
+  cache_.emplace(*vbar_, pager_experts_options{.layer_count = kLayers,
+                                               .expert_count = kExperts,
+                                               .part_count = 1,
+                                               .routed_count = kRouted,
+                                               .ranges = ranges.data()});
+}
 
 void StressModel::Close() {
+  if (cache_) cache_->Close();
+  cache_.reset();
   if (vbar_ != nullptr) vbar_->Close();
   vbar_.reset();
   for (std::vector<Slice>& slices : slices_) {

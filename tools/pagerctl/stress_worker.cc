@@ -103,6 +103,7 @@ void StressWorker::Use(StressModel& model, bool alone) {
   if (alone && roll < 11) SetEdit(model);
   if (alone || roll == 0) return Cycle(model);
   if (roll < 8) return RandomSets(model);
+  if (roll < 11 && model.cache() != nullptr) return CachedExperts(model);
   if (roll < 14) return Experts(model);
   if (roll < 19) return Write(model);
   if (roll < 21) return Allocate();

@@ -62,6 +62,7 @@ struct StressWorld {
 class StressWorker {
  public:
   StressWorker(StressWorld& world, unsigned number);
+  ~StressWorker() { world_.pager.device().Free(routing_on_device_, kRoutingBytes); }
   void Run();
 
  private:
@@ -72,12 +73,14 @@ class StressWorker {
     const std::string* weight;
   };
 
+  static constexpr Bytes kRoutingBytes = 4096;
   static thread_local StressWorker* current_;  // An edit runs on the thread that pins.
 
   // stress_access.cc: ways to use a model.
   void Cycle(StressModel& model);
   void RandomSets(StressModel& model);
   void Experts(StressModel& model);
+  void CachedExperts(StressModel& model);
   void Write(StressModel& model);
   void SetEdit(StressModel& model);
   void Allocate();
@@ -86,6 +89,7 @@ class StressWorker {
   template <typename Item>
   bool TryPin(StressModel& model, std::span<const Item> items, std::optional<Stream> stream,
               Access access, Lease& lease);
+  bool Try(absl::FunctionRef<void()> pin);
   void ReadWeights(StressModel& model, const Lease& lease);
   WeightId AnyWeight(const StressModel& model);
   const std::byte* AnyNoise(Bytes bytes);
@@ -103,6 +107,8 @@ class StressWorker {
   StressWorld& world_;
   Random random_;
   Consumer consumer_;
+  const PinnedBuffer routing_{world_.pager.link(), kRoutingBytes};
+  const Address routing_on_device_ = world_.pager.device().Allocate(kRoutingBytes);
   Stream stream_{};
   bool slow_ = false;
   std::deque<Check> checks_;

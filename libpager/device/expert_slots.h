@@ -1,0 +1,274 @@
+// The expert cache's two kernels, as far as the CPU and GPUs share their code. The first turns ids
+// into slots, and the second brings the misses.
+#pragma once
+
+#include "libpager/device/unpack.h"
+
+namespace libpager {
+
+inline constexpr unsigned kMostExperts = 1024;
+inline constexpr unsigned kMostExpertParts = 12;
+inline constexpr unsigned kResolveThreads = 256;  // In one block.
+inline constexpr unsigned kFetchBlocks = 256;     // Of kTileLanes threads.
+inline constexpr unsigned kScoreBits = 16;        // Below the point.
+
+// In a source's address: it holds a packed page. A source may become one at any time.
+inline constexpr unsigned long long kPackedSource = 1ULL << 63;
+
+enum class ExpertKernel { kResolve, kFetch };
+inline constexpr const char* kExpertKernels[]{"pager_resolve_experts", "pager_fetch_experts"};
+
+struct ExpertTotals {
+  unsigned long long lookups;
+  unsigned long long misses;
+  unsigned long long missed_bytes;
+};
+
+// In pinned memory, for the host to read while kernels run.
+struct ExpertReport {
+  ExpertTotals totals;
+  unsigned long long bad_layer;  // 1 more than that of an id that was out of range.
+};
+
+// On the device, and all zeros at first. Three arrays of words follow: see ExpertTables.
+struct ExpertState {
+  ExpertTotals totals;
+  unsigned has_totals;
+  unsigned miss_count;
+  unsigned missed[kMostExperts];
+};
+
+struct ExpertPart {
+  unsigned long long bank;
+  unsigned long long stride;
+  unsigned long long bytes;  // In this layer.
+};
+
+// The one argument of both kernels.
+struct ExpertJob {
+  unsigned long long state;
+  unsigned long long report;
+  unsigned long long sources;  // The address of each of this layer's parts, by expert.
+  unsigned long long ids;
+  unsigned long long slots;
+  unsigned long long expert_bytes;
+  unsigned id_count;
+  unsigned id_bytes;
+  unsigned layer;
+  unsigned layer_count;
+  unsigned expert_count;
+  unsigned part_count;
+  unsigned first_slot;  // Those below it are not the cache's to give.
+  unsigned slot_count;
+  unsigned decay;  // Of the layer's scores, and then what each id adds.
+  unsigned gain;
+  ExpertPart parts[kMostExpertParts];
+};
+
+struct ExpertTables {
+  PAGER_ANY_DEVICE explicit ExpertTables(const ExpertJob& job)
+      : state(*reinterpret_cast<ExpertState*>(job.state)),
+        slots(reinterpret_cast<unsigned*>(&state + 1)),
+        scores(slots + Entries(job)),
+        owners(scores + Entries(job)),
+        first(job.layer * job.expert_count) {}
+
+  PAGER_ANY_DEVICE static unsigned Entries(const ExpertJob& job) {
+    return job.layer_count * job.expert_count;
+  }
+
+  ExpertState& state;
+  unsigned* slots;   // Of each layer's experts. 0 for one that is not there.
+  unsigned* scores;  // Their decayed counts of use.
+  unsigned* owners;  // Of each slot: 1 more than its index in those two, or 0.
+  unsigned first;    // The index of this layer's first.
+};
+
+// What the threads of the resolving block share.
+struct ResolveScratch {
+  unsigned uses[kMostExperts];
+  unsigned lookups;
+  unsigned misses;
+  unsigned long long victim;
+};
+
+// `Threads::Each` runs a function on every thread, between two barriers.
+template <typename Threads>
+class ExpertResolver {
+ public:
+  PAGER_ANY_DEVICE ExpertResolver(const ExpertJob& job, ResolveScratch& shared)
+      : job_(job), tables_(job), shared_(shared) {}
+
+  PAGER_ANY_DEVICE void Run() {
+    Threads::Each([&](unsigned thread) { Clear(thread); });
+    Threads::Each([&](unsigned thread) { CountUses(thread); });
+    Threads::Each([&](unsigned thread) { ListMisses(thread); });
+    for (unsigned miss = 0; miss < shared_.misses; ++miss) {
+      Threads::Each([&](unsigned thread) { OfferVictim(thread); });
+      Threads::Each([&](unsigned thread) {
+        if (thread == 0) Replace(tables_.state.missed[miss]);
+      });
+    }
+    Threads::Each([&](unsigned thread) {
+      WriteSlots(thread);
+      if (thread == 0) Report();
+    });
+  }
+
+ private:
+  static constexpr unsigned long long kNoVictim = ~0ULL;
+
+  // A negative one comes out too large.
+  PAGER_ANY_DEVICE unsigned long long IdAt(unsigned index) const {
+    return job_.id_bytes == 8 ? reinterpret_cast<const unsigned long long*>(job_.ids)[index]
+                              : reinterpret_cast<const unsigned*>(job_.ids)[index];
+  }
+  PAGER_ANY_DEVICE ExpertReport& report() const {
+    return *reinterpret_cast<ExpertReport*>(job_.report);
+  }
+
+  PAGER_ANY_DEVICE void Clear(unsigned thread) {
+    for (unsigned id = thread; id < job_.expert_count; id += kResolveThreads) shared_.uses[id] = 0;
+    if (thread != 0) return;
+    shared_.lookups = shared_.misses = 0;
+    shared_.victim = kNoVictim;
+  }
+
+  PAGER_ANY_DEVICE void CountUses(unsigned thread) {
+    for (unsigned index = thread; index < job_.id_count; index += kResolveThreads) {
+      if (const unsigned long long id = IdAt(index); id < job_.expert_count) {
+        Threads::Add(shared_.uses[id], 1);
+      } else {
+        Threads::Publish(report().bad_layer, job_.layer + 1);
+      }
+    }
+  }
+
+  // A layer's scores fade only as it is used, so a prompt leaves later layers' as they were.
+  PAGER_ANY_DEVICE void ListMisses(unsigned thread) {
+    for (unsigned id = thread; id < job_.expert_count; id += kResolveThreads) {
+      unsigned& score = tables_.scores[tables_.first + id];
+      const unsigned long long faded = 1ULL * score * job_.decay >> kScoreBits;
+      score = static_cast<unsigned>(faded) + shared_.uses[id] * job_.gain;
+      if (shared_.uses[id] == 0) continue;
+      Threads::Add(shared_.lookups, 1);
+      if (tables_.slots[tables_.first + id] == 0)
+        tables_.state.missed[Threads::Add(shared_.misses, 1)] = id;
+    }
+  }
+
+  // An empty slot, or else that of the lowest score among those that this pin does not use.
+  PAGER_ANY_DEVICE void OfferVictim(unsigned thread) {
+    unsigned long long least = kNoVictim;
+    for (unsigned slot = job_.first_slot + thread; slot < job_.slot_count;
+         slot += kResolveThreads) {
+      const unsigned owner = tables_.owners[slot];
+      const unsigned id = owner - 1 - tables_.first;
+      if (owner != 0 && id < job_.expert_count && shared_.uses[id] > 0) continue;
+      const unsigned long long worth = owner == 0 ? 0 : tables_.scores[owner - 1] + 1ULL;
+      if (const unsigned long long key = worth << 32 | slot; key < least) least = key;
+    }
+    if (least < Threads::Peek(shared_.victim)) Threads::Lower(shared_.victim, least);
+  }
+
+  PAGER_ANY_DEVICE void Replace(unsigned id) {
+    const auto slot = static_cast<unsigned>(shared_.victim);
+    shared_.victim = kNoVictim;
+    if (const unsigned owner = tables_.owners[slot]; owner != 0) tables_.slots[owner - 1] = 0;
+    tables_.owners[slot] = tables_.first + id + 1;
+    tables_.slots[tables_.first + id] = slot;
+  }
+
+  PAGER_ANY_DEVICE void WriteSlots(unsigned thread) const {
+    for (unsigned index = thread; index < job_.id_count; index += kResolveThreads) {
+      const unsigned long long id = IdAt(index);
+      const unsigned slot = id < job_.expert_count ? tables_.slots[tables_.first + id] : 0;
+      if (job_.id_bytes == 8) {
+        reinterpret_cast<unsigned long long*>(job_.slots)[index] = slot;
+      } else {
+        reinterpret_cast<unsigned*>(job_.slots)[index] = slot;
+      }
+    }
+  }
+
+  // Reading over the link takes microseconds, so only a new cache reads the totals back.
+  PAGER_ANY_DEVICE void Report() const {
+    ExpertState& state = tables_.state;
+    ExpertTotals& published = report().totals;
+    if (state.has_totals == 0) {
+      state.totals = {Threads::Peek(published.lookups), Threads::Peek(published.misses),
+                      Threads::Peek(published.missed_bytes)};
+    }
+    state.has_totals = 1;
+    state.miss_count = shared_.misses;
+    Threads::Publish(published.lookups, state.totals.lookups += shared_.lookups);
+    Threads::Publish(published.misses, state.totals.misses += shared_.misses);
+    Threads::Publish(published.missed_bytes,
+                     state.totals.missed_bytes += shared_.misses * job_.expert_bytes);
+  }
+
+  const ExpertJob& job_;
+  const ExpertTables tables_;
+  ResolveScratch& shared_;
+};
+
+// Some tiles of one part of an expert that was missed.
+struct FetchRun {
+  unsigned source;  // Its index among the layer's.
+  unsigned first_tile;
+  unsigned end_tile;
+  unsigned long long to;  // The part's first byte, and its size.
+  unsigned long long bytes;
+};
+
+// Deals the tiles of all the misses out among the blocks, and calls `fetch` with that one's.
+template <typename Fetch>
+PAGER_ANY_DEVICE void ForEachRun(const ExpertJob& job, const ExpertPart* parts, unsigned block,
+                                 Fetch fetch) {
+  const auto tiles_of = [&](unsigned part) {
+    return (parts[part].bytes + kTileBytes - 1) / kTileBytes;
+  };
+  const ExpertTables tables(job);
+  unsigned long long in_expert = 0;
+  for (unsigned part = 0; part < job.part_count; ++part) in_expert += tiles_of(part);
+  const unsigned long long all = in_expert * tables.state.miss_count;
+  const unsigned long long begin = all * block / kFetchBlocks;
+  const unsigned long long end = all * (block + 1) / kFetchBlocks;
+  for (auto miss = static_cast<unsigned>(begin / in_expert); miss * in_expert < end; ++miss) {
+    const unsigned id = tables.state.missed[miss];
+    unsigned long long start = miss * in_expert;
+    for (unsigned part = 0; part < job.part_count; start += tiles_of(part++)) {
+      const unsigned long long first = begin > start ? begin : start;
+      const unsigned long long last = end < start + tiles_of(part) ? end : start + tiles_of(part);
+      if (first >= last) continue;
+      fetch(FetchRun{id * job.part_count + part, static_cast<unsigned>(first - start),
+                     static_cast<unsigned>(last - start),
+                     parts[part].bank + tables.slots[tables.first + id] * parts[part].stride,
+                     parts[part].bytes});
+    }
+  }
+}
+
+template <typename Word>
+PAGER_ANY_DEVICE void CopyWords(unsigned long long to, unsigned long long from,
+                                unsigned long long bytes, unsigned lane) {
+  const auto* in = reinterpret_cast<const PAGER_DEVICE_MEMORY Word*>(from);
+  auto* out = reinterpret_cast<PAGER_DEVICE_MEMORY Word*>(to);
+  for (unsigned long long index = lane; index < bytes / sizeof(Word); index += kTileLanes)
+    out[index] = in[index];
+}
+
+// One thread's part of a run whose source is raw. A file aligns its tensors as it likes.
+PAGER_ANY_DEVICE inline void CopyLane(const FetchRun& run, unsigned long long from, unsigned lane) {
+  const unsigned long long start = 1ULL * run.first_tile * kTileBytes;
+  const unsigned long long end = 1ULL * run.end_tile * kTileBytes;
+  const unsigned long long bytes = (end < run.bytes ? end : run.bytes) - start;
+  const unsigned long long all = run.to | from | bytes;
+  using Sixteen = unsigned __attribute__((vector_size(16)));
+  if (all % 16 == 0) return CopyWords<Sixteen>(run.to + start, from + start, bytes, lane);
+  if (all % 8 == 0) return CopyWords<unsigned long long>(run.to + start, from + start, bytes, lane);
+  if (all % 2 == 0) return CopyWords<unsigned short>(run.to + start, from + start, bytes, lane);
+  CopyWords<unsigned char>(run.to + start, from + start, bytes, lane);
+}
+
+}  // namespace libpager

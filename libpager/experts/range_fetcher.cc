@@ -1,0 +1,58 @@
+#include "libpager/experts/range_fetcher.h"
+
+#include <bit>
+#include <cstring>
+
+namespace libpager {
+
+bool RangeFetcher::Fetch(const ExpertJob& job, Stream stream) {
+  ReadIds(job, stream);
+  std::vector<uint64_t> slots(map_.experts());
+  uint64_t used = 0;
+  bool are_valid = true;
+  for (size_t index = 0; index < job.id_count; ++index) {
+    std::byte* const number = numbers_->data() + index * job.id_bytes;
+    uint64_t id = 0;
+    std::memcpy(&id, number, job.id_bytes);
+    are_valid &= id < slots.size();
+    if (id < slots.size() && slots[id] == 0) Copy(job, id, slots[id] = ++used, stream);
+    const uint64_t slot = id < slots.size() ? slots[id] : 0;
+    std::memcpy(number, &slot, job.id_bytes);
+  }
+  Pager& pager = vbar_.pager();
+  pager.device().Upload(stream, job.slots, numbers_->data(), Bytes{job.id_count} * job.id_bytes);
+  const Bytes capacity = std::exchange(capacity_, 0);  // With no fence it cannot be used again.
+  uploaded_ = pager.link().events().Record(stream);
+  capacity_ = capacity;
+  return are_valid;
+}
+
+void RangeFetcher::ReadIds(const ExpertJob& job, Stream stream) {
+  Pager& pager = vbar_.pager();
+  const Bytes bytes = Bytes{job.id_count} * job.id_bytes;
+  if (bytes > capacity_) {
+    capacity_ = 0;
+    numbers_.emplace(pager.link(), std::bit_ceil(bytes));
+    capacity_ = std::bit_ceil(bytes);
+  }
+  if (uploaded_ != nullptr) uploaded_->HoldBack(stream);
+  pager.device().Download(stream, numbers_->data(), job.ids, bytes);
+  FenceSet downloaded;
+  downloaded.Add(pager.link().events().Record(stream));
+  pager.lock().Wait(downloaded, vbar_.space().counters.host_waits, "the routing");
+}
+
+// One part at a time, which needs no more room than any weight does.
+void RangeFetcher::Copy(const ExpertJob& job, uint64_t expert, uint64_t slot, Stream stream) {
+  for (uint32_t part = 0; part < job.part_count; ++part) {
+    const pager_range& range = map_.RangesOf(job.layer)[expert * job.part_count + part];
+    if (range.bytes == 0) continue;
+    Lease lease;
+    vbar_.Pin(std::span(&range, 1), stream, Access::kRead, lease);
+    vbar_.pager().device().Copy(stream, job.parts[part].bank + slot * job.parts[part].stride,
+                                lease.AddressOf(range.tensor) + range.offset, range.bytes);
+    lease.Unpin();
+  }
+}
+
+}  // namespace libpager

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+
+#include "libpager/source/constant.h"
+
+namespace libpager {
+
+struct BankLayout {
+  struct Part {
+    Bytes offset;
+    Bytes stride;
+  };
+
+  uint32_t slots = 0;
+  Bytes table_bytes = 0;  // At the start.
+  Bytes bytes = 0;
+  std::vector<Part> parts;
+};
+
+// What makes a buffer an expert cache's memory. Kernels keep its books, in the buffer itself, so it
+// is given up whole. Whenever it gets a frame, its tables and first slots are zeroed.
+struct Bank {
+  BankLayout layout;
+  std::shared_ptr<const Constant> zeros;
+  std::function<void()> check;  // Throws what its kernels have found wrong.
+
+  void AddZeroing(Address base, std::vector<Copy>& copies) const {
+    zeros->AddCopies(base, layout.table_bytes, copies);
+    for (const auto [offset, stride] : layout.parts)
+      zeros->AddCopies(base + offset, stride, copies);
+  }
+};
+
+}  // namespace libpager

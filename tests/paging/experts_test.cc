@@ -1,0 +1,260 @@
+// The expert cache's contract.
+#include "tests/paging/experts.h"
+
+#include <fstream>
+
+namespace libpager::test {
+namespace {
+
+constexpr Bytes kSomeExperts = 40;
+constexpr char kPackable = 3;
+
+class Experts : public WithExperts<Contract> {
+ protected:
+  // Whether kernels can serve its layers.
+  bool is_cached() const { return pins_ram() && GetParam().label != "no_kernels"; }
+};
+INSTANTIATE_TEST_SUITE_P(On, Experts, ::testing::ValuesIn(SettingsUnderTest()),
+                         ::testing::PrintToStringParamName());
+
+TEST_P(Experts, EachIdFindsItsExpertOnAnyStreamWithinTheBudget) {
+  Open(kSomeExperts);
+  const std::vector<void*> streams{stream_, NewStream(), NewStream()};
+  for (int token = 0; token < 8; ++token) {
+    Route();
+    Queue(streams);
+    Check(streams);
+  }
+  EXPECT_LE(pager_->Stats().peak_device_bytes, Room(kSomeExperts));
+  const pager_experts_stats stats = experts_->Stats();
+  EXPECT_EQ(stats.cached_layers, is_cached() ? Mixture::kLayers : 0);
+  EXPECT_EQ(stats.lookups, 8 * stats.cached_layers * Mixture::kRouted);
+  EXPECT_GE(stats.missed_bytes, stats.misses * model_->part_bytes);
+}
+
+TEST_P(Experts, WhatFitsIsMissedOnceAndNoPinWaits) {
+  if (!is_cached()) GTEST_SKIP() << "the host fetches its experts";
+  for (const auto& [room, among] : {std::pair(kSomeExperts, 5U), std::pair(Bytes{200}, 16U)}) {
+    Open(room);
+    Tokens(4, among);
+    const uint64_t waits = pager_->Stats().host_waits;
+    const uint64_t before = experts_->Stats().misses;
+    Tokens(20, among);
+    EXPECT_LE(experts_->Stats().misses - before, among * Mixture::kLayers);
+    EXPECT_EQ(pager_->Stats().host_waits, waits);
+    EXPECT_GE(experts_->Stats().cached_slots, among * Mixture::kLayers);
+  }
+}
+
+TEST_P(Experts, APromptOfWideIdsWithRepeatsLeavesTheHotExpertsOfOtherLayers) {
+  Open(52);
+  Tokens(6, Mixture::kRouted);
+  RoutedLayer<int64_t> prompt(*link_, *model_, 1, 600);
+  std::vector<int64_t> ids(600);
+  for (size_t index = 0; index < ids.size(); ++index) ids[index] = index * 7 % Mixture::kExperts;
+  prompt.Route(ids);
+  prompt.Queue(*experts_, stream_);
+  Finish(stream_);
+  prompt.Check();
+  Tokens(6, Mixture::kRouted);
+  const uint64_t misses = experts_->Stats().misses;
+  prompt.Queue(*experts_, stream_);
+  Tokens(1, Mixture::kRouted);
+  prompt.Check();
+  EXPECT_EQ(experts_->Stats().misses, misses);
+}
+
+TEST_P(Experts, AnIdOutOfRangeReadsZerosAndFailsOneLaterCall) {
+  Open(kSomeExperts);
+  Tokens(2);
+  for (const int32_t id : {-1, 16, INT32_MAX}) {
+    layers_[2].Route({5, id, 5});
+    layers_[2].Queue(*experts_, stream_);
+    Finish(stream_);
+    layers_[2].Check();
+    if (id < 0) {
+      EXPECT_FAILS(experts_->Check(), PAGER_ERROR_INVALID_ARGUMENT, "layer 2 had an id");
+    } else {
+      EXPECT_FAILS(layers_[0].Queue(*experts_, stream_), PAGER_ERROR_INVALID_ARGUMENT, "0 to 15");
+      Finish(stream_);
+    }
+    Tokens(1);
+  }
+}
+
+TEST_P(Experts, ItFollowsTheBudgetAndGivesWayWhileIdle) {
+  Open(60);
+  Tokens(3);
+  const Bytes large = experts_->Stats().bank_bytes;
+  pager_->SetBudget(Room(32));
+  EXPECT_LE(pager_->Stats().device_bytes, Room(32));
+  Tokens(3);
+  EXPECT_LE(experts_->Stats().bank_bytes, is_cached() ? large * 2 / 3 : large);
+  pager_->SetBudget(Room(60));
+  Tokens(3);
+  EXPECT_EQ(experts_->Stats().bank_bytes, large);
+
+  vbar_->Unload();
+  EXPECT_EQ(experts_->Stats().bank_bytes, 0U);
+  Tokens(2);
+  const TestModel other = Layers(Room(60) / page(), 1);
+  pager::Vbar second(*pager_, other.model);
+  Steps(second, other, stream_, 2);
+  EXPECT_EQ(experts_->Stats().bank_bytes, 0U);
+  Tokens(2);
+  EXPECT_LE(pager_->Stats().peak_device_bytes, Room(60));
+}
+
+TEST_P(Experts, AnEditedLayerIsFetchedByTheHostUntilItIsReverted) {
+  Open(52);
+  Tokens(3);
+  const std::vector<std::string> originals = model_->contents;
+  const uint32_t written = Mixture::Stack(1);
+  std::ranges::reverse(model_->contents[written]);
+  {
+    const pager::Lease lease = vbar_->Pin(written, stream_, PAGER_PIN_WRITE);
+    Write(stream_, lease.Address<char>(written), model_->contents[written]);
+    EXPECT_FAILS(layers_[0].Queue(*experts_, stream_), PAGER_ERROR_BUSY, "write lease");
+    Finish(stream_);
+  }
+  Reverse(*vbar_, *model_, {Mixture::Stack(3) + 1});
+  Tokens(3, 4);
+  EXPECT_EQ(experts_->Stats().cached_layers, is_cached() ? 2U : 0U);
+  vbar_->Revert();
+  model_->contents = originals;
+  Tokens(3, 4);
+  EXPECT_EQ(experts_->Stats().cached_layers, is_cached() ? 4U : 0U);
+}
+
+TEST_P(Experts, ThoseThatPackCrossPacked) {
+  if (!is_cached()) GTEST_SKIP() << "the host fetches its experts";
+  for (const char mask : {kPackable, '\xff'}) {
+    Open(kSomeExperts, mask);
+    Tokens(2);  // It changes their sources meanwhile.
+    experts_->get()->cache.sources().AwaitPacking();
+    Tokens(4);
+    const pager_experts_stats stats = experts_->Stats();
+    EXPECT_EQ(stats.packed_layers, mask == kPackable ? Mixture::kLayers : 0);
+    EXPECT_LT(stats.copy_bytes, model_->bytes / (mask == kPackable ? 2 : 1));
+  }
+}
+
+TEST_P(Experts, WithNoRegistrationThoseLayersAreCachedThatRamCanPin) {
+  if (!is_cached()) GTEST_SKIP() << "the host fetches its experts";
+  const ScopedVariable unregistered("PAGER_REGISTRATION", "0");
+  const Bytes bytes = Mixture(page()).bytes;
+  Open(52, '\xff', bytes * 3 / 2);
+  Tokens(3);
+  EXPECT_EQ(experts_->Stats().cached_layers, Mixture::kLayers) << "RAM holds the model once";
+  EXPECT_LE(pager_->Stats().peak_host_bytes, bytes * 3 / 2);
+
+  const ScopedVariable half("PAGER_PINNING_BUDGET", std::to_string(bytes / 2));
+  Open(52);
+  Tokens(3);
+  EXPECT_EQ(experts_->Stats().cached_layers, Mixture::kLayers / 2);
+}
+
+TEST_P(Experts, WithNoKernelsOrLittleRamTheHostFetchesThem) {
+  Open(52, '\xff', Mixture(page()).bytes / 4);
+  Tokens(3);
+  EXPECT_LT(experts_->Stats().cached_layers, 2U);
+  const ScopedVariable none("PAGER_KERNELS", "0");
+  Open(52);
+  Tokens(3);
+  EXPECT_EQ(experts_->Stats().cached_layers, 0U);
+}
+
+TEST_P(Experts, AGraphRoutesAnewInEachLaunchAlsoAfterAnEviction) {
+  if (on_host() || device().info().name.starts_with("hip")) GTEST_SKIP() << "it has no graphs here";
+  Open(kSomeExperts);
+  Tokens(3);
+  pager::Graph scope(*vbar_);
+  const auto token = [&] {
+    for (uint32_t layer = 0; layer < Mixture::kLayers; ++layer) {
+      vbar_->Pin(Mixture::Dense(layer), stream_).Unpin();
+      layers_[layer].Queue(*experts_, stream_);
+    }
+  };
+  if (!is_cached()) {
+    const EngineGraph refused(
+        stream_, [&] { EXPECT_FAILS(token(), PAGER_ERROR_UNSUPPORTED, "cannot hold layer 0"); });
+    return;
+  }
+  const EngineGraph graph(stream_, token);
+  scope.EndCapture();
+  const auto launch = [&](void* stream) {
+    const pager::Lease lease = scope.Pin(stream);
+    graph.Launch(stream);
+  };
+  const auto replay = [&](void* stream) {
+    Route();
+    launch(stream);
+    Check({stream});
+  };
+  for (int again = 0; again < 3; ++again) {
+    replay(NewStream());
+    Tokens(1);
+  }
+  if (path() != MemoryPath::kPlain) vbar_->Unload();
+  replay(stream_);
+  layers_[1].Route({1, 99, 2});
+  launch(stream_);
+  Check({stream_});
+  EXPECT_FAILS(launch(stream_), PAGER_ERROR_INVALID_ARGUMENT, "layer 1 had an id");
+  EXPECT_EQ(pager_experts_close(experts_->get()), PAGER_ERROR_BUSY);
+}
+
+TEST_P(Experts, AChangedFileFailsTheNextPin) {
+  Open(kSomeExperts);
+  Tokens(2);
+  std::fstream(model_->path, std::ios::in | std::ios::out) << "changed";
+  EXPECT_FAILS(layers_[0].Queue(*experts_, stream_), PAGER_ERROR_FILE_CHANGED, "");
+}
+
+TEST_P(Experts, BadInputIsRefused) {
+  Open(24);
+  EXPECT_FAILS(pager::Experts(*vbar_, model_->Options()), PAGER_ERROR_BUSY, "already");
+  EXPECT_EQ(pager_vbar_close(vbar_->get()), PAGER_ERROR_BUSY);
+  auto* const numbers = static_cast<int32_t*>(pager_->Allocate(4096, stream_));
+  Write(stream_, numbers, std::string(4096, '\0'));
+  const auto pin = [&](uint32_t layer, size_t count) {
+    return experts_->Pin(layer, numbers, numbers, count, stream_);
+  };
+  EXPECT_FAILS(pin(4, 1), PAGER_ERROR_INVALID_ARGUMENT, "no layer 4");
+  EXPECT_FAILS(pin(0, 0), PAGER_ERROR_INVALID_ARGUMENT, "not 0");
+  EXPECT_FAILS(pin(0, 100), PAGER_ERROR_BUDGET_TOO_SMALL, "16 experts at once");
+  EXPECT_FAILS(experts_->Pin(0, numbers, nullptr, 1, stream_), PAGER_ERROR_INVALID_ARGUMENT,
+               "NULL");
+  EXPECT_FAILS(experts_->Pin(0, numbers, numbers, 1, PAGER_NO_STREAM), PAGER_ERROR_INVALID_ARGUMENT,
+               "stream");
+  EXPECT_FAILS(vbar_->Pin(0, stream_).Bank(0), PAGER_ERROR_INVALID_ARGUMENT, "has banks");
+  pager_->SetBudget(Room(kSomeExperts));
+  {
+    const pager::Lease lease = pin(0, 1);
+    EXPECT_FAILS(lease.Bank(2), PAGER_ERROR_INVALID_ARGUMENT, "no part 2");
+    EXPECT_FAILS(pin(1, 1), PAGER_ERROR_BUSY, "one lease at a time");
+    EXPECT_EQ(pager_experts_close(experts_->get()), PAGER_ERROR_BUSY);
+  }
+  pager_->Free(numbers, stream_);
+
+  experts_.reset();
+  const auto refuses = [&](const auto& spoil, const char* text) {
+    std::vector<pager_range> ranges = model_->ranges;
+    pager_experts_options options = model_->Options();
+    options.ranges = ranges.data();
+    spoil(options, ranges[5]);
+    EXPECT_FAILS(pager::Experts(*vbar_, options), PAGER_ERROR_INVALID_ARGUMENT, text);
+  };
+  static constexpr std::array<uint64_t, 2> kNarrow{8, 8};
+  refuses([](auto& options, auto&) { options.expert_count = 1025; }, "from 1 to 1024");
+  refuses([](auto& options, auto&) { options.routed_count = 0; }, "routed_count");
+  refuses([](auto& options, auto&) { options.ranges = nullptr; }, "NULL");
+  refuses([](auto& options, auto&) { options.strides = kNarrow.data(); }, "stride of 8");
+  refuses([](auto&, auto& range) { range.tensor = 999; }, "no tensor 999");
+  refuses([](auto&, auto& range) { range.offset = ~0ULL; }, "do not lie in");
+  refuses([](auto&, auto& range) { range.tensor = 0; }, "PAGER_TENSOR_ROUTED");
+  refuses([](auto&, auto& range) { --range.bytes; }, "999 in expert 2");
+}
+
+}  // namespace
+}  // namespace libpager::test

@@ -1,0 +1,98 @@
+// The product's own code, run one thread after another.
+#include "tests/sim/expert_kernels.h"
+
+#include <atomic>
+
+#include "libpager/device/codec_on_host.h"
+
+namespace libpager::sim {
+namespace {
+
+using Word = unsigned long long;
+
+// The last thread goes first, as it may on a GPU.
+struct SerialThreads {
+  static void Each(const auto& work) {
+    for (unsigned thread = kResolveThreads; thread-- > 0;) work(thread);
+  }
+  static unsigned Add(unsigned& sum, unsigned more) { return std::exchange(sum, sum + more); }
+  static void Lower(Word& least, Word value) { least = std::min(least, value); }
+  static Word Peek(Word& word) { return std::atomic_ref(word).load(); }
+  static void Publish(Word& word, Word value) { std::atomic_ref(word).store(value); }
+};
+
+// What one launch can reach. Which sources it reads is known only when it runs.
+class KernelView {
+ public:
+  KernelView(Driver& driver, const StreamState& stream)
+      : driver_(&driver), timeline_(stream.timeline), device_(driver.DeviceOf(stream)) {}
+
+  // Where the process has those bytes. 0 if the machine has faulted.
+  Word Reach(const Operand& operand) {
+    const Pieces pieces = driver_->Resolve("a kernel", timeline_, device_, operand);
+    if (pieces.size() != 1) {
+      driver_->Lose(kIllegalAddress);
+      return 0;
+    }
+    const Piece& piece = reached_.emplace_back(pieces.front());
+    return reinterpret_cast<Word>(piece.memory->Bytes(piece.offset, piece.size));
+  }
+
+  void Fetch(const ExpertJob& job) {
+    for (unsigned block = 0; block < kFetchBlocks; ++block)
+      ForEachRun(job, job.parts, block, [&](const FetchRun& run) { FetchOne(job, run); });
+  }
+
+ private:
+  void FetchOne(const ExpertJob& job, const FetchRun& run) {
+    const Word source = SerialThreads::Peek(reinterpret_cast<Word*>(job.sources)[run.source]);
+    const bool is_packed = (source & kPackedSource) != 0;
+    const Word from = Reach({source & ~kPackedSource, is_packed ? sizeof(TileEntry) : run.bytes});
+    if (from == 0) return;
+    if (is_packed)
+      return CodecOnHost({.packed = from, .page = run.to}).Unpack(run.first_tile, run.end_tile);
+    for (unsigned lane = 0; lane < kTileLanes; ++lane) CopyLane(run, from, lane);
+  }
+
+  Driver* driver_;
+  Timeline timeline_;
+  int device_;
+  Pieces reached_;
+};
+
+}  // namespace
+
+Result LaunchExperts(Driver& driver, StreamState& stream, ExpertKernel kernel,
+                     const ExpertJob& job) {
+  const bool fetches = kernel == ExpertKernel::kFetch;
+  const Word words = 2 * Word{ExpertTables::Entries(job)} + job.slot_count;
+  const Word id_bytes = Word{job.id_count} * job.id_bytes;
+  KernelView view(driver, stream);
+  ExpertJob here = job;
+  std::vector<Operand> operands;
+  const auto use = [&](Word& address, Word size, bool writes) {
+    address = view.Reach(operands.emplace_back(Operand{address, size, writes}));
+  };
+  use(here.state, sizeof(ExpertState) + words * sizeof(unsigned), !fetches);
+  if (fetches) {
+    for (ExpertPart& part : std::span(here.parts, job.part_count)) {
+      if (part.stride > 0) use(part.bank, job.slot_count * part.stride, true);
+    }
+    here.sources = view.Reach({job.sources, sizeof(Word) * job.expert_count * job.part_count});
+  } else {
+    use(here.ids, id_bytes, false);
+    use(here.slots, id_bytes, true);
+    here.report = view.Reach({job.report, sizeof(ExpertReport), true});
+  }
+  if (driver.sticky_error != kSuccess) return driver.sticky_error;
+
+  driver.Enqueue(stream, {.run = [view = std::move(view), here, fetches]() mutable {
+                   if (fetches) return view.Fetch(here);
+                   ResolveScratch scratch;
+                   ExpertResolver<SerialThreads>(here, scratch).Run();
+                 }});
+  for (const Operand& operand : operands) driver.Judge("a kernel", stream.timeline, operand);
+  return kSuccess;
+}
+
+}  // namespace libpager::sim
