@@ -24,8 +24,8 @@ typedef struct pager_experts_options {
   uint32_t expert_count; /* Of each layer. */
   uint32_t part_count;
   uint32_t routed_count; /* The ids that one token has in a layer. It affects speed only. */
-  /* Where each part lies, by layer, then expert, then part. Their tensors are PAGER_TENSOR_ROUTED.
-   * A part has one size within a layer. */
+  /* Where each part lies, by layer, then expert, then part. A part has one size within a layer.
+   * The weights of these tensors leave the plan. */
   const pager_range* ranges;
   /* From one slot to the next, for each part. NULL: the part's largest size. */
   const uint64_t* strides;
@@ -58,8 +58,8 @@ typedef struct pager_experts_stats {
 PAGER_API pager_status pager_experts_open(pager_vbar* vbar, const pager_experts_options* options,
                                           pager_experts** experts);
 
-/* Close it before its vbar. Fails with PAGER_ERROR_BUSY while it has a lease, or the vbar has a
- * graph. NULL is ignored. */
+/* Close it before its vbar. Waits for the work that its pins queued. Fails with PAGER_ERROR_BUSY
+ * while it has a lease, or the vbar has a graph. NULL is ignored. */
 PAGER_API pager_status pager_experts_close(pager_experts* experts);
 
 /* `ids` and `slots` are of int64_t, and otherwise of int32_t. */

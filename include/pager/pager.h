@@ -186,6 +186,8 @@ typedef struct pager_plan_options {
   uint64_t headroom;    /* Of a whole card, left free. 0: a sixteenth, up to 512 MiB. */
   uint64_t flags;       /* PAGER_PLAN_* */
   uint64_t host_budget; /* As in pager_options. 0: from `ram`. */
+  /* Of a mixture's expert cache, up to 1. `compute_seconds` is then a token's. 0: unknown. */
+  double miss_rate;
 } pager_plan_options;
 
 /* Over all models and devices. A step is one step of each model. */

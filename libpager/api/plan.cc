@@ -32,6 +32,7 @@ Workload WorkloadOf(std::span<const pager_model* const> models, const pager_plan
         {model.path.empty() ? Format("model {}", workload.models.size()) : model.path,
          model.manifest.get(), model.weights, model.components, HasPackedCache(*model.manifest)});
   }
+  workload.miss_rate = IfSet(options.miss_rate);
   if ((options.flags & PAGER_PLAN_TOGETHER) != 0) workload.schedule = Schedule::kTogether;
   if ((options.flags & PAGER_PLAN_IN_TURN) != 0) {
     if (workload.schedule) {

@@ -15,11 +15,11 @@ constexpr size_t kMostIds = size_t{1} << 24;
 constexpr uint32_t kGrowthsInCache = 16;  // A smaller one does not repay starting empty.
 
 // Every token reads these, so they come first. A table may be read in place.
-Bytes DenseBytes(const Manifest& manifest, const Layout& layout) {
+Bytes DenseBytes(const Manifest& manifest, const Layout& layout, const std::vector<bool>& experts) {
   std::vector<bool> is_dense(layout.page_count());
   for (WeightId id = 0; id < manifest.weights().size(); ++id) {
     const WeightKind kind = manifest.weights()[id].kind;
-    if (kind == WeightKind::kRouted || kind == WeightKind::kTable) continue;
+    if (experts[id] || kind == WeightKind::kRouted || kind == WeightKind::kTable) continue;
     const PageRange pages = layout.Pages(id);
     std::fill(is_dense.begin() + pages.begin, is_dense.begin() + pages.end, true);
   }
@@ -38,7 +38,7 @@ ExpertCache::ExpertCache(Vbar& vbar, const pager_experts_options& options)
       pager_(vbar.pager()),
       space_(vbar.space()),
       map_(vbar.manifest(), options),
-      dense_bytes_(DenseBytes(vbar.manifest(), vbar.layout())),
+      dense_bytes_(DenseBytes(vbar.manifest(), vbar.layout(), map_.Weights(vbar.manifest()))),
       unit_(std::max(vbar.layout().unit_bytes(), pager_.device().info().granularity)),
       zeros_(std::make_shared<Constant>(pager_.link(), 0)),
       report_(pager_.link(), sizeof(ExpertReport)),
@@ -47,20 +47,25 @@ ExpertCache::ExpertCache(Vbar& vbar, const pager_experts_options& options)
   const Lock lock(pager_.lock());
   if (std::exchange(space_.has_expert_cache, true))
     Fail(PAGER_ERROR_BUSY, "the vbar has an expert cache already");
+  if (space_.follower.Exclude(map_.Weights(vbar.manifest()))) space_.planner.Invalidate();
 }
 
 void ExpertCache::Close() {
   const Lock turn(pinning_);
-  {
-    const Lock lock(pager_.lock());
+  const auto close = [&]() -> Obstacle {
     if (space_.leases.has_experts()) Fail(PAGER_ERROR_BUSY, "the expert cache still has a lease");
     if (!space_.graph_bytes.empty()) Fail(PAGER_ERROR_BUSY, "the vbar still has a graph");
+    // Queued kernels read the sources and write the report, which go with the cache.
+    if (FencePtr fence = pager_.device().lost() ? nullptr : space_.reads_in_place.Prune())
+      return {.fence = fence};
     space_.SetBank(nullptr, pager_.table().pool());
     space_.ClaimForBank({});
     space_.has_expert_cache = false;
     for (Page& page : space_.pages) page.has_expert_copy = false;
     pager_.budget().ApplyInBackground();
-  }
+    return {};
+  };
+  pager_.lock().OvercomeEvenIfLost(close, &space_.counters.host_waits);
   pager_.membership().NoteChange();
 }
 

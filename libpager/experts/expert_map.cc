@@ -50,17 +50,19 @@ void ExpertMap::Check(const Manifest& manifest, uint32_t layer) const {
   if (std::ranges::max(ranges, {}, &pager_range::bytes).bytes == 0)
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "the experts of layer {} are empty", layer);
   for (size_t index = 0; index < ranges.size(); ++index) {
-    const Tensor& tensor = manifest.TensorOf(ranges[index]);
-    if (manifest.weights()[tensor.weight].kind != WeightKind::kRouted) {
-      Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' holds an expert, and is not PAGER_TENSOR_ROUTED",
-           Printable(tensor.name));
-    }
+    manifest.TensorOf(ranges[index]);
     if (const size_t part = index % parts(); ranges[index].bytes != ranges[part].bytes) {
       Fail(PAGER_ERROR_INVALID_ARGUMENT,
            "part {} of layer {} has {} bytes in expert 0, and {} in expert {}", part, layer,
            ranges[part].bytes, ranges[index].bytes, index / parts());
     }
   }
+}
+
+std::vector<bool> ExpertMap::Weights(const Manifest& manifest) const {
+  std::vector<bool> weights(manifest.weights().size());
+  for (const pager_range& range : ranges_) weights[manifest.tensors()[range.tensor].weight] = true;
+  return weights;
 }
 
 BankLayout ExpertMap::LayOut(uint32_t slots) const {

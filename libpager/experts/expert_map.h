@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "libpager/model/manifest.h"
 #include "libpager/paging/bank.h"
 #include "pager/experts.h"
@@ -17,11 +19,15 @@ class ExpertMap {
   uint32_t parts() const { return strides_.size(); }
   uint32_t routed() const { return routed_; }
   Bytes stride(uint32_t part) const { return strides_[part]; }
+  Bytes largest_part() const { return std::ranges::max(ranges_, {}, &pager_range::bytes).bytes; }
   // By expert, then part.
   std::span<const pager_range> RangesOf(uint32_t layer) const {
     const size_t count = size_t{experts_} * parts();
     return std::span(ranges_).subspan(layer * count, count);
   }
+
+  // Of each weight, whether it holds any.
+  std::vector<bool> Weights(const Manifest& manifest) const;
 
   // The tables come first, and then the bank of each part.
   BankLayout LayOut(uint32_t slots) const;

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "libpager/device/expert_slots.h"
-#include "libpager/experts/expert_packer.h"
 #include "libpager/os/parallel.h"
 #include "libpager/pack/block.h"
 
@@ -41,8 +40,9 @@ bool ExpertSources::HasKernels() {
 }
 
 void ExpertSources::Update() {
+  Packers packers(UsableCores());
   for (uint32_t layer = 0; layer < layers_.size(); ++layer) {
-    if (layers_[layer].place == Place::kUnknown) Locate(layer);
+    if (layers_[layer].place == Place::kUnknown) Locate(layer, packers);
   }
   const Lock lock(pager_.lock());
   const SourceStack& source = vbar_.space().source;
@@ -61,11 +61,11 @@ void ExpertSources::Update() {
   version_ = source.version();
 }
 
-void ExpertSources::Locate(uint32_t layer) {
+void ExpertSources::Locate(uint32_t layer, Packers& packers) {
   Place place = Place::kNowhere;
   if (HasKernels() && FindInFiles(layer)) {
     place = Place::kFile;
-  } else if (HasKernels() && MakeCopy(layer)) {
+  } else if (HasKernels() && MakeCopy(layer, packers)) {
     place = Place::kCopy;
   }
   layers_[layer].place = place;
@@ -89,9 +89,14 @@ bool ExpertSources::FindInFiles(uint32_t layer) {
 bool ExpertSources::MayPack() const { return pager_.options().packing != PackingUse::kOff; }
 
 // Once a layer has found no room, reading the others would be in vain.
-bool ExpertSources::MakeCopy(uint32_t layer) {
+bool ExpertSources::MakeCopy(uint32_t layer, Packers& packers) {
   if (is_out_of_ram_ || pager_.host().lockable() == 0) return false;
-  const Forms forms = MayPack() ? Pack(layer, UsableCores()) : Forms(map_.RangesOf(layer).size());
+  Forms forms(map_.RangesOf(layer).size());
+  try {
+    if (MayPack()) forms = Pack(layer, packers);
+  } catch (const Error& error) {
+    if (error.status() != PAGER_ERROR_OUT_OF_MEMORY) throw;  // The packers need pinned RAM too.
+  }
   is_out_of_ram_ = !Store(layer, forms, /*stores_raw=*/true);
   return !is_out_of_ram_;
 }
@@ -105,8 +110,9 @@ void ExpertSources::StartPacking() {
   packing_ = std::async(std::launch::async, [this, in_files = std::move(in_files)] {
     pager_.device().AdoptThread();
     try {
+      Packers packers(std::max<size_t>(UsableCores() / 2, 1));
       for (const uint32_t layer : in_files) {
-        const Forms forms = Pack(layer, std::max<size_t>(UsableCores() / 2, 1));
+        const Forms forms = Pack(layer, packers);
         if (is_closing_ || !Store(layer, forms, /*stores_raw=*/false)) return;
       }
     } catch (const std::exception& error) {
@@ -116,24 +122,25 @@ void ExpertSources::StartPacking() {
 }
 
 // The first expert shows whether the others are worth trying.
-ExpertSources::Forms ExpertSources::Pack(uint32_t layer, size_t threads) {
+ExpertSources::Forms ExpertSources::Pack(uint32_t layer, Packers& packers) {
   const std::span<const pager_range> ranges = map_.RangesOf(layer);
-  const Bytes largest = std::ranges::max(ranges, {}, &pager_range::bytes).bytes;
+  const Bytes largest = map_.largest_part();
   Forms forms(ranges.size());
   if (largest < kTileBytes) return forms;
   std::atomic<size_t> next = 0;
-  const auto pack_until = [&](size_t end) {
+  const auto pack_until = [&](size_t thread, size_t end) {
     pager_.device().AdoptThread();
-    ExpertPacker packer(pager_.link(), largest);
+    ExpertPacker& packer =
+        packers[thread] ? *packers[thread] : packers[thread].emplace(pager_.link(), largest);
     for (size_t index = next++; index < end && !is_closing_; index = next++) {
       if (map_.stride(index % map_.parts()) % sizeof(Vector) != 0) continue;
       forms[index] = packer.Pack(vbar_.manifest().tensors()[ranges[index].tensor], ranges[index]);
     }
   };
-  ParallelFor(1, [&](size_t) { pack_until(map_.parts()); });
+  ParallelFor(1, [&](size_t thread) { pack_until(thread, map_.parts()); });
   if (std::ranges::all_of(forms, [](const auto& form) { return form.empty(); })) return forms;
   next = map_.parts();
-  ParallelFor(threads, [&](size_t) { pack_until(ranges.size()); });
+  ParallelFor(packers.size(), [&](size_t thread) { pack_until(thread, ranges.size()); });
   return forms;
 }
 

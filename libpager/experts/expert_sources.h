@@ -1,6 +1,7 @@
 #pragma once
 
 #include "libpager/experts/expert_map.h"
+#include "libpager/experts/expert_packer.h"
 #include "libpager/host/pinned_copy.h"
 #include "libpager/paging/vbar.h"
 
@@ -42,12 +43,15 @@ class ExpertSources {
 
   using Forms = std::vector<std::vector<std::byte>>;  // Of each range. Empty unless it is packed.
 
+  // One for each thread, made when needed. Freeing one waits for the device, so they last.
+  using Packers = std::vector<std::optional<ExpertPacker>>;
+
   bool HasKernels();
-  void Locate(uint32_t layer);
+  void Locate(uint32_t layer, Packers& packers);
   bool FindInFiles(uint32_t layer);
-  bool MakeCopy(uint32_t layer);
+  bool MakeCopy(uint32_t layer, Packers& packers);
   bool MayPack() const;
-  Forms Pack(uint32_t layer, size_t threads);
+  Forms Pack(uint32_t layer, Packers& packers);
   bool Store(uint32_t layer, const Forms& forms, bool stores_raw);
   std::unique_ptr<PinnedCopy> TakeRam(Bytes bytes);
   std::unique_ptr<PinnedCopy> TakePageCacheOf(uint32_t layer, Bytes bytes);

@@ -113,6 +113,8 @@ void Capture::CheckRoom(const Lease& lease, std::span<const PageId> pages) const
 void Capture::PinBank(const Lease& lease) {
   if (is_bank_pinned_)
     Fail(PAGER_ERROR_BUSY, "the experts are busy: their cache has one lease at a time");
+  if (lease.footprint->buffers.front().page != bank_)
+    Fail(PAGER_ERROR_BUSY, "the expert cache was resized while the capture began");
   if (bank_stream_ && bank_stream_ != lease.stream)
     Fail(PAGER_ERROR_UNSUPPORTED, "in a graph, all pins of experts must be on one stream");
   bank_stream_ = lease.stream;

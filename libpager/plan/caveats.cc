@@ -195,8 +195,10 @@ class Caveats {
       Assume("A step of {} reads all {} experts, as a long prompt or a large batch does. {}", name,
              *network.component.experts,
              network.component.active_experts
-                 ? Format("One token reads {}, taken to be picked evenly and fetched on demand.",
-                          *network.component.active_experts)
+                 ? Format("One token reads {}, taken to be {} and fetched on demand.",
+                          *network.component.active_experts,
+                          simulation_.workload().miss_rate ? "missed at the given rate"
+                                                           : "picked evenly")
                  : "Its files do not say how many one token reads.");
     }
     for (const PartForecast& part : played.parts) {

@@ -33,6 +33,13 @@ void Follower::Adopt(Cycle cycle) {
   doubt_ = 0;
 }
 
+bool Follower::Exclude(const std::vector<bool>& weights) {
+  Cycle rest = cycle_;
+  if (std::erase_if(rest, [&](const Use& use) { return weights[use.weight]; }) == 0) return false;
+  Adopt(std::move(rest));
+  return true;
+}
+
 uint64_t Follower::Pinned(WeightId weight, bool joins_previous) {
   const Use* expected = cycle_.empty() ? nullptr : &cycle_[index_];
   surprised_ |= expected == nullptr || expected->weight != weight ||

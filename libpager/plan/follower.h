@@ -24,6 +24,9 @@ class Follower {
   // The number of pins that make a step, as far as is known.
   size_t step_length() const { return cycle_.empty() ? manifest_.weights().size() : cycle_.size(); }
 
+  // Takes those weights out of the cycle. Returns whether it had any.
+  bool Exclude(const std::vector<bool>& weights);
+
   // Notes a pin, and returns its ticket. Tickets are consecutive.
   uint64_t Pinned(WeightId weight, bool joins_previous);
   void Unpinned(uint64_t ticket);

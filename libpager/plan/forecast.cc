@@ -42,6 +42,8 @@ void CheckSound(const Workload& workload, const Machine& machine) {
     require(!rate || (std::isfinite(*rate) && *rate >= kSlowestRate),
             "a rate is in bytes a second, such as 25e9, and at least 100000");
   }
+  require(!workload.miss_rate || (*workload.miss_rate > 0 && *workload.miss_rate <= 1),
+          "a miss rate is above 0 and at most 1, which is 100%");
   for (const Seconds compute : workload.compute) {
     require(compute.count() >= 0 && compute < kLongestCompute,
             "a compute time is in seconds, and not negative");
@@ -66,7 +68,13 @@ void Describe(const Simulation& simulation, const Network& network, NetworkForec
     forecast.kv_cache_bytes = cache->bytes;
   }
   if (forecast.parts.empty()) return;
-  forecast.token = ExpectToken(network, forecast, simulation.link_rate());
+  forecast.token = ExpectToken(network, forecast, simulation.workload(), simulation.link_rate());
+  // A layer's misses cross before it computes.
+  if (forecast.token && simulation.workload().miss_rate && network.compute &&
+      forecast.disk_bytes == 0) {
+    if (const Seconds token = *network.compute + forecast.token->link_time; token > Seconds{})
+      forecast.tokens_per_second = static_cast<double>(simulation.workload().batch) / token.count();
+  }
   if (StepMakesAToken(network) && !forecast.is_lower_bound && forecast.step > Seconds{}) {
     forecast.tokens_per_second =
         static_cast<double>(simulation.workload().batch) / forecast.step.count();

@@ -1,6 +1,7 @@
 #include "libpager/plan/part_forecast.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace libpager {
 namespace {
@@ -56,11 +57,12 @@ PartForecast PlayPart(const Part& part, const DevicePlanner::Planned& planned,
 }
 
 std::optional<TokenForecast> ExpectToken(const Network& network, const NetworkForecast& forecast,
-                                         double link_rate) {
+                                         const Workload& workload, double link_rate) {
   const Component& component = network.component;
   if (!component.experts || !component.active_experts) return std::nullopt;
-  const double active = std::min(1.0, static_cast<double>(*component.active_experts) /
-                                          static_cast<double>(*component.experts));
+  double active = std::min(1.0, static_cast<double>(*component.active_experts) /
+                                    static_cast<double>(*component.experts));
+  if (workload.miss_rate) active = 1 - std::pow(1 - active, static_cast<double>(workload.batch));
   double read = 0;
   double streamed = 0;
   for (size_t i = 0; i < network.parts.size(); ++i) {
@@ -73,8 +75,9 @@ std::optional<TokenForecast> ExpectToken(const Network& network, const NetworkFo
     // Every token reads the dense weights, so they are the first to stay.
     const auto room = static_cast<double>(forecast.parts[i].device_bytes());
     read += dense + active * experts;
-    streamed +=
-        std::max(0.0, dense - room) + active * std::clamp(dense + experts - room, 0.0, experts);
+    const double absent = std::clamp(dense + experts - room, 0.0, experts);
+    const double missed = workload.miss_rate && absent > 0 ? *workload.miss_rate * experts : absent;
+    streamed += std::max(0.0, dense - room) + active * missed;
   }
   return TokenForecast{static_cast<Bytes>(read), static_cast<Bytes>(streamed),
                        Seconds(streamed / link_rate)};

@@ -59,6 +59,7 @@ struct Workload {
   std::vector<Seconds> compute;
   std::optional<uint64_t> context;
   uint64_t batch = 1;
+  std::optional<double> miss_rate;  // Of a mixture's expert cache. `compute` is then a token's.
 };
 
 }  // namespace libpager

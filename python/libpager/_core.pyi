@@ -32,6 +32,7 @@ def plan(
     headroom: int,
     flags: int,
     host_budget: int,
+    miss_rate: float,
 ) -> str: ...
 def call_pinned(
     function: Callable[[list[Any]], _Result],

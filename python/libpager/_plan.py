@@ -32,13 +32,14 @@ def plan(
     schedule: Schedule | None = None,
     device: str = "auto",
     host_budget: Size | None = None,
+    miss_rate: float | None = None,
 ) -> Plan:
     """Predicts whether `models` fit and how long a step takes, from their headers alone.
 
     The arguments are those of `pagerctl plan`. `budget` is for weights and `vram` is a whole card;
     either is a list for several devices, and with neither this machine is read. `compute` is the
     time of an unpaged step, once or for each model. Numbers are bytes, seconds, and bytes a second;
-    strings are such as "8GiB", "50%", "100ms" and "25GB/s".
+    strings are such as "8GiB", "50%", "100ms" and "25GB/s". `miss_rate` is a fraction.
 
     Models that do not fit give a plan whose `fits` is False. What is odd about a model's files is
     reported with a UserWarning.
@@ -67,6 +68,7 @@ def plan(
             headroom=_size(headroom),
             flags=_SCHEDULES[schedule] | (0 if vram is None else _core.PLAN_WHOLE_CARD),
             host_budget=host_budget_to_core(host_budget, whole or 1),
+            miss_rate=_miss_rate(miss_rate),
         )
     )
     for warning in answer["warnings"]:
@@ -94,6 +96,14 @@ def _rate(rate: float | str | None) -> float:
     if rate is None:
         return 0
     return _core.parse_rate(rate if isinstance(rate, str) else repr(_number(rate, "rate")))
+
+
+def _miss_rate(rate: object) -> float:
+    if rate is None:
+        return 0
+    if isinstance(rate, bool) or not isinstance(rate, Real) or not 0 < float(rate) <= 1:
+        raise InvalidArgumentError(f"a miss rate is above 0 and at most 1, not {rate!r}")
+    return float(rate)
 
 
 def _size(size: Size | None) -> int:

@@ -21,7 +21,7 @@ std::string PlanAsJson(const std::vector<const Model*>& models, const std::strin
                        const std::vector<uint64_t>& memory, const std::vector<double>& compute,
                        double link_rate, double disk_rate, uint64_t ram, uint64_t context,
                        uint64_t batch, uint64_t reserve, uint64_t headroom, uint64_t flags,
-                       uint64_t host_budget) {
+                       uint64_t host_budget, double miss_rate) {
   std::vector<const pager_model*> handles;
   handles.reserve(models.size());
   for (const Model* model : models) handles.push_back(model != nullptr ? model->get() : nullptr);
@@ -39,7 +39,8 @@ std::string PlanAsJson(const std::vector<const Model*>& models, const std::strin
                                    .reserve = reserve,
                                    .headroom = headroom,
                                    .flags = flags,
-                                   .host_budget = host_budget};
+                                   .host_budget = host_budget,
+                                   .miss_rate = miss_rate};
   pager_plan* plan = nullptr;
   Check(WithoutGil(
       [&] { return pager_plan_create(handles.data(), handles.size(), &options, &plan); }));
@@ -58,7 +59,7 @@ void DefinePlanner(nb::module_& module) {
   module.def("parse_duration", ParseWith<pager_parse_duration>, "text"_a);
   module.def("plan", PlanAsJson, "models"_a, "device"_a, "memory"_a, "compute"_a, "link_rate"_a,
              "disk_rate"_a, "ram"_a, "context"_a, "batch"_a, "reserve"_a, "headroom"_a, "flags"_a,
-             "host_budget"_a);
+             "host_budget"_a, "miss_rate"_a);
 }
 
 }  // namespace libpager::python

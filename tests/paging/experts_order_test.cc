@@ -1,6 +1,7 @@
 // The expert cache under held streams and driver faults.
 #include "tests/paging/experts.h"
 #include "tests/sim/sim.h"
+#include "tests/support/held_work.h"
 
 namespace libpager::test {
 namespace {
@@ -28,6 +29,18 @@ TEST_F(ExpertOrder, ANewBankLeavesTheOldToItsQueuedWork) {
   pager_->SetBudget(Room(26));
   Check({stream_});
   Tokens(2);
+}
+
+TEST_F(ExpertOrder, ClosingWaitsForTheKernelsThatReadItsSources) {
+  Open(26);
+  Tokens(3);
+  Route();
+  std::shared_ptr<void> hold = Hold(stream_);
+  Queue({stream_});
+  const uint64_t waits = vbar_->Stats().host_waits;
+  ExpectToWaitFor(std::move(hold), [&] { experts_.reset(); });
+  EXPECT_GT(vbar_->Stats().host_waits, waits);
+  Check({stream_});
 }
 
 // Of each pin, its bank's zeroing and its kernels, or the host's part in their place.

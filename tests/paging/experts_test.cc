@@ -204,6 +204,21 @@ TEST_P(Experts, AGraphRoutesAnewInEachLaunchAlsoAfterAnEviction) {
   EXPECT_EQ(pager_experts_close(experts_->get()), PAGER_ERROR_BUSY);
 }
 
+TEST_P(Experts, TensorsThatWereNotDeclaredRoutedLeaveThePlan) {
+  Open(kSomeExperts);
+  const TestModel plain([&] {
+    std::vector<Bytes> sizes;
+    for (const std::string& content : model_->contents) sizes.push_back(content.size());
+    return sizes;
+  }());
+  experts_.reset();
+  experts_.emplace(vbar_.emplace(*pager_, plain.model), model_->Options());
+  model_->contents = plain.contents;
+  Tokens(3);
+  EXPECT_LT(vbar_->Stats().resident_bytes + vbar_->Stats().ring_bytes, Room(12));
+  Close();
+}
+
 TEST_P(Experts, AChangedFileFailsTheNextPin) {
   Open(kSomeExperts);
   Tokens(2);
@@ -252,7 +267,6 @@ TEST_P(Experts, BadInputIsRefused) {
   refuses([](auto& options, auto&) { options.strides = kNarrow.data(); }, "stride of 8");
   refuses([](auto&, auto& range) { range.tensor = 999; }, "no tensor 999");
   refuses([](auto&, auto& range) { range.offset = ~0ULL; }, "do not lie in");
-  refuses([](auto&, auto& range) { range.tensor = 0; }, "PAGER_TENSOR_ROUTED");
   refuses([](auto&, auto& range) { --range.bytes; }, "999 in expert 2");
 }
 

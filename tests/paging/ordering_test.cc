@@ -5,27 +5,11 @@
 
 #include "tests/sim/sim.h"
 #include "tests/support/engine_graph.h"
+#include "tests/support/held_work.h"
 #include "tests/support/rig.h"
 
 namespace libpager::test {
 namespace {
-
-// Runs `call`, which must come to wait for held work, and lets that work go only then.
-void ExpectToWaitFor(std::shared_ptr<void> held, const std::function<void()>& call,
-                     const std::function<void()>& meanwhile = {}) {
-  const uint64_t polls = sim::BlockedPolls();
-  std::atomic<bool> returned = false;
-  auto thread = std::async(std::launch::async, [&] {
-    call();
-    returned = true;
-  });
-  // More polls than a call makes that merely looks.
-  while (!returned && sim::BlockedPolls() < polls + 50) std::this_thread::yield();
-  EXPECT_FALSE(returned);
-  if (meanwhile) meanwhile();
-  held.reset();
-  thread.get();
-}
 
 uint64_t MappingCalls() {
   uint64_t calls = 0;

@@ -88,6 +88,15 @@ CONTEXTS = {
         """,
         "executable && !cuStreamSynchronize(stream) && vbar.Stats().streamed_bytes_per_step > 0",
     ),
+    "experts#using-it": (
+        f"""
+        {MODEL} {PAGER} {VBAR} const uint32_t tensor = model.Find("lm_head.weight").tensor;
+        std::array<pager_range, 8> ranges;
+        for (uint64_t at = 0; at < ranges.size(); ++at) ranges[at] = {{tensor, at * 64, 64}};
+        const uint32_t layer = 1, count = 2; int32_t ids[] = {{3, 0}}, slots[2] = {{}};
+        """,
+        "bank.stride == 64 && slots[0] > 0 && slots[1] > 0 && slots[0] != slots[1]",
+    ),
     NEEDS_LLAMA: (
         f'{PAGER} pager::Model pager_model; const char* path = ""; llama_batch batch{{}};',
         "status == 0",

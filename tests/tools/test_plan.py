@@ -182,9 +182,27 @@ def test_a_mixture_gives_one_token_beside_the_whole_step(tmp_path):
     assert "one token reads" in pagerctl("plan", model, "--budget=50%", *HOST).stdout
 
 
+def test_a_mixture_at_a_stated_miss_rate_gives_tokens_a_second(tmp_path):
+    model = write_llama(tmp_path, experts=16, num_experts=16, num_experts_per_tok=2)
+    tensors = answer("inspect", model)["tensors"]
+    routed = sum(one["bytes"] for one in tensors if ".experts." in one["name"]) / 8
+
+    def tokens(*options):
+        given = ["--compute=1ms", "--link=1GB/s", *HOST]
+        return answer("plan", model, *given, *options)["tokens_per_second"]
+
+    assert tokens("--budget=50%") is None
+    expected = 1 / (1e-3 + 0.2 * routed / 1e9)
+    assert tokens("--budget=50%", "--miss-rate=20%") == pytest.approx(expected, rel=1e-3)
+    assert tokens("--budget=1GiB", "--miss-rate=20%") == pytest.approx(1000)
+    assert expected < tokens("--budget=50%", "--miss-rate=20%", "--batch=4") < 4 * expected
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
+        (["--miss-rate=0.2"], "like 17%"),
+        (["--miss-rate=120%"], "at most 1"),
         (["--link=25Gb/s"], "bits or bytes"),
         (["--link=25"], "needs a unit"),
         (["--disk=fast"], "--disk"),

@@ -217,6 +217,8 @@ class CommandLine {
     add_text("--disk", plan_.disk, "RATE", "Such as 3GB/s (default: unknown)");
     add_text("--context", plan_.context, "TOKENS", "In the KV cache: 8192 or 8k (default: 4096)");
     AddCount(command, "--batch", plan_.batch, 1'000'000, "Sequences in the KV cache");
+    add_text("--miss-rate", plan_.miss_rate, "PERCENT",
+             "Of a mixture's experts, such as 17%; --compute is then a token's (default: unknown)");
     add_text("--reserve", plan_.reserve, "SIZE",
              "Of each card, for activations (default: an eighth, up to 1GiB)")
         ->excludes(budget);

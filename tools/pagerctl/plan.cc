@@ -75,6 +75,14 @@ uint64_t ParseTokens(const std::string& text) {
   return ParseSize(text);
 }
 
+double ParsePercent(const std::string& text) {
+  constexpr Bytes kWhole = 1'000'000;
+  if (!text.ends_with('%'))
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is not a percentage; write it like 17%",
+         Printable(text));
+  return static_cast<double>(ParseSize(text, kWhole)) / kWhole;
+}
+
 Machine MachineOf(const PlanOptions& options, Bytes model_bytes) {
   const auto size = [](const std::string& text) { return ParseSize(text); };
   const auto size_or_share = [&](const std::string& text) { return ParseSize(text, model_bytes); };
@@ -100,7 +108,8 @@ bool PlanModels(const PlanOptions& options, bool as_json) {
   Workload workload{.schedule = options.schedule,
                     .compute = ParseLists("--compute", options.compute, ParseDuration),
                     .context = ParseIfGiven("--context", options.context, ParseTokens),
-                    .batch = static_cast<uint64_t>(options.batch)};
+                    .batch = static_cast<uint64_t>(options.batch),
+                    .miss_rate = ParseIfGiven("--miss-rate", options.miss_rate, ParsePercent)};
   std::vector<Model> models;
   models.reserve(options.models.size());
   Bytes model_bytes = 0;

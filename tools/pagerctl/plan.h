@@ -11,7 +11,8 @@ struct PlanOptions {
   std::vector<std::string> cards;
   std::vector<std::string> compute;
   std::string device = "auto";
-  std::optional<std::string> link, disk, ram, host_budget, context, reserve, headroom, html;
+  std::optional<std::string> link, disk, ram, host_budget, context, reserve, headroom, html,
+      miss_rate;
   int batch = 1;
   std::optional<Schedule> schedule;
 };
