@@ -18,7 +18,8 @@ struct BlockThreads {
   PAGER_ANY_DEVICE static unsigned long long Peek(const volatile unsigned long long& word) {
     return word;
   }
-  PAGER_ANY_DEVICE static void Publish(volatile unsigned long long& word, unsigned long long value) {
+  PAGER_ANY_DEVICE static void Publish(volatile unsigned long long& word,
+                                       unsigned long long value) {
     word = value;
   }
 };
