@@ -1,7 +1,5 @@
 // The expert cache on recorded routing: its misses beside LRU's, and a token beside its floor.
-//
-// A trace has a line "# model=... n_layer=L n_expert=E n_expert_used=K", and then one of
-// "turn,phase,step,layer,rank,expert" for each routed id. Phase 0 is the prompt.
+// docs/experts.md gives the format of a trace.
 #include <absl/cleanup/cleanup.h>
 
 #include <bit>
@@ -31,16 +29,22 @@ struct Routing {
     const std::regex routed(R"(\d+,([01]),(\d+),(\d+),\d+,(\d+).*\r?)");
     std::map<std::array<uint32_t, 3>, std::vector<int32_t>> by_turn;
     std::ifstream file(path);
+    if (!file) Fail(PAGER_ERROR_NOT_FOUND, "cannot open {}", path);
     std::smatch found;
     const auto number = [&](int group) { return static_cast<uint32_t>(std::stoul(found[group])); };
     for (std::string line; std::getline(file, line);) {
       if (std::regex_match(line, found, shape))
         std::tie(layers, experts, ids_per_token) = std::tuple(number(1), number(2), number(3));
-      if (std::regex_match(line, found, routed))
-        by_turn[{number(1), number(1) * number(2), number(3)}].push_back(std::stoi(found[4]));
+      if (!std::regex_match(line, found, routed)) continue;
+      if (layers == 0)
+        Fail(PAGER_ERROR_BAD_FILE, "{} does not begin with a line '# model=...'", path);
+      if (number(3) >= layers || number(4) >= experts)
+        Fail(PAGER_ERROR_BAD_FILE, "{}: the model has no such layer or expert: {}", path, line);
+      by_turn[{number(1), number(1) * number(2), number(3)}].push_back(std::stoi(found[4]));
     }
     for (auto& [turn, ids] : by_turn) (turn[0] == 0 ? prompt : decoding).push_back({turn[2], ids});
-    if (layers == 0 || decoding.empty()) Fail(PAGER_ERROR_BAD_FILE, "{} holds no routing", path);
+    if (prompt.empty() || decoding.empty())
+      Fail(PAGER_ERROR_BAD_FILE, "{} must have rows of both phases, 0 and 1", path);
   }
 
   uint32_t layers = 0;
@@ -119,7 +123,8 @@ class Replay {
     experts_.get()->cache.sources().AwaitPacking();
     const pager_experts_stats before = experts_.Stats();
     if (before.cached_layers < trace_.layers)
-      Fail(PAGER_ERROR_UNSUPPORTED, "{} does not cache every layer", device_.info().description);
+      Fail(PAGER_ERROR_UNSUPPORTED, "some layers are not cached on this device: {}",
+           device_.info().description);
     const double seconds = Decode(trace_.decoding);
     const pager_experts_stats after = experts_.Stats();
     const auto misses = static_cast<double>(after.misses - before.misses);
@@ -206,12 +211,13 @@ class Replay {
 int main(int count, char** arguments) try {
   using namespace libpager;
   if (count != 5) {
-    std::cerr << "usage: routing_bench TRACE EXPERT_SIZE SHARE NEW_FILE, as in: qwen.csv 3MiB 0.25 "
+    std::cerr << "usage: routing_bench TRACE EXPERT_SIZE SHARE NEW_FILE, as in: qwen.csv 3MiB 25% "
                  "/scratch/experts\n";
     return 2;
   }
   const Routing trace(arguments[1]);
   const Bytes bytes = RoundUp(ParseSize(arguments[2]), 16);
+  const double share = ParsePercent(arguments[3]);
   const std::string path = arguments[4];
   if (std::filesystem::exists(path)) Fail(PAGER_ERROR_INVALID_ARGUMENT, "{} exists already", path);
   const absl::Cleanup remove = [&] { std::filesystem::remove(path); };
@@ -219,8 +225,7 @@ int main(int count, char** arguments) try {
   for (const bool packs : {false, true}) {
     std::filesystem::remove(path);
     WriteExperts(path, size_t{trace.layers} * trace.experts, bytes, packs);
-    has_met &= Replay(trace, path, bytes, std::stod(arguments[3]))
-                   .Run(packs ? "bf16" : "random bytes", packs);
+    has_met &= Replay(trace, path, bytes, share).Run(packs ? "bf16" : "random bytes", packs);
   }
   return has_met ? 0 : 1;
 } catch (const std::exception& error) {

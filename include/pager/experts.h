@@ -20,10 +20,10 @@ typedef struct pager_experts pager_experts;
 
 typedef struct pager_experts_options {
   size_t struct_size;
-  uint32_t layer_count;
+  uint32_t layer_count;  /* Up to 4096. None of these four may be 0. */
   uint32_t expert_count; /* Of each layer. */
   uint32_t part_count;
-  uint32_t routed_count; /* The ids that one token has in a layer. It affects speed only. */
+  uint32_t routed_count; /* The ids that one token has in a layer. A pin may have any number. */
   /* Where each part lies, by layer, then expert, then part. A part has one size within a layer.
    * The weights of these tensors leave the plan. */
   const pager_range* ranges;
@@ -42,7 +42,7 @@ typedef struct pager_experts_stats {
   size_t struct_size;
   /* These two are 0 until the first pin. The other layers wait for the host. */
   uint32_t cached_layers;
-  uint32_t packed_layers; /* Those of them whose experts cross the link packed. */
+  uint32_t packed_layers; /* Layers with a packed copy, which crosses unless they are edited. */
   uint64_t cached_slots;  /* How many experts it can keep. */
   uint64_t bank_bytes;    /* Of the budget. */
   uint64_t copy_bytes;    /* Pinned RAM that holds experts. */
@@ -54,7 +54,8 @@ typedef struct pager_experts_stats {
 } pager_experts_stats;
 
 /* Gives the vbar its one cache, copying the arrays. It takes no memory before the first pin. From
- * then on it has the part of the vbar's budget that the other weights leave. */
+ * then on it has the part of the vbar's budget that the other weights leave. Until it is closed,
+ * the smallest budget holds the experts of one token's layer, or of the widest pin so far. */
 PAGER_API pager_status pager_experts_open(pager_vbar* vbar, const pager_experts_options* options,
                                           pager_experts** experts);
 
@@ -66,9 +67,10 @@ PAGER_API pager_status pager_experts_close(pager_experts* experts);
 #define PAGER_EXPERTS_INT64 1u
 
 /* Queues on `stream` the work that brings the experts `ids` of one layer and writes their `slots`.
- * Both are `count` numbers on the device, and may be the same array. Work queued on `stream` from
- * now until the unpin finds each expert in its slot of each bank. An id that is out of range gets
- * slot 0, and makes a later pin, pager_pin_graph() or pager_experts_check() fail, once.
+ * Both are `count` numbers on the device, at most 2^24, and may be the same array. `stream` is not
+ * PAGER_NO_STREAM. Work queued on `stream` from now until the unpin finds each expert in its slot
+ * of each bank. An id that is out of range gets slot 0, and makes a later pin, pager_pin_graph() or
+ * pager_experts_check() fail, once.
  *
  * A cache has one lease at a time, and none beside a write lease of its vbar. The first pin waits
  * for the experts to be locked in RAM. One after a change of budget may wait for memory, and then

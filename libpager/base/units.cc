@@ -72,6 +72,14 @@ Bytes ParseSize(std::string_view text, Bytes whole) {
        Printable(text));
 }
 
+double ParsePercent(std::string_view text) {
+  const auto quantity = ParseQuantity(text);
+  if (quantity && quantity->unit == "%" && quantity->number > 0 && quantity->number <= 100)
+    return static_cast<double>(quantity->number / 100);
+  Fail(PAGER_ERROR_INVALID_ARGUMENT,
+       "'{}' is not a share above 0 and up to 100%; write it like 17%", Printable(text));
+}
+
 Bytes ParseBudget(std::string_view text, Bytes whole, bool may_be_zero) {
   const Bytes bytes = ParseSize(text, whole);
   if (bytes == 0 && !may_be_zero) Fail(PAGER_ERROR_INVALID_ARGUMENT, "a budget must be above zero");

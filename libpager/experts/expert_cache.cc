@@ -44,9 +44,19 @@ ExpertCache::ExpertCache(Vbar& vbar, const pager_experts_options& options)
       report_(pager_.link(), sizeof(ExpertReport)),
       report_address_(pager_.device().AddressOfPinned(report_.data())) {
   report() = {};
+  {
+    const Lock lock(pager_.lock());
+    if (std::exchange(space_.has_expert_cache, true))
+      Fail(PAGER_ERROR_BUSY, "the vbar has an expert cache already: close that first");
+  }
+  absl::Cleanup leave = [&] {
+    const Lock lock(pager_.lock());
+    space_.ClaimForBank({});
+    space_.has_expert_cache = false;
+  };
+  Claim({.cached = most_distinct_});
+  std::move(leave).Cancel();
   const Lock lock(pager_.lock());
-  if (std::exchange(space_.has_expert_cache, true))
-    Fail(PAGER_ERROR_BUSY, "the vbar has an expert cache already");
   if (space_.follower.Exclude(map_.Weights(vbar.manifest()))) space_.planner.Invalidate();
 }
 
@@ -151,8 +161,11 @@ void ExpertCache::PinBank(uint32_t distinct, Stream stream, Lease& lease) {
   const uint32_t before = std::exchange(most_distinct_, std::max(most_distinct_, distinct));
   absl::Cleanup forget = [&] { most_distinct_ = before; };
   for (size_t uses = 1;; uses = 0) {
-    if (!is_current()) sources_.Update();
-    if (LeastSlots() != claimed_) Claim();
+    if (!is_current()) {
+      sources_.Update();
+      claimed_ = {};  // The most that it can use has changed too.
+    }
+    if (LeastSlots() != claimed_) Claim(LeastSlots());
     FitBank(uses);
     try {
       vbar_.PinBank(footprint_, stream, lease);
@@ -176,11 +189,18 @@ Bytes ExpertCache::BytesFor(Slots slots) const {
   return RoundUp(map_.LayOut(slots.all()).bytes, unit_);
 }
 
+// The host fetches through a weight's pages. Without virtual memory those must lie on one side of
+// the bank, which may be anywhere.
+Bytes ExpertCache::SlackFor(Slots slots) const {
+  const bool is_plain = pager_.device().info().path == MemoryPath::kPlain;
+  return is_plain && slots.passing > 0 ? space_.layout.minimum_budget() : 0;
+}
+
 // Makes the least bank a part of the smallest budget, so that a pin can always run.
-void ExpertCache::Claim() {
-  const Slots least = LeastSlots();
+void ExpertCache::Claim(Slots least) {
   const Slots most{least.passing, sources_.readable_layers() * map_.experts()};
-  const AddressSpace::BankClaim claim{BytesFor(least), dense_bytes_ + BytesFor(most)};
+  const AddressSpace::BankClaim claim{BytesFor(least) + SlackFor(least),
+                                      dense_bytes_ + BytesFor(most)};
   Budget& budget = pager_.budget();
   const auto needed = [&] { return budget.For(space_.layout.minimum_budget() + claim.least); };
   const Membership::Secured secured(pager_.membership(),
@@ -227,7 +247,7 @@ ExpertCache::Slots ExpertCache::SlotsToHave() const {
   const uint32_t readable = sources_.readable_layers();
   const Bytes others =
       std::max(dense_bytes_, plan.resident_bytes + plan.ring_bytes + plan.buffer_bytes) +
-      (claimed_.passing > 0 ? space_.layout.minimum_budget() : 0);
+      (claimed_.passing > 0 ? space_.layout.minimum_budget() : 0) + SlackFor(claimed_);
   const Bytes least = BytesFor(claimed_);
   const Bytes room =
       least + Portion(Less(space_.planner.bytes(), others + least), readable, map_.layers());

@@ -42,7 +42,8 @@ class ExpertCache {
   void JoinCapture(const Routing& routing, Stream stream, Lease& lease);
   Slots LeastSlots() const;
   Bytes BytesFor(Slots slots) const;
-  void Claim();
+  Bytes SlackFor(Slots slots) const;
+  void Claim(Slots least);
   bool FitBank(size_t uses);
   Slots SlotsToHave() const;
   void ReplaceBank(Slots slots);
@@ -63,7 +64,7 @@ class ExpertCache {
   Mutex pinning_;  // Taken before the pager's lock. It guards the rest.
   ExpertSources sources_{vbar_, map_};
   RangeFetcher fetcher_{vbar_, map_};
-  uint32_t most_distinct_ = 0;  // That one pin has been able to need.
+  uint32_t most_distinct_ = map_.routed();  // That one pin has been able to need.
   Slots claimed_;
   Slots slots_;  // Changed under the pager's lock too.
   std::shared_ptr<const GraphFootprint> footprint_;

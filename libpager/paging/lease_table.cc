@@ -15,6 +15,10 @@ void LeaseTable::RequireNoConflict(const Lease& lease, bool is_capturing) const 
     Fail(PAGER_ERROR_BUSY, "the experts are busy: {}",
          has_experts_ ? "their cache has one lease at a time" : "the vbar has a write lease");
   }
+  if (lease.access == Access::kWrite && has_experts_) {
+    Fail(PAGER_ERROR_BUSY, "'{}' is busy: the vbar's expert cache has a lease",
+         Printable(lease.Name(manifest_)));
+  }
   if (has_graph_) {
     Fail(PAGER_ERROR_BUSY, "'{}' is busy: a graph is being {}, and has the whole model",
          Printable(lease.Name(manifest_)), is_capturing ? "captured" : "launched");

@@ -71,7 +71,7 @@ void Describe(const Simulation& simulation, const Network& network, NetworkForec
   forecast.token = ExpectToken(network, forecast, simulation.workload(), simulation.link_rate());
   // A layer's misses cross before it computes.
   if (forecast.token && simulation.workload().miss_rate && network.compute &&
-      forecast.disk_bytes == 0) {
+      forecast.token->fits && forecast.disk_bytes == 0) {
     if (const Seconds token = *network.compute + forecast.token->link_time; token > Seconds{})
       forecast.tokens_per_second = static_cast<double>(simulation.workload().batch) / token.count();
   }

@@ -62,6 +62,7 @@ struct TokenForecast {
   Bytes read_bytes = 0;
   Bytes streamed_bytes = 0;
   Seconds link_time{};
+  bool fits = true;  // Whether the budget has room for an expert cache.
 };
 
 // Where the time of a step goes. `step` and `first_step` count only what is known.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 namespace libpager {
 namespace {
@@ -65,22 +66,28 @@ std::optional<TokenForecast> ExpectToken(const Network& network, const NetworkFo
   if (workload.miss_rate) active = 1 - std::pow(1 - active, static_cast<double>(workload.batch));
   double read = 0;
   double streamed = 0;
+  double layer = 0;  // The routed experts of one.
+  double spare = std::numeric_limits<double>::infinity();
   for (size_t i = 0; i < network.parts.size(); ++i) {
     double dense = 0;
     double experts = 0;
+    double largest = 0;
     for (const Weight& weight : network.parts[i].manifest->weights()) {
+      largest = std::max(largest, static_cast<double>(weight.bytes));
       if (weight.kind == WeightKind::kTable) continue;
       (weight.kind != WeightKind::kDense ? experts : dense) += static_cast<double>(weight.bytes);
     }
     // Every token reads the dense weights, so they are the first to stay.
     const auto room = static_cast<double>(forecast.parts[i].device_bytes());
     read += dense + active * experts;
+    layer += active * experts / static_cast<double>(std::max<int64_t>(component.block_count, 1));
+    if (room < dense + experts) spare = std::min(spare, room - largest);
     const double absent = std::clamp(dense + experts - room, 0.0, experts);
     const double missed = workload.miss_rate && absent > 0 ? *workload.miss_rate * experts : absent;
     streamed += std::max(0.0, dense - room) + active * missed;
   }
   return TokenForecast{static_cast<Bytes>(read), static_cast<Bytes>(streamed),
-                       Seconds(streamed / link_rate)};
+                       Seconds(streamed / link_rate), layer <= spare};
 }
 
 }  // namespace libpager

@@ -86,8 +86,9 @@ TEST_P(Experts, ItFollowsTheBudgetAndGivesWayWhileIdle) {
   Open(60);
   Tokens(3);
   const Bytes large = experts_->Stats().bank_bytes;
-  pager_->SetBudget(Room(32));
-  EXPECT_LE(pager_->Stats().device_bytes, Room(32));
+  const Bytes low = std::max(Room(32), pager_->Stats().minimum_budget_bytes);
+  pager_->SetBudget(low);
+  EXPECT_LE(pager_->Stats().device_bytes, low);
   Tokens(3);
   EXPECT_LE(experts_->Stats().bank_bytes, is_cached() ? large * 2 / 3 : large);
   pager_->SetBudget(Room(60));
@@ -226,6 +227,23 @@ TEST_P(Experts, AChangedFileFailsTheNextPin) {
   EXPECT_FAILS(layers_[0].Queue(*experts_, stream_), PAGER_ERROR_FILE_CHANGED, "");
 }
 
+TEST_P(Experts, TheSmallestBudgetHoldsATokenFromTheStart) {
+  Open(kSomeExperts);
+  if (!is_cached()) Tokens(1);  // That the host must fetch them shows only then.
+  const Bytes least = pager_->Stats().minimum_budget_bytes;
+  EXPECT_FAILS(pager_->SetBudget(least - 1), PAGER_ERROR_BUDGET_TOO_SMALL, "the experts of");
+  pager_->SetBudget(least);
+  Tokens(2);
+
+  experts_.reset();
+  pager_->SetBudget(pager_->Stats().minimum_budget_bytes);
+  EXPECT_FAILS(pager::Experts(*vbar_, model_->Options()), PAGER_ERROR_BUDGET_TOO_SMALL,
+               "experts at once");
+  pager_->SetBudget(least);
+  experts_.emplace(*vbar_, model_->Options());
+  Tokens(2);
+}
+
 TEST_P(Experts, BadInputIsRefused) {
   Open(24);
   EXPECT_FAILS(pager::Experts(*vbar_, model_->Options()), PAGER_ERROR_BUSY, "already");
@@ -249,6 +267,8 @@ TEST_P(Experts, BadInputIsRefused) {
     EXPECT_FAILS(lease.Bank(2), PAGER_ERROR_INVALID_ARGUMENT, "no part 2");
     EXPECT_FAILS(pin(1, 1), PAGER_ERROR_BUSY, "one lease at a time");
     EXPECT_EQ(pager_experts_close(experts_->get()), PAGER_ERROR_BUSY);
+    EXPECT_FAILS(vbar_->Pin(Mixture::Stack(0), stream_, PAGER_PIN_WRITE), PAGER_ERROR_BUSY,
+                 "expert cache has a lease");
   }
   pager_->Free(numbers, stream_);
 

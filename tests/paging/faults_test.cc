@@ -19,11 +19,12 @@ using ::testing::IsEmpty;
 // fails.
 uint64_t NextToFail(uint64_t nth) { return nth + (kUnderSanitizer && nth >= 12 ? 17 : 1); }
 
-// Every other fault must fire. Those of graphs, of the plain path and of packing have other sweeps.
+// Every other fault must fire. Those of graphs, the plain path, packing and experts have other
+// sweeps.
 const std::set<std::string> kNotInALifeCycle{
-    "cuCtxGetDevice", "cuDriverGetVersion",  "cuEventElapsedTime",  "cuLaunchKernel",
-    "cuMemAlloc",     "cuMemFree",           "cuModuleGetFunction", "cuModuleLoadData",
-    "cuModuleUnload", "cuStreamAddCallback", "cuStreamIsCapturing"};
+    "cuCtxGetDevice",   "cuDriverGetVersion", "cuEventElapsedTime",  "cuLaunchKernel",
+    "cuMemAlloc",       "cuMemFree",          "cuMemcpyDtoDAsync",   "cuModuleGetFunction",
+    "cuModuleLoadData", "cuModuleUnload",     "cuStreamAddCallback", "cuStreamIsCapturing"};
 
 class Faults : public Simulated {
  protected:

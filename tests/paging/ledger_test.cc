@@ -27,7 +27,8 @@ class Ledger : public Simulated {
     budget_ = ceiling_ = 48 * page();
     Pager pager({.device = "cuda", .budget = budget_, .pinning_budget = 150 * page()});
     for (size_t i = 0; i < models_.size(); ++i) {
-      models_[i].emplace(i, (i + 1) * 40 * page(), 6 * page(), random_());
+      // Model 0 would be a mixture, whose bank the ledger does not know.
+      models_[i].emplace(i + 1, (i + 1) * 40 * page(), 6 * page(), random_());
       models_[i]->Open(pager);
     }
     for (void*& stream : streams_) stream = NewStream();

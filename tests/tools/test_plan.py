@@ -192,6 +192,8 @@ def test_a_mixture_at_a_stated_miss_rate_gives_tokens_a_second(tmp_path):
         return answer("plan", model, *given, *options)["tokens_per_second"]
 
     assert tokens("--budget=50%") is None
+    least = answer("plan", model, "--budget=50%", *HOST)["minimum_budget_bytes"]
+    assert tokens(f"--budget={least}", "--miss-rate=20%") is None
     expected = 1 / (1e-3 + 0.2 * routed / 1e9)
     assert tokens("--budget=50%", "--miss-rate=20%") == pytest.approx(expected, rel=1e-3)
     assert tokens("--budget=1GiB", "--miss-rate=20%") == pytest.approx(1000)
@@ -202,7 +204,9 @@ def test_a_mixture_at_a_stated_miss_rate_gives_tokens_a_second(tmp_path):
     ("options", "cause"),
     [
         (["--miss-rate=0.2"], "like 17%"),
-        (["--miss-rate=120%"], "at most 1"),
+        (["--miss-rate=120%"], "--miss-rate"),
+        (["--miss-rate=-5%"], "like 17%"),
+        (["--miss-rate=nan%"], "like 17%"),
         (["--link=25Gb/s"], "bits or bytes"),
         (["--link=25"], "needs a unit"),
         (["--disk=fast"], "--disk"),

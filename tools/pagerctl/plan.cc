@@ -75,14 +75,6 @@ uint64_t ParseTokens(const std::string& text) {
   return ParseSize(text);
 }
 
-double ParsePercent(const std::string& text) {
-  constexpr Bytes kWhole = 1'000'000;
-  if (!text.ends_with('%'))
-    Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is not a percentage; write it like 17%",
-         Printable(text));
-  return static_cast<double>(ParseSize(text, kWhole)) / kWhole;
-}
-
 Machine MachineOf(const PlanOptions& options, Bytes model_bytes) {
   const auto size = [](const std::string& text) { return ParseSize(text); };
   const auto size_or_share = [&](const std::string& text) { return ParseSize(text, model_bytes); };
