@@ -51,7 +51,8 @@ TEST_P(Experts, APromptOfWideIdsWithRepeatsLeavesTheHotExpertsOfOtherLayers) {
   Tokens(6, Mixture::kRouted);
   RoutedLayer<int64_t> prompt(*link_, *model_, 1, 600);
   std::vector<int64_t> ids(600);
-  for (size_t index = 0; index < ids.size(); ++index) ids[index] = index * 7 % Mixture::kExperts;
+  for (size_t index = 0; index < ids.size(); ++index)
+    ids[index] = static_cast<int64_t>(index * 7 % Mixture::kExperts);
   prompt.Route(ids);
   prompt.Queue(*experts_, stream_);
   Finish(stream_);

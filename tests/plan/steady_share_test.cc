@@ -28,7 +28,7 @@ int CountPlans(const std::function<Bytes(int step, Bytes planned)>& share_in) {
 }
 
 TEST(SteadyShare, MemoryThatComesAndGoesMakesFewPlans) {
-  EXPECT_LE(CountPlans([](int step, Bytes) { return kShare + step % 4 * 40 * kMiB; }), 5);
+  EXPECT_LE(CountPlans([](int step, Bytes) { return kShare + 40 * kMiB * (step % 4); }), 5);
 }
 
 // Reloading edited weights takes memory, which is free again afterwards.

@@ -52,7 +52,7 @@ StressModel::StressModel(unsigned number, Bytes bytes, Bytes largest_weight, uin
   // A mixture never packs its other weights, so only some models are one.
   if (number % 4 == 0)
     AddExperts(Format("model{}.experts", number), file,
-               DivideUp(std::min(bytes, largest_weight), 2 * kExperts), random);
+               DivideUp(std::min(bytes, largest_weight), Bytes{2} * kExperts), random);
 }
 
 // A vbar cannot close before its cache has.
