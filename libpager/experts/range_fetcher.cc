@@ -30,16 +30,20 @@ bool RangeFetcher::Fetch(const ExpertJob& job, Stream stream) {
 void RangeFetcher::ReadIds(const ExpertJob& job, Stream stream) {
   Pager& pager = vbar_.pager();
   const Bytes bytes = Bytes{job.id_count} * job.id_bytes;
+  const auto wait = [&](const FencePtr& fence) {
+    FenceSet fences;
+    fences.Add(fence);
+    pager.lock().Wait(fences, vbar_.space().counters.host_waits, "the routing");
+  };
   if (bytes > capacity_) {
+    if (uploaded_ != nullptr) wait(uploaded_);  // It reads the buffer that goes.
     capacity_ = 0;
     numbers_.emplace(pager.link(), std::bit_ceil(bytes));
     capacity_ = std::bit_ceil(bytes);
   }
   if (uploaded_ != nullptr) uploaded_->HoldBack(stream);
   pager.device().Download(stream, numbers_->data(), job.ids, bytes);
-  FenceSet downloaded;
-  downloaded.Add(pager.link().events().Record(stream));
-  pager.lock().Wait(downloaded, vbar_.space().counters.host_waits, "the routing");
+  wait(pager.link().events().Record(stream));
 }
 
 // One part at a time, which needs no more room than any weight does.

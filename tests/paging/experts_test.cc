@@ -226,6 +226,7 @@ TEST_P(Experts, AChangedFileFailsTheNextPin) {
   Tokens(2);
   std::fstream(model_->path, std::ios::in | std::ios::out) << "changed";
   EXPECT_FAILS(layers_[0].Queue(*experts_, stream_), PAGER_ERROR_FILE_CHANGED, "");
+  Finish(stream_);  // The ids were queued.
 }
 
 TEST_P(Experts, TheSmallestBudgetHoldsATokenFromTheStart) {
