@@ -127,7 +127,7 @@ void ExpertCache::Pin(const Routing& routing, Stream stream, Lease& lease) try {
     if (!fetcher_.Fetch(job, stream)) std::atomic_ref(report().bad_layer) = routing.layer + 1;
     return;
   }
-  if (slots_.cached < sources_.readable_layers() * map_.experts()) sources_.StartPacking();
+  if (slots_.cached < sources_.readable_experts()) sources_.StartPacking();
   Launch(job, stream);
 } catch (...) {
   pager_.Rethrow();
@@ -198,7 +198,7 @@ Bytes ExpertCache::SlackFor(Slots slots) const {
 
 // Makes the least bank a part of the smallest budget, so that a pin can always run.
 void ExpertCache::Claim(Slots least) {
-  const Slots most{least.passing, sources_.readable_layers() * map_.experts()};
+  const Slots most{least.passing, sources_.readable_experts()};
   const AddressSpace::BankClaim claim{BytesFor(least) + SlackFor(least),
                                       dense_bytes_ + BytesFor(most)};
   Budget& budget = pager_.budget();
@@ -234,7 +234,7 @@ bool ExpertCache::FitBank(size_t uses) {
              slots_.passing < claimed_.passing || slots_.cached < claimed_.cached ||
              (may_grow && slots.cached > slots_.cached &&
               (slots.cached - slots_.cached > slots_.cached / kGrowthsInCache ||
-               slots.cached == sources_.readable_layers() * map_.experts()));
+               slots.cached == sources_.readable_experts()));
     if (is_new) ReplaceBank(slots);
     return {};
   });
@@ -251,7 +251,7 @@ ExpertCache::Slots ExpertCache::SlotsToHave() const {
   const Bytes least = BytesFor(claimed_);
   const Bytes room =
       least + Portion(Less(space_.planner.bytes(), others + least), readable, map_.layers());
-  const Slots most{claimed_.passing, readable * map_.experts()};
+  const Slots most{claimed_.passing, sources_.readable_experts()};
   return {claimed_.passing,
           map_.SlotsIn(RoundDown(room, unit_), most.all()) - 1 - claimed_.passing};
 }

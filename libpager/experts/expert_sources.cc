@@ -80,8 +80,7 @@ bool ExpertSources::FindInFiles(uint32_t layer) {
     const std::shared_ptr<Window> window = vbar_.space().source.origins().windows().Of(tensor);
     lock.unlock();
     if (window == nullptr || !pager_.host().registrar().Await(window)) return false;
-    const Bytes in_file = std::get<FileExtent>(vbar_.manifest().tensors()[tensor].origin).offset;
-    Point(layer, index, window->address + in_file - window->offset + offset);
+    Point(layer, index, window->AddressOf(OffsetOf(vbar_.manifest().tensors()[tensor]) + offset));
   }
   return true;
 }

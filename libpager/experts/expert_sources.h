@@ -27,6 +27,7 @@ class ExpertSources {
 
   bool IsReadable(uint32_t layer) const { return layers_[layer].is_readable; }
   uint32_t readable_layers() const { return readable_layers_; }
+  uint32_t readable_experts() const { return readable_layers_ * map_.experts(); }
   uint32_t packed_layers() const { return packed_layers_; }
   Bytes copy_bytes() const { return copy_bytes_; }
   // Of the layer's entries in the table of sources.

@@ -27,6 +27,7 @@ struct Window {
   Address address = 0;
 
   std::byte* At(Bytes file_offset) const { return mapping->data() + (file_offset - offset); }
+  Address AddressOf(Bytes file_offset) const { return address + (file_offset - offset); }
 };
 
 // A pager's windows, which its vbars share, and the threads that prepare them. Several bring the

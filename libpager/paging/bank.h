@@ -1,7 +1,10 @@
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <functional>
 
+#include "libpager/device/expert_slots.h"
 #include "libpager/source/constant.h"
 
 namespace libpager {
@@ -15,7 +18,7 @@ struct BankLayout {
   uint32_t slots = 0;
   Bytes table_bytes = 0;  // At the start.
   Bytes bytes = 0;
-  std::vector<Part> parts;
+  absl::InlinedVector<Part, kMostExpertParts> parts;  // Each pin tries a dozen layouts.
 };
 
 // What makes a buffer an expert cache's memory. Kernels keep its books, in the buffer itself, so it

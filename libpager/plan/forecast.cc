@@ -58,6 +58,17 @@ bool StepMakesAToken(const Network& network) {
   return generates && !network.is_in_pipeline && network.component.experts.value_or(1) <= 1;
 }
 
+// 0 if it is not known.
+Seconds TimeOfAToken(const Simulation& simulation, const Network& network,
+                     const NetworkForecast& forecast) {
+  if (StepMakesAToken(network) && !forecast.is_lower_bound && forecast.step > Seconds{})
+    return forecast.step;
+  const bool is_cached = forecast.token && forecast.token->fits && forecast.disk_bytes == 0;
+  if (!is_cached || !simulation.workload().miss_rate || !network.compute) return {};
+  // A layer's misses cross before it computes.
+  return *network.compute + forecast.token->link_time;
+}
+
 void Describe(const Simulation& simulation, const Network& network, NetworkForecast& forecast) {
   forecast.name = network.name;
   forecast.model_bytes = network.bytes;
@@ -69,16 +80,8 @@ void Describe(const Simulation& simulation, const Network& network, NetworkForec
   }
   if (forecast.parts.empty()) return;
   forecast.token = ExpectToken(network, forecast, simulation.workload(), simulation.link_rate());
-  // A layer's misses cross before it computes.
-  if (forecast.token && simulation.workload().miss_rate && network.compute &&
-      forecast.token->fits && forecast.disk_bytes == 0) {
-    if (const Seconds token = *network.compute + forecast.token->link_time; token > Seconds{})
-      forecast.tokens_per_second = static_cast<double>(simulation.workload().batch) / token.count();
-  }
-  if (StepMakesAToken(network) && !forecast.is_lower_bound && forecast.step > Seconds{}) {
-    forecast.tokens_per_second =
-        static_cast<double>(simulation.workload().batch) / forecast.step.count();
-  }
+  if (const Seconds token = TimeOfAToken(simulation, network, forecast); token > Seconds{})
+    forecast.tokens_per_second = static_cast<double>(simulation.workload().batch) / token.count();
 }
 
 void SumUp(Forecast& forecast) {

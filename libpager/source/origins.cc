@@ -86,9 +86,7 @@ bool Origins::MayReadInPlace(TensorId id) const {
 
 std::optional<Address> Origins::AddressInPlace(TensorId tensor) const {
   if (!pool_.registrar().Await(windows_.Of(tensor))) return {};
-  const Window& window = *windows_.Of(tensor);
-  return window.address + std::get<FileExtent>(manifest_.tensors()[tensor].origin).offset -
-         window.offset;
+  return windows_.Of(tensor)->AddressOf(OffsetOf(manifest_.tensors()[tensor]));
 }
 
 }  // namespace libpager
