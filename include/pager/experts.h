@@ -2,8 +2,8 @@
  * routing to reach the host. pager.h has the rules for errors, threads and structs.
  *
  * An expert has the same `parts` in every layer: its projections, with their scales and biases.
- * The cache has a `bank` for each part, which is an array of equal `slots`. A pin turns routed ids
- * into slots, and your kernels then take the bank for the stack and the slots for the ids. */
+ * Each part lies in a `bank`, which is an array of equal `slots`. A pin turns routed ids into
+ * slots, and your kernels then take the bank for the stack and the slots for the ids. */
 #ifndef PAGER_EXPERTS_H_
 #define PAGER_EXPERTS_H_
 
@@ -27,20 +27,25 @@ typedef struct pager_experts_options {
   /* Where each part lies, by layer, then expert, then part. A part has one size within a layer.
    * The weights of these tensors leave the plan. */
   const pager_range* ranges;
-  /* From one slot to the next, for each part. NULL: the part's largest size. */
+  /* Each part's bank: 0 for the first, and then the same as the one before or 1 more. The parts of
+   * a bank follow one another in its slots. NULL: a bank for each. */
+  const uint32_t* banks;
+  /* From one slot to the next, for each bank. NULL: the most that any layer puts into one. */
   const uint64_t* strides;
 } pager_experts_options;
 
 typedef struct pager_bank {
   size_t struct_size;
-  void* address; /* Of slot 0, which holds zeros. It is aligned to 512 bytes. */
+  /* Of slot 0, which holds zeros and is aligned to 512 bytes. Of a stack, that of expert 0, a whole
+   * number of strides behind slot 0. */
+  void* address;
   uint64_t stride;
   uint64_t slot_count;
 } pager_bank;
 
 typedef struct pager_experts_stats {
   size_t struct_size;
-  /* These two are 0 until the first pin. The other layers wait for the host. */
+  /* These two are 0 until it is loaded. The other layers wait for the host. */
   uint32_t cached_layers;
   uint32_t packed_layers; /* Layers with a packed copy, which crosses unless they are edited. */
   uint64_t cached_slots;  /* How many experts it can keep. */
@@ -51,6 +56,7 @@ typedef struct pager_experts_stats {
   uint64_t lookups; /* An expert counts once in each pin. */
   uint64_t misses;
   uint64_t missed_bytes; /* Before packing. */
+  uint64_t prompt_bytes; /* What prompts missed. They do not count in the other three. */
 } pager_experts_stats;
 
 /* Gives the vbar its one cache, copying the arrays. It takes no memory before the first pin. From
@@ -63,6 +69,9 @@ PAGER_API pager_status pager_experts_open(pager_vbar* vbar, const pager_experts_
  * while it has a lease, or the vbar has a graph. NULL is ignored. */
 PAGER_API pager_status pager_experts_close(pager_experts* experts);
 
+/* Waits for the experts to be locked in RAM, as the first pin otherwise does. */
+PAGER_API pager_status pager_experts_load(pager_experts* experts);
+
 /* `ids` and `slots` are of int64_t, and otherwise of int32_t. */
 #define PAGER_EXPERTS_INT64 1u
 
@@ -72,17 +81,25 @@ PAGER_API pager_status pager_experts_close(pager_experts* experts);
  * of each bank. An id that is out of range gets slot 0, and makes a later pin, pager_pin_graph() or
  * pager_experts_check() fail, once.
  *
- * A cache has one lease at a time, and none beside a write lease of its vbar. The first pin waits
- * for the experts to be locked in RAM. One after a change of budget may wait for memory, and then
- * begins with an empty cache. Others do not wait, unless the layer is not cached: it was edited, or
+ * A cache has one lease at a time, and none beside a write lease of its vbar. The first pin, or one
+ * after a change of budget, may wait for memory, and begins with an empty cache.
+ * Others do not wait, unless the layer is not cached: it was edited, or
  * found no room in RAM, or the device runs no kernels. Such a pin waits for `stream`, and cannot be
  * captured. In a graph, all of a cache's pins are on one stream. */
 PAGER_API pager_status pager_pin_experts(pager_experts* experts, uint32_t layer, const void* ids,
                                          void* slots, size_t count, void* stream, uint32_t flags,
                                          pager_lease** lease);
 
-/* Valid for this lease of pager_pin_experts() only. Read no slots but the pin's and slot 0. */
-PAGER_API pager_status pager_lease_bank(const pager_lease* lease, uint32_t part, pager_bank* bank);
+/* The same for kernels that need a layer's true shape and ids. Each bank of this lease is a stack,
+ * in which the experts `ids` lie at their own numbers. Read no others. It needs the room of a whole
+ * layer, which the cache lends. A pin of over 32 tokens is a prompt's: it evicts nothing else, and
+ * if it is long, the next layer begins to cross while this one is used. */
+PAGER_API pager_status pager_pin_expert_stacks(pager_experts* experts, uint32_t layer,
+                                               const void* ids, size_t count, void* stream,
+                                               uint32_t flags, pager_lease** lease);
+
+/* Valid for this lease of experts only. Read no slots but the pin's and slot 0. */
+PAGER_API pager_status pager_lease_bank(const pager_lease* lease, uint32_t index, pager_bank* bank);
 
 /* Fails with PAGER_ERROR_INVALID_ARGUMENT if finished work has met an id that is out of range. */
 PAGER_API pager_status pager_experts_check(pager_experts* experts);

@@ -128,7 +128,9 @@ PAGER_API pager_status pager_model_open(const char* path, pager_model** model);
 PAGER_API pager_status pager_model_create(pager_model** model);
 
 /* Declares a tensor, copying its strings and shape. Tensors and weights are numbered from 0 as they
- * first appear; declare them in their order of use. `index` and `weight` may be NULL. */
+ * first appear; declare them in their order of use. `index` and `weight` may be NULL. On the
+ * device, one with an alignment of 1 begins where the last tensor of its weight ends, so that
+ * pieces from several places can make up one array. */
 PAGER_API pager_status pager_model_add_tensor(pager_model* model, const pager_tensor* tensor,
                                               uint32_t* index, uint32_t* weight);
 

@@ -192,8 +192,8 @@ class [[nodiscard]] Lease {
   }
 
   // Of a lease of Experts.
-  pager_bank Bank(uint32_t part) const {
-    return detail::Fetch<pager_bank>(pager_lease_bank, get(), part);
+  pager_bank Bank(uint32_t index) const {
+    return detail::Fetch<pager_bank>(pager_lease_bank, get(), index);
   }
 
   void Unpin() { End(pager_unpin(get())); }
@@ -274,6 +274,15 @@ class Experts {
     return Lease(detail::Make<pager_lease>(pager_pin_experts, get(), layer, ids, slots, count,
                                            stream, PAGER_EXPERTS_INT64));
   }
+  Lease PinStacks(uint32_t layer, const int32_t* ids, size_t count, void* stream) {
+    return Lease(
+        detail::Make<pager_lease>(pager_pin_expert_stacks, get(), layer, ids, count, stream, 0U));
+  }
+  Lease PinStacks(uint32_t layer, const int64_t* ids, size_t count, void* stream) {
+    return Lease(detail::Make<pager_lease>(pager_pin_expert_stacks, get(), layer, ids, count,
+                                           stream, PAGER_EXPERTS_INT64));
+  }
+  void Load() { detail::Check(pager_experts_load(get())); }
   void Check() { detail::Check(pager_experts_check(get())); }
   pager_experts_stats Stats() const {
     return detail::Fetch<pager_experts_stats>(pager_experts_get_stats, get());

@@ -4,6 +4,22 @@
 
 using namespace libpager;
 
+namespace {
+
+void Pin(pager_experts* experts, uint32_t layer, const void* ids, void* slots, size_t count,
+         void* stream, uint32_t flags, Lease& lease) {
+  if ((flags & ~PAGER_EXPERTS_INT64) != 0)
+    Fail(PAGER_ERROR_UNSUPPORTED, "unknown flags {:#x} for a pin of experts", flags);
+  if (stream == PAGER_NO_STREAM)
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "a pin of experts needs the stream that makes its ids");
+  const ExpertCache::Routing routing{layer, reinterpret_cast<Address>(ids),
+                                     reinterpret_cast<Address>(slots), count,
+                                     flags == PAGER_EXPERTS_INT64 ? 8U : 4U};
+  Usable(experts, "experts").cache.Pin(routing, Stream{reinterpret_cast<uintptr_t>(stream)}, lease);
+}
+
+}  // namespace
+
 pager_status pager_experts_open(pager_vbar* vbar, const pager_experts_options* options,
                                 pager_experts** experts) {
   return Guarded([&] {
@@ -20,23 +36,27 @@ pager_status pager_experts_close(pager_experts* experts) {
   });
 }
 
+pager_status pager_experts_load(pager_experts* experts) {
+  return Guarded([&] { Usable(experts, "experts").cache.Load(); });
+}
+
 pager_status pager_pin_experts(pager_experts* experts, uint32_t layer, const void* ids, void* slots,
                                size_t count, void* stream, uint32_t flags, pager_lease** lease) {
   return MakeLease(lease, [&](Lease& made) {
-    if ((flags & ~PAGER_EXPERTS_INT64) != 0)
-      Fail(PAGER_ERROR_UNSUPPORTED, "unknown flags {:#x} for a pin of experts", flags);
-    if (stream == PAGER_NO_STREAM)
-      Fail(PAGER_ERROR_INVALID_ARGUMENT, "a pin of experts needs the stream that makes its ids");
-    const ExpertCache::Routing routing{layer, reinterpret_cast<Address>(ids),
-                                       reinterpret_cast<Address>(slots), count,
-                                       flags == PAGER_EXPERTS_INT64 ? 8U : 4U};
-    Usable(experts, "experts")
-        .cache.Pin(routing, Stream{reinterpret_cast<uintptr_t>(stream)}, made);
+    if (slots == nullptr) Fail(PAGER_ERROR_INVALID_ARGUMENT, "`slots` is NULL");
+    Pin(experts, layer, ids, slots, count, stream, flags, made);
   });
 }
 
-pager_status pager_lease_bank(const pager_lease* lease, uint32_t part, pager_bank* bank) {
-  return Guarded([&] { CopyOut(BankOf(Usable(lease, "lease").lease, part), bank, "bank"); });
+pager_status pager_pin_expert_stacks(pager_experts* experts, uint32_t layer, const void* ids,
+                                     size_t count, void* stream, uint32_t flags,
+                                     pager_lease** lease) {
+  return MakeLease(
+      lease, [&](Lease& made) { Pin(experts, layer, ids, nullptr, count, stream, flags, made); });
+}
+
+pager_status pager_lease_bank(const pager_lease* lease, uint32_t index, pager_bank* bank) {
+  return Guarded([&] { CopyOut(BankOf(Usable(lease, "lease").lease, index), bank, "bank"); });
 }
 
 pager_status pager_experts_check(pager_experts* experts) {

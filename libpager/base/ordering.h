@@ -63,6 +63,10 @@ enum class Ordering {
   kLaunchCountsForPackedBuffers,
   kLaunchCountsForAliases,
 
+  // The expert cache
+  kStackCopyAfterWork,
+  kStackCopyCountsAsWrite,
+
   // The allocator
   kAllocationAfterFree,
   kJoinedBlocksKeepWork,

@@ -1,5 +1,6 @@
-// The expert cache's two kernels, as far as the CPU and GPUs share their code. The first turns ids
-// into slots, and the second brings the misses.
+// The expert cache's kernels, as far as the CPU and GPUs share their code. The first turns ids into
+// slots, and the second brings the misses. The third copies between the slots and a stack, which is
+// a run of slots in which each expert of a layer lies at its id.
 #pragma once
 
 #include "libpager/device/unpack.h"
@@ -8,49 +9,67 @@ namespace libpager {
 
 inline constexpr unsigned kMostExperts = 1024;
 inline constexpr unsigned kMostExpertParts = 12;
-inline constexpr unsigned kResolveThreads = 256;  // In one block.
-inline constexpr unsigned kFetchBlocks = 256;     // Of kTileLanes threads.
-inline constexpr unsigned kScoreBits = 16;        // Below the point.
+inline constexpr unsigned kResolveThreads = 256;
+inline constexpr unsigned kFetchBlocks = 256;
+inline constexpr unsigned kPlaceBlocks = 2048;  // The device's memory takes more to keep busy.
+inline constexpr unsigned kScoreBits = 16;      // Below the point.
+inline constexpr unsigned kMissed = 1U << 31;   // Beside an id, or its count of uses.
 
 // In a source's address: it holds a packed page. A source may become one at any time.
 inline constexpr unsigned long long kPackedSource = 1ULL << 63;
 
-enum class ExpertKernel { kResolve, kFetch };
-inline constexpr const char* kExpertKernels[]{"pager_resolve_experts", "pager_fetch_experts"};
+enum class ExpertKernel { kResolve, kFetch, kPlace };
+
+struct ExpertKernelShape {
+  const char* name;
+  unsigned blocks;
+  unsigned threads;
+};
+inline constexpr ExpertKernelShape kExpertKernels[]{
+    {"pager_resolve_experts", 1, kResolveThreads},
+    {"pager_fetch_experts", kFetchBlocks, kTileLanes},
+    {"pager_place_experts", kPlaceBlocks, kTileLanes}};
 
 struct ExpertTotals {
   unsigned long long lookups;
   unsigned long long misses;
   unsigned long long missed_bytes;
+  unsigned long long prompt_bytes;
 };
 
-// In pinned memory, for the host to read while kernels run.
+// In pinned memory, for the host to read while kernels run. A word follows for each layer's
+// experts, with its slot. Those lag behind the queued work, and so are only hints.
 struct ExpertReport {
   ExpertTotals totals;
   unsigned long long bad_layer;  // 1 more than that of an id that was out of range.
+};
+
+struct ExpertList {
+  unsigned count;
+  unsigned ids[kMostExperts];
 };
 
 // On the device, and all zeros at first. Three arrays of words follow: see ExpertTables.
 struct ExpertState {
   ExpertTotals totals;
   unsigned has_totals;
-  unsigned miss_count;
-  unsigned missed[kMostExperts];
+  ExpertList to_fetch;
+  ExpertList to_place;  // A miss goes from the stack to its slot, and a hit the other way.
 };
 
 struct ExpertPart {
-  unsigned long long bank;
+  unsigned long long bank;  // Its place in slot 0.
   unsigned long long stride;
   unsigned long long bytes;  // In this layer.
 };
 
-// The one argument of both kernels.
+// The one argument of each kernel.
 struct ExpertJob {
   unsigned long long state;
   unsigned long long report;
   unsigned long long sources;  // The address of each of this layer's parts, by expert.
   unsigned long long ids;
-  unsigned long long slots;
+  unsigned long long slots;  // Or 0.
   unsigned long long expert_bytes;
   unsigned id_count;
   unsigned id_bytes;
@@ -58,10 +77,14 @@ struct ExpertJob {
   unsigned layer_count;
   unsigned expert_count;
   unsigned part_count;
-  unsigned first_slot;  // Those below it are not the cache's to give.
+  unsigned first_slot;  // The cache gives up those below it.
+  unsigned stack_slot;  // The first of the stack, or 0.
+  unsigned home_slot;   // Where all experts fit, the first of this layer's own. Otherwise 0.
+  unsigned is_prompt;   // It evicts nothing.
   unsigned slot_count;
   unsigned decay;  // Of the layer's scores, and then what each id adds.
   unsigned gain;
+  unsigned in_stack[kMostExperts / 32];  // A bit for each expert that was copied there ahead.
   ExpertPart parts[kMostExpertParts];
 };
 
@@ -87,8 +110,10 @@ struct ExpertTables {
 // What the threads of the resolving block share.
 struct ResolveScratch {
   unsigned uses[kMostExperts];
+  unsigned in_stack[kMostExperts / 32];
+  ExpertList missed;
   unsigned lookups;
-  unsigned misses;
+  unsigned is_full;
   unsigned long long victim;
 };
 
@@ -103,14 +128,15 @@ class ExpertResolver {
     Threads::Each([&](unsigned thread) { Clear(thread); });
     Threads::Each([&](unsigned thread) { CountUses(thread); });
     Threads::Each([&](unsigned thread) { ListMisses(thread); });
-    for (unsigned miss = 0; miss < shared_.misses; ++miss) {
+    for (unsigned miss = 0; miss < shared_.missed.count && shared_.is_full == 0; ++miss) {
       Threads::Each([&](unsigned thread) { OfferVictim(thread); });
       Threads::Each([&](unsigned thread) {
-        if (thread == 0) Replace(tables_.state.missed[miss]);
+        if (thread == 0) Replace(shared_.missed.ids[miss]);
       });
     }
     Threads::Each([&](unsigned thread) {
-      WriteSlots(thread);
+      if (job_.slots != 0) WriteSlots(thread);
+      if (job_.stack_slot != job_.home_slot && job_.stack_slot != 0) ListPlaces(thread);
       if (thread == 0) Report();
     });
   }
@@ -127,11 +153,37 @@ class ExpertResolver {
     return *reinterpret_cast<ExpertReport*>(job_.report);
   }
 
+  PAGER_ANY_DEVICE static void Append(ExpertList& list, unsigned id) {
+    list.ids[Threads::Add(list.count, 1)] = id;
+  }
+
+  PAGER_ANY_DEVICE void SetSlot(unsigned entry, unsigned slot) const {
+    tables_.slots[entry] = slot;
+    Threads::Publish(reinterpret_cast<unsigned long long*>(&report() + 1)[entry], slot);
+  }
+  PAGER_ANY_DEVICE void Vacate(unsigned slot) const {
+    if (const unsigned owner = tables_.owners[slot]; owner != 0) SetSlot(owner - 1, 0);
+    tables_.owners[slot] = 0;
+  }
+  PAGER_ANY_DEVICE void Admit(unsigned id, unsigned slot) const {
+    tables_.owners[slot] = tables_.first + id + 1;
+    SetSlot(tables_.first + id, slot);
+  }
+
   PAGER_ANY_DEVICE void Clear(unsigned thread) {
     for (unsigned id = thread; id < job_.expert_count; id += kResolveThreads) shared_.uses[id] = 0;
+    for (unsigned slot = thread; slot < job_.first_slot; slot += kResolveThreads) Vacate(slot);
+    const unsigned stale = tables_.state.has_totals == 0 ? ExpertTables::Entries(job_) : 0;
+    for (unsigned entry = thread; entry < stale; entry += kResolveThreads) SetSlot(entry, 0);
     if (thread != 0) return;
-    shared_.lookups = shared_.misses = 0;
+    // An index that is not constant would have each thread copy the whole argument.
+    PAGER_UNROLL
+    for (unsigned word = 0; word < kMostExperts / 32; ++word)
+      shared_.in_stack[word] = job_.in_stack[word];
+    shared_.lookups = shared_.missed.count = 0;
+    shared_.is_full = job_.home_slot;
     shared_.victim = kNoVictim;
+    tables_.state.to_fetch.count = tables_.state.to_place.count = 0;
   }
 
   PAGER_ANY_DEVICE void CountUses(unsigned thread) {
@@ -152,8 +204,11 @@ class ExpertResolver {
       score = static_cast<unsigned>(faded) + shared_.uses[id] * job_.gain;
       if (shared_.uses[id] == 0) continue;
       Threads::Add(shared_.lookups, 1);
-      if (tables_.slots[tables_.first + id] == 0)
-        tables_.state.missed[Threads::Add(shared_.misses, 1)] = id;
+      if (tables_.slots[tables_.first + id] != 0) continue;
+      shared_.uses[id] |= kMissed;
+      Append(shared_.missed, id);
+      if ((shared_.in_stack[id / 32] >> id % 32 & 1) == 0) Append(tables_.state.to_fetch, id);
+      if (job_.home_slot != 0) Admit(id, job_.home_slot + id);
     }
   }
 
@@ -164,19 +219,31 @@ class ExpertResolver {
          slot += kResolveThreads) {
       const unsigned owner = tables_.owners[slot];
       const unsigned id = owner - 1 - tables_.first;
-      if (owner != 0 && id < job_.expert_count && shared_.uses[id] > 0) continue;
+      const bool is_used = id < job_.expert_count && shared_.uses[id] > 0;
+      if (owner != 0 && (is_used || job_.is_prompt != 0)) continue;
       const unsigned long long worth = owner == 0 ? 0 : tables_.scores[owner - 1] + 1ULL;
       if (const unsigned long long key = worth << 32 | slot; key < least) least = key;
     }
     if (least < Threads::Peek(shared_.victim)) Threads::Lower(shared_.victim, least);
   }
 
+  // Only a pin with a stack can find no victim.
   PAGER_ANY_DEVICE void Replace(unsigned id) {
-    const auto slot = static_cast<unsigned>(shared_.victim);
+    const unsigned long long victim = shared_.victim;
     shared_.victim = kNoVictim;
-    if (const unsigned owner = tables_.owners[slot]; owner != 0) tables_.slots[owner - 1] = 0;
-    tables_.owners[slot] = tables_.first + id + 1;
-    tables_.slots[tables_.first + id] = slot;
+    if (victim == kNoVictim) {
+      shared_.is_full = 1;
+      return;
+    }
+    Vacate(static_cast<unsigned>(victim));
+    Admit(id, static_cast<unsigned>(victim));
+  }
+
+  PAGER_ANY_DEVICE void ListPlaces(unsigned thread) const {
+    for (unsigned id = thread; id < job_.expert_count; id += kResolveThreads) {
+      if (shared_.uses[id] > 0 && tables_.slots[tables_.first + id] != 0)
+        Append(tables_.state.to_place, id | (shared_.uses[id] & kMissed));
+    }
   }
 
   PAGER_ANY_DEVICE void WriteSlots(unsigned thread) const {
@@ -197,14 +264,15 @@ class ExpertResolver {
     ExpertTotals& published = report().totals;
     if (state.has_totals == 0) {
       state.totals = {Threads::Peek(published.lookups), Threads::Peek(published.misses),
-                      Threads::Peek(published.missed_bytes)};
+                      Threads::Peek(published.missed_bytes), Threads::Peek(published.prompt_bytes)};
     }
     state.has_totals = 1;
-    state.miss_count = shared_.misses;
+    const unsigned long long bytes = shared_.missed.count * job_.expert_bytes;
+    if (job_.is_prompt != 0)
+      return Threads::Publish(published.prompt_bytes, state.totals.prompt_bytes += bytes);
     Threads::Publish(published.lookups, state.totals.lookups += shared_.lookups);
-    Threads::Publish(published.misses, state.totals.misses += shared_.misses);
-    Threads::Publish(published.missed_bytes,
-                     state.totals.missed_bytes += shared_.misses * job_.expert_bytes);
+    Threads::Publish(published.misses, state.totals.misses += shared_.missed.count);
+    Threads::Publish(published.missed_bytes, state.totals.missed_bytes += bytes);
   }
 
   const ExpertJob& job_;
@@ -212,39 +280,48 @@ class ExpertResolver {
   ResolveScratch& shared_;
 };
 
-// Some tiles of one part of an expert that was missed.
-struct FetchRun {
+// Some tiles of one part of an expert.
+struct ExpertRun {
   unsigned source;  // Its index among the layer's.
   unsigned first_tile;
   unsigned end_tile;
-  unsigned long long to;  // The part's first byte, and its size.
-  unsigned long long bytes;
+  unsigned long long from;  // The part's first byte on the device, if it is to be placed.
+  unsigned long long to;
+  unsigned long long bytes;  // Of the whole part.
 };
 
-// Deals the tiles of all the misses out among the blocks, and calls `fetch` with that one's.
-template <typename Fetch>
+// Deals the tiles of all that a kernel moves out among its blocks, and calls `move` with that
+// one's.
+template <ExpertKernel kKernel, typename Move>
 PAGER_ANY_DEVICE void ForEachRun(const ExpertJob& job, const ExpertPart* parts, unsigned block,
-                                 Fetch fetch) {
+                                 Move move) {
+  constexpr bool kFetches = kKernel == ExpertKernel::kFetch;
+  constexpr unsigned kBlocks = kFetches ? kFetchBlocks : kPlaceBlocks;
   const auto tiles_of = [&](unsigned part) {
     return (parts[part].bytes + kTileBytes - 1) / kTileBytes;
   };
   const ExpertTables tables(job);
+  const ExpertList& list = kFetches ? tables.state.to_fetch : tables.state.to_place;
   unsigned long long in_expert = 0;
   for (unsigned part = 0; part < job.part_count; ++part) in_expert += tiles_of(part);
-  const unsigned long long all = in_expert * tables.state.miss_count;
-  const unsigned long long begin = all * block / kFetchBlocks;
-  const unsigned long long end = all * (block + 1) / kFetchBlocks;
-  for (auto miss = static_cast<unsigned>(begin / in_expert); miss * in_expert < end; ++miss) {
-    const unsigned id = tables.state.missed[miss];
-    unsigned long long start = miss * in_expert;
+  const unsigned long long all = in_expert * list.count;
+  const unsigned long long begin = all * block / kBlocks;
+  const unsigned long long end = all * (block + 1) / kBlocks;
+  for (auto next = static_cast<unsigned>(begin / in_expert); next * in_expert < end; ++next) {
+    const unsigned id = list.ids[next] & ~kMissed;
+    const unsigned slot = tables.slots[tables.first + id];
+    const bool to_slot = job.stack_slot == 0 || list.ids[next] != id;
+    const unsigned from = to_slot ? job.stack_slot + id : slot;
+    const unsigned to = to_slot ? slot : job.stack_slot + id;
+    unsigned long long start = next * in_expert;
     for (unsigned part = 0; part < job.part_count; start += tiles_of(part++)) {
       const unsigned long long first = begin > start ? begin : start;
       const unsigned long long last = end < start + tiles_of(part) ? end : start + tiles_of(part);
       if (first >= last) continue;
-      fetch(FetchRun{id * job.part_count + part, static_cast<unsigned>(first - start),
-                     static_cast<unsigned>(last - start),
-                     parts[part].bank + tables.slots[tables.first + id] * parts[part].stride,
-                     parts[part].bytes});
+      const auto [bank, stride, bytes] = parts[part];
+      move(ExpertRun{id * job.part_count + part, static_cast<unsigned>(first - start),
+                     static_cast<unsigned>(last - start), bank + from * stride, bank + to * stride,
+                     bytes});
     }
   }
 }
@@ -259,7 +336,8 @@ PAGER_ANY_DEVICE void CopyWords(unsigned long long to, unsigned long long from,
 }
 
 // One thread's part of a run whose source is raw. A file aligns its tensors as it likes.
-PAGER_ANY_DEVICE inline void CopyLane(const FetchRun& run, unsigned long long from, unsigned lane) {
+PAGER_ANY_DEVICE inline void CopyLane(const ExpertRun& run, unsigned long long from,
+                                      unsigned lane) {
   const unsigned long long start = 1ULL * run.first_tile * kTileBytes;
   const unsigned long long end = 1ULL * run.end_tile * kTileBytes;
   const unsigned long long bytes = (end < run.bytes ? end : run.bytes) - start;

@@ -24,6 +24,15 @@ struct BlockThreads {
   }
 };
 
+// An index that is not constant would have each thread copy the whole argument.
+PAGER_ANY_DEVICE void ShareParts(const libpager::ExpertJob& job, libpager::ExpertPart* parts) {
+  PAGER_UNROLL
+  for (unsigned part = 0; part < libpager::kMostExpertParts; ++part) {
+    if (Thread() == 0) parts[part] = job.parts[part];
+  }
+  AwaitBlock();
+}
+
 }  // namespace
 
 extern "C" __attribute__((global, launch_bounds(libpager::kResolveThreads))) void
@@ -34,18 +43,13 @@ pager_resolve_experts(libpager::ExpertJob job) {
 
 PAGER_CODEC_KERNEL void pager_fetch_experts(libpager::ExpertJob job) {
   using namespace libpager;
-  if (ExpertTables(job).state.miss_count == 0) return;
+  if (ExpertTables(job).state.to_fetch.count == 0) return;
   __attribute__((shared)) ExpertPart parts[kMostExpertParts];
   __attribute__((shared)) unsigned long long source;
   __attribute__((shared)) TileCopy tile;
   __attribute__((shared)) CodeTable table;
-  // An index that is not constant would have each thread copy the whole argument.
-  PAGER_UNROLL
-  for (unsigned part = 0; part < kMostExpertParts; ++part) {
-    if (Thread() == 0) parts[part] = job.parts[part];
-  }
-  AwaitBlock();
-  ForEachRun(job, parts, Block(), [&](const FetchRun& run) {
+  ShareParts(job, parts);
+  ForEachRun<ExpertKernel::kFetch>(job, parts, Block(), [&](const ExpertRun& run) {
     // The host may change it meanwhile, and the threads must agree.
     BlockThreads::Each([&](unsigned thread) {
       const auto* sources = reinterpret_cast<const unsigned long long*>(job.sources);
@@ -59,4 +63,12 @@ PAGER_CODEC_KERNEL void pager_fetch_experts(libpager::ExpertJob job) {
       AwaitBlock();
     }
   });
+}
+
+PAGER_CODEC_KERNEL void pager_place_experts(libpager::ExpertJob job) {
+  using namespace libpager;
+  __attribute__((shared)) ExpertPart parts[kMostExpertParts];
+  ShareParts(job, parts);
+  ForEachRun<ExpertKernel::kPlace>(job, parts, Block(),
+                                   [](const ExpertRun& run) { CopyLane(run, run.from, Thread()); });
 }

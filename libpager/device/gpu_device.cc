@@ -330,10 +330,9 @@ class GpuDevice final : public Device {
     ExpertJob argument = job;
     void* arguments = &argument;
     const Function kernel = Loaded().experts[static_cast<size_t>(which)];
-    const bool fetches = which == ExpertKernel::kFetch;
-    PAGER_QUEUE(cuLaunchKernel, kernel, fetches ? kFetchBlocks : 1, 1, 1,
-                fetches ? kTileLanes : kResolveThreads, 1, 1, 0, Handle(stream), &arguments,
-                nullptr);
+    const ExpertKernelShape& shape = kExpertKernels[static_cast<size_t>(which)];
+    PAGER_QUEUE(cuLaunchKernel, kernel, shape.blocks, 1, 1, shape.threads, 1, 1, 0, Handle(stream),
+                &arguments, nullptr);
   }
 
  private:
@@ -455,7 +454,7 @@ class GpuDevice final : public Device {
     for (size_t i = 0; i < kernels.codec.size(); ++i)
       PAGER_CALL(cuModuleGetFunction, &kernels.codec[i], module, kCodecKernels[i]);
     for (size_t i = 0; i < kernels.experts.size(); ++i)
-      PAGER_CALL(cuModuleGetFunction, &kernels.experts[i], module, kExpertKernels[i]);
+      PAGER_CALL(cuModuleGetFunction, &kernels.experts[i], module, kExpertKernels[i].name);
     return kernels_ = kernels;
   }
 

@@ -21,28 +21,51 @@ uint32_t Within(uint32_t value, uint32_t most, const char* name) {
   return value;
 }
 
+std::vector<uint32_t> BanksOf(const pager_experts_options& options) {
+  std::vector<uint32_t> banks;
+  for (uint32_t part = 0; part < Within(options.part_count, kMostExpertParts, "part_count");
+       ++part) {
+    const uint32_t bank = options.banks != nullptr ? options.banks[part] : part;
+    if (banks.empty() ? bank != 0 : bank - banks.back() > 1)
+      Fail(PAGER_ERROR_INVALID_ARGUMENT, "`banks` must count up from 0, but part {} has {}", part,
+           bank);
+    banks.push_back(bank);
+  }
+  return banks;
+}
+
 }  // namespace
 
 ExpertMap::ExpertMap(const Manifest& manifest, const pager_experts_options& options)
     : layers_(Within(options.layer_count, kMostLayers, "layer_count")),
       experts_(Within(options.expert_count, kMostExperts, "expert_count")),
       routed_(Within(options.routed_count, experts_, "routed_count")),
-      strides_(Within(options.part_count, kMostExpertParts, "part_count")) {
+      bank_of_(BanksOf(options)),
+      strides_(bank_of_.back() + 1) {
   if (options.ranges == nullptr) Fail(PAGER_ERROR_INVALID_ARGUMENT, "`ranges` is NULL");
   ranges_.assign(options.ranges, options.ranges + size_t{layers_} * experts_ * parts());
   for (uint32_t layer = 0; layer < layers_; ++layer) {
     Check(manifest, layer);
-    for (uint32_t part = 0; part < parts(); ++part)
-      strides_[part] = std::max(strides_[part], RangesOf(layer)[part].bytes);
-  }
-  for (uint32_t part = 0; part < parts(); ++part) {
-    const Bytes stride = options.strides != nullptr ? options.strides[part] : strides_[part];
-    if (stride < strides_[part] || stride > kWidestStride) {
-      Fail(PAGER_ERROR_INVALID_ARGUMENT, "part {} has a stride of {}, which must be from {} to {}",
-           part, stride, strides_[part], kWidestStride);
+    for (uint32_t part = 0; part < parts(); ++part) {
+      strides_[BankOf(part)] =
+          std::max(StrideOf(part), OffsetInSlot(layer, part) + RangesOf(layer)[part].bytes);
     }
-    strides_[part] = stride;
   }
+  for (uint32_t bank = 0; bank < strides_.size(); ++bank) {
+    const Bytes stride = options.strides != nullptr ? options.strides[bank] : strides_[bank];
+    if (stride < strides_[bank] || stride > kWidestStride) {
+      Fail(PAGER_ERROR_INVALID_ARGUMENT, "bank {} has a stride of {}, which must be from {} to {}",
+           bank, stride, strides_[bank], kWidestStride);
+    }
+    strides_[bank] = stride;
+  }
+}
+
+Bytes ExpertMap::OffsetInSlot(uint32_t layer, uint32_t part) const {
+  Bytes offset = 0;
+  for (; part > 0 && BankOf(part - 1) == BankOf(part); --part)
+    offset += RangesOf(layer)[part - 1].bytes;
+  return offset;
 }
 
 void ExpertMap::Check(const Manifest& manifest, uint32_t layer) const {
@@ -71,7 +94,7 @@ BankLayout ExpertMap::LayOut(uint32_t slots) const {
   layout.bytes = layout.table_bytes;
   for (const Bytes stride : strides_) {
     const Bytes offset = RoundUp(layout.bytes, kBankAlignment);
-    layout.parts.push_back({offset, stride});
+    layout.banks.push_back({offset, stride});
     layout.bytes = offset + slots * stride;
   }
   return layout;

@@ -16,9 +16,11 @@ class ExpertMap {
 
   uint32_t layers() const { return layers_; }
   uint32_t experts() const { return experts_; }
-  uint32_t parts() const { return strides_.size(); }
+  uint32_t parts() const { return bank_of_.size(); }
   uint32_t routed() const { return routed_; }
-  Bytes stride(uint32_t part) const { return strides_[part]; }
+  uint32_t BankOf(uint32_t part) const { return bank_of_[part]; }
+  Bytes StrideOf(uint32_t part) const { return strides_[BankOf(part)]; }
+  Bytes OffsetInSlot(uint32_t layer, uint32_t part) const;
   Bytes largest_part() const { return std::ranges::max(ranges_, {}, &pager_range::bytes).bytes; }
   // By expert, then part.
   std::span<const pager_range> RangesOf(uint32_t layer) const {
@@ -29,7 +31,7 @@ class ExpertMap {
   // Of each weight, whether it holds any.
   std::vector<bool> Weights(const Manifest& manifest) const;
 
-  // The tables come first, and then the bank of each part.
+  // The tables come first, and then the banks.
   BankLayout LayOut(uint32_t slots) const;
   // The most slots whose layout takes no more than that.
   uint32_t SlotsIn(Bytes bytes, uint32_t most) const;
@@ -41,6 +43,7 @@ class ExpertMap {
   uint32_t experts_;
   uint32_t routed_;
   std::vector<pager_range> ranges_;
+  std::vector<uint32_t> bank_of_;  // Each part.
   std::vector<Bytes> strides_;
 };
 

@@ -14,16 +14,30 @@ ExpertSources::ExpertSources(Vbar& vbar, const ExpertMap& map)
       map_(map),
       table_(pager_.link(), map.layers() * map.RangesOf(0).size() * sizeof(Address)),
       table_address_(pager_.device().AddressOfPinned(table_.data())),
-      layers_(map.layers()) {}
+      layers_(map.layers()) {
+  for (Layer& layer : layers_) layer.raw.resize(map.RangesOf(0).size());
+  std::memset(table_.data(), 0, map.layers() * map.RangesOf(0).size() * sizeof(Address));
+}
 
 Address ExpertSources::TableOf(uint32_t layer) const {
   return table_address_ + layer * map_.RangesOf(0).size() * sizeof(Address);
 }
 
+std::atomic_ref<Address> ExpertSources::EntryOf(uint32_t layer, size_t range) const {
+  auto* entries = reinterpret_cast<Address*>(table_.data()) + layer * map_.RangesOf(0).size();
+  return std::atomic_ref(entries[range]);
+}
+
 // Kernels that are running read the same bytes at the old address and at the new.
 void ExpertSources::Point(uint32_t layer, size_t range, Address address) {
-  auto* entries = reinterpret_cast<Address*>(table_.data()) + layer * map_.RangesOf(0).size();
-  std::atomic_ref(entries[range]).store(address, std::memory_order_release);
+  EntryOf(layer, range).store(address, std::memory_order_release);
+}
+
+std::optional<Copy> ExpertSources::RawCopyOf(uint32_t layer, size_t range, Address to) const {
+  if ((EntryOf(layer, range).load() & kPackedSource) != 0) return {};
+  Copy copy = layers_[layer].raw[range];
+  copy.device = to;
+  return copy;
 }
 
 bool ExpertSources::HasKernels() {
@@ -80,7 +94,9 @@ bool ExpertSources::FindInFiles(uint32_t layer) {
     const std::shared_ptr<Window> window = vbar_.space().source.origins().windows().Of(tensor);
     lock.unlock();
     if (window == nullptr || !pager_.host().registrar().Await(window)) return false;
-    Point(layer, index, window->AddressOf(OffsetOf(vbar_.manifest().tensors()[tensor]) + offset));
+    const Bytes start = OffsetOf(vbar_.manifest().tensors()[tensor]) + offset;
+    layers_[layer].raw[index] = {0, window->At(start), bytes, window.get()};
+    Point(layer, index, window->AddressOf(start));
   }
   return true;
 }
@@ -132,7 +148,8 @@ ExpertSources::Forms ExpertSources::Pack(uint32_t layer, Packers& packers) {
     ExpertPacker& packer =
         packers[thread] ? *packers[thread] : packers[thread].emplace(pager_.link(), largest);
     for (size_t index = next++; index < end && !is_closing_; index = next++) {
-      if (map_.stride(index % map_.parts()) % sizeof(Vector) != 0) continue;
+      const uint32_t part = index % map_.parts();
+      if ((map_.StrideOf(part) | map_.OffsetInSlot(layer, part)) % sizeof(Vector) != 0) continue;
       forms[index] = packer.Pack(vbar_.manifest().tensors()[ranges[index].tensor], ranges[index]);
     }
   };
@@ -167,6 +184,9 @@ bool ExpertSources::Store(uint32_t layer, const Forms& forms, bool stores_raw) {
   for (size_t index = 0; index < ranges.size(); ++index) {
     const Address address = copy->address() + starts[index];
     is_packed |= !forms[index].empty();
+    if (forms[index].empty() && stores_raw)
+      layers_[layer].raw[index] = {0, copy->span().data() + starts[index], ranges[index].bytes,
+                                   copy.get()};
     if (!forms[index].empty() || stores_raw)
       Point(layer, index, forms[index].empty() ? address : address | kPackedSource);
   }

@@ -32,6 +32,8 @@ class ExpertSources {
   Bytes copy_bytes() const { return copy_bytes_; }
   // Of the layer's entries in the table of sources.
   Address TableOf(uint32_t layer) const;
+  // A copy of one of its ranges for a stream to make. Nothing if a kernel would bring it packed.
+  std::optional<Copy> RawCopyOf(uint32_t layer, size_t range, Address to) const;
 
  private:
   enum class Place { kUnknown, kFile, kCopy, kNowhere };
@@ -40,6 +42,7 @@ class ExpertSources {
     Place place = Place::kUnknown;
     bool is_readable = false;
     std::unique_ptr<PinnedCopy> copy;
+    std::vector<Copy> raw;  // Of each range that lies raw in its place.
   };
 
   using Forms = std::vector<std::vector<std::byte>>;  // Of each range. Empty unless it is packed.
@@ -56,6 +59,7 @@ class ExpertSources {
   bool Store(uint32_t layer, const Forms& forms, bool stores_raw);
   std::unique_ptr<PinnedCopy> TakeRam(Bytes bytes);
   std::unique_ptr<PinnedCopy> TakePageCacheOf(uint32_t layer, Bytes bytes);
+  std::atomic_ref<Address> EntryOf(uint32_t layer, size_t range) const;
   void Point(uint32_t layer, size_t range, Address address);
 
   Vbar& vbar_;

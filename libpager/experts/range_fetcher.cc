@@ -15,10 +15,14 @@ bool RangeFetcher::Fetch(const ExpertJob& job, Stream stream) {
     uint64_t id = 0;
     std::memcpy(&id, number, job.id_bytes);
     are_valid &= id < slots.size();
-    if (id < slots.size() && slots[id] == 0) Copy(job, id, slots[id] = ++used, stream);
+    if (id < slots.size() && slots[id] == 0) {
+      slots[id] = job.stack_slot != 0 ? job.stack_slot + id : ++used;
+      Copy(job, id, slots[id], stream);
+    }
     const uint64_t slot = id < slots.size() ? slots[id] : 0;
     std::memcpy(number, &slot, job.id_bytes);
   }
+  if (job.slots == 0) return are_valid;
   Pager& pager = vbar_.pager();
   pager.device().Upload(stream, job.slots, numbers_->data(), Bytes{job.id_count} * job.id_bytes);
   const Bytes capacity = std::exchange(capacity_, 0);  // With no fence it cannot be used again.

@@ -7,8 +7,8 @@
 namespace libpager {
 
 // Does the kernels' work from the host, for a layer that they cannot serve. It waits for the ids,
-// pins each expert by range, and copies it into the slots from 1 on. The vbar's pages are the
-// cache.
+// pins each expert by range, and copies it into the stack, or the slots from 1 on. The vbar's pages
+// are the cache.
 class RangeFetcher {
  public:
   RangeFetcher(Vbar& vbar, const ExpertMap& map) : vbar_(vbar), map_(map) {}

@@ -10,7 +10,7 @@
 namespace libpager {
 
 struct BankLayout {
-  struct Part {
+  struct Array {
     Bytes offset;
     Bytes stride;
   };
@@ -18,7 +18,7 @@ struct BankLayout {
   uint32_t slots = 0;
   Bytes table_bytes = 0;  // At the start.
   Bytes bytes = 0;
-  absl::InlinedVector<Part, kMostExpertParts> parts;  // Each pin tries a dozen layouts.
+  absl::InlinedVector<Array, kMostExpertParts> banks;
 };
 
 // What makes a buffer an expert cache's memory. Kernels keep its books, in the buffer itself, so it
@@ -27,10 +27,11 @@ struct Bank {
   BankLayout layout;
   std::shared_ptr<const Constant> zeros;
   std::function<void()> check;  // Throws what its kernels have found wrong.
+  uint64_t version = 0;         // It rises with each zeroing, and with the end of each lease.
 
   void AddZeroing(Address base, std::vector<Copy>& copies) const {
     zeros->AddCopies(base, layout.table_bytes, copies);
-    for (const auto [offset, stride] : layout.parts)
+    for (const auto [offset, stride] : layout.banks)
       zeros->AddCopies(base + offset, stride, copies);
   }
 };

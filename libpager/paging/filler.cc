@@ -129,7 +129,7 @@ void Filler::Stock(const GraphFootprint::Buffer& wanted) {
     Join(buffer, 0);
     tables.latest = transfer_;
     wanted.page->bank->AddZeroing(buffer.address, recipe_.copies);
-    tables.content = 1;
+    tables.content = ++wanted.page->bank->version;
   }
   for (const auto& [page, place] : wanted.kept) {
     PackedSlot& slot = buffer.packed_slots[place.index];

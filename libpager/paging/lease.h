@@ -64,6 +64,8 @@ struct Lease {
   std::vector<Overlay> overlays;
   std::vector<FileGuard::Pass> passes;              // If its work reads the files themselves.
   std::shared_ptr<const GraphFootprint> footprint;  // Of a graph, or an expert cache's bank.
+  uint32_t first_slot = 0;                          // Those of that bank which it shows.
+  uint32_t slot_count = 0;
 };
 
 }  // namespace libpager

@@ -80,7 +80,10 @@ void Unpinner::GuardFootprint(const GraphFootprint& footprint, const FencePtr& e
   }
   for (const auto& [buffer, kept] : footprint.buffers) {
     if (Keeps(Ordering::kLaunchCountsForPackedBuffers)) buffer->writes.Add(end);
-    if (buffer->bank) continue;
+    if (buffer->bank) {
+      ++buffer->bank->version;
+      continue;
+    }
     for (PackedSlot& slot : buffer->packed_slots) slot.content = 0;
     for (const auto& [page, place] : kept)
       buffer->packed_slots[place.index].content = space_.source.packed().ContentOf(page);

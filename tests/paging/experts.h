@@ -14,6 +14,7 @@ class WithExperts : public Base {
   void TearDown() override {
     Close();
     layers_.clear();
+    prompt_.clear();
     link_.reset();
     Base::TearDown();
   }
@@ -22,7 +23,8 @@ class WithExperts : public Base {
   void Open(Bytes experts, char mask = '\xff', Bytes host_budget = 0) {
     Close();
     layers_.clear();
-    model_.emplace(this->page(), mask);
+    prompt_.clear();
+    model_.emplace(this->page(), mask).has_one_bank = has_one_bank_;
     if (!link_) link_.emplace(this->device(), log_, libpager::Options{});
     for (uint32_t layer = 0; layer < Mixture::kLayers; ++layer)
       layers_.emplace_back(*link_, *model_, layer, Mixture::kRouted);
@@ -52,7 +54,7 @@ class WithExperts : public Base {
     for (uint32_t layer = 0; layer < Mixture::kLayers; ++layer) {
       void* const stream = streams[layer % streams.size()];
       this->Use(*vbar_, *model_, Mixture::Dense(layer), stream);
-      layers_[layer].Queue(*experts_, stream);
+      layers_[layer].Queue(*experts_, stream, as_stacks_);
     }
   }
   void Check(const std::vector<void*>& streams) {
@@ -68,10 +70,36 @@ class WithExperts : public Base {
     }
   }
 
+  // Long enough for each layer to be copied ahead. It leaves out one expert of each.
+  void QueuePrompt(uint32_t first = 0, uint32_t end = Mixture::kLayers) {
+    constexpr uint32_t kIds = 32 * Mixture::kExperts;
+    for (uint32_t layer = prompt_.size(); layer < Mixture::kLayers; ++layer) {
+      std::vector<int64_t> ids(kIds);
+      for (uint32_t index = 0; index < kIds; ++index)
+        ids[index] = (layer + index % (Mixture::kExperts - 1)) % Mixture::kExperts;
+      prompt_.emplace_back(*link_, *model_, layer, kIds).Route(ids);
+    }
+    for (uint32_t layer = first; layer < end; ++layer) {
+      this->Use(*vbar_, *model_, Mixture::Dense(layer), stream_);
+      prompt_[layer].Queue(*experts_, stream_, /*as_stacks=*/true);
+    }
+  }
+  void CheckPrompt() {
+    this->Finish(stream_);
+    for (const RoutedLayer<int64_t>& layer : prompt_) layer.Check();
+  }
+  void Prompt() {
+    QueuePrompt();
+    CheckPrompt();
+  }
+
+  bool has_one_bank_ = false;
+  bool as_stacks_ = false;  // Of tokens.
   Log log_;
   std::optional<Link> link_;
   std::optional<Mixture> model_;
   std::deque<RoutedLayer<>> layers_;
+  std::deque<RoutedLayer<int64_t>> prompt_;
   std::optional<pager::Pager> pager_;
   std::optional<pager::Vbar> vbar_;
   std::optional<pager::Experts> experts_;

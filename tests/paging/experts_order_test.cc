@@ -21,6 +21,47 @@ TEST_F(ExpertOrder, NoPinWaitsForAStreamThatIsHeldAndNoSlotIsReusedUnderIt) {
   }
 }
 
+TEST_F(ExpertOrder, APromptsNextLayerIsCopiedAheadWithNoWait) {
+  Open(60);
+  Prompt();
+  const uint64_t copies = sim::Calls("cuMemcpyHtoDAsync");
+  std::shared_ptr<void> hold = Hold(stream_);
+  QueuePrompt();
+  EXPECT_GT(sim::Calls("cuMemcpyHtoDAsync") - copies, 2 * Mixture::kExperts);
+  hold = nullptr;
+  CheckPrompt();
+}
+
+TEST_F(ExpertOrder, AfterEachFailedCallInAPromptTheNextIsRight) {
+  Open(60);
+  Prompt();
+  const Address numbers = device().Allocate(page());
+  std::array<int32_t, 32 * Mixture::kExperts> ids{};
+  for (size_t index = 0; index < ids.size(); ++index) ids[index] = index % Mixture::kExperts;
+  ASSERT_TRUE(sim::Poke(numbers, ids.data(), sizeof ids));
+  for (const char* name :
+       {"cuLaunchKernel", "cuMemcpyHtoDAsync", "cuEventRecord", "cuStreamWaitEvent"}) {
+    for (uint64_t nth = 1; !HasFailure(); nth += 1 + nth / 4) {
+      SCOPED_TRACE(Format("call {} of {}", nth, name));
+      vbar_->Unload();
+      sim::InjectFault({.name = name, .nth = nth});
+      pager::Lease lease;
+      Outcome([&] {
+        lease = experts_->PinStacks(2, reinterpret_cast<int32_t*>(numbers), ids.size(), stream_);
+      });
+      while (lease.get() != nullptr) Outcome([&] { lease.Unpin(); });
+      const bool has_fired = sim::FiredFault().has_value();
+      sim::ClearFault();
+      QueuePrompt(3);
+      CheckPrompt();
+      if (has_fired) continue;
+      EXPECT_GT(nth, 1U) << "it never makes that call";
+      break;
+    }
+  }
+  device().Free(numbers, page());
+}
+
 TEST_F(ExpertOrder, ANewBankLeavesTheOldToItsQueuedWork) {
   Open(kUnderSanitizer ? 40 : 60);
   Tokens(2);

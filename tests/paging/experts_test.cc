@@ -65,6 +65,56 @@ TEST_P(Experts, APromptOfWideIdsWithRepeatsLeavesTheHotExpertsOfOtherLayers) {
   EXPECT_EQ(experts_->Stats().misses, misses);
 }
 
+TEST_P(Experts, StacksHaveEachRoutedExpertAtItsIdBesideOtherPins) {
+  for (const Bytes room : {56, 200}) {
+    has_one_bank_ = !has_one_bank_;
+    Open(room);
+    for (int turn = 0; turn < 4; ++turn) {
+      as_stacks_ = turn % 2 == 0;
+      Tokens(2);
+      if (turn < 2) Prompt();
+    }
+    EXPECT_LE(pager_->Stats().peak_device_bytes, Room(room));
+  }
+}
+
+TEST_P(Experts, APromptTakesWhatIsCachedAndEvictsOnlyItsStacks) {
+  if (!is_cached()) GTEST_SKIP() << "the host fetches its experts";
+  Open(60);
+  Prompt();
+  const pager_experts_stats first = experts_->Stats();
+  EXPECT_EQ(first.lookups + first.misses + first.missed_bytes, 0U);
+  Tokens(12);
+  Prompt();  // Now the cache is full.
+  const Bytes before = experts_->Stats().prompt_bytes;
+  Prompt();
+  const auto experts_in = [&](Bytes bytes) { return bytes / (model_->part_bytes + 1000); };
+  EXPECT_EQ(experts_in(first.prompt_bytes), Mixture::kLayers * (Mixture::kExperts - 1));
+  EXPECT_LE(experts_in(experts_->Stats().prompt_bytes - before),
+            Mixture::kLayers * Mixture::kExperts - (first.cached_slots - 2 * Mixture::kExperts));
+
+  Open(200);
+  Prompt();
+  Prompt();
+  EXPECT_EQ(experts_->Stats().prompt_bytes, first.prompt_bytes) << "what fits crosses once";
+}
+
+TEST_P(Experts, ALayerThatWasCopiedAheadIsNotTrustedAfterAnythingElse) {
+  Open(60);
+  const std::vector<std::function<void()>> interruptions{
+      [&] { Tokens(3); }, [&] { vbar_->Unload(); }, [&] { pager_->SetBudget(Room(56)); },
+      [&] {
+        pager_->SetBudget(Room(72));
+        Reverse(*vbar_, *model_, {Mixture::Stack(3)});
+      }};
+  for (const auto& interrupt : interruptions) {
+    QueuePrompt(0, 3);
+    interrupt();
+    QueuePrompt(3);
+    CheckPrompt();
+  }
+}
+
 TEST_P(Experts, AnIdOutOfRangeReadsZerosAndFailsOneLaterCall) {
   Open(kSomeExperts);
   Tokens(2);
@@ -206,6 +256,28 @@ TEST_P(Experts, AGraphRoutesAnewInEachLaunchAlsoAfterAnEviction) {
   EXPECT_EQ(pager_experts_close(experts_->get()), PAGER_ERROR_BUSY);
 }
 
+TEST_P(Experts, AGraphOfStacksMayRunInTheMiddleOfAPrompt) {
+  if (!is_cached() || device().info().name.starts_with("hip"))
+    GTEST_SKIP() << "it has no graphs here";
+  Open(60);
+  as_stacks_ = true;
+  Tokens(3);
+  pager::Graph scope(*vbar_);
+  const EngineGraph graph(stream_, [&] {
+    for (RoutedLayer<>& layer : layers_) layer.Queue(*experts_, stream_, /*as_stacks=*/true);
+  });
+  scope.EndCapture();
+  QueuePrompt(0, 2);
+  Route();
+  {
+    const pager::Lease lease = scope.Pin(stream_);
+    graph.Launch(stream_);
+  }
+  QueuePrompt(2);
+  CheckPrompt();
+  Check({stream_});
+}
+
 TEST_P(Experts, TensorsThatWereNotDeclaredRoutedLeaveThePlan) {
   Open(kSomeExperts);
   const TestModel plain([&] {
@@ -266,7 +338,7 @@ TEST_P(Experts, BadInputIsRefused) {
   pager_->SetBudget(Room(kSomeExperts));
   {
     const pager::Lease lease = pin(0, 1);
-    EXPECT_FAILS(lease.Bank(2), PAGER_ERROR_INVALID_ARGUMENT, "no part 2");
+    EXPECT_FAILS(lease.Bank(2), PAGER_ERROR_INVALID_ARGUMENT, "no bank 2");
     EXPECT_FAILS(pin(1, 1), PAGER_ERROR_BUSY, "one lease at a time");
     EXPECT_EQ(pager_experts_close(experts_->get()), PAGER_ERROR_BUSY);
     EXPECT_FAILS(vbar_->Pin(Mixture::Stack(0), stream_, PAGER_PIN_WRITE), PAGER_ERROR_BUSY,
@@ -287,6 +359,8 @@ TEST_P(Experts, BadInputIsRefused) {
   refuses([](auto& options, auto&) { options.routed_count = 0; }, "routed_count");
   refuses([](auto& options, auto&) { options.ranges = nullptr; }, "NULL");
   refuses([](auto& options, auto&) { options.strides = kNarrow.data(); }, "stride of 8");
+  static constexpr std::array<uint32_t, 2> kGap{0, 2};
+  refuses([](auto& options, auto&) { options.banks = kGap.data(); }, "part 1 has 2");
   refuses([](auto&, auto& range) { range.tensor = 999; }, "no tensor 999");
   refuses([](auto&, auto& range) { range.offset = ~0ULL; }, "do not lie in");
   refuses([](auto&, auto& range) { --range.bytes; }, "999 in expert 2");

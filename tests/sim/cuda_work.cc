@@ -23,6 +23,7 @@ enum class Kernel : Handle {
   kTouch = 4,
   kResolveExperts = 5,
   kFetchExperts = 6,
+  kPlaceExperts = 7,
   kUnpack = 12,
   kCount,
   kPack,
@@ -38,7 +39,12 @@ const std::map<std::string_view, Kernel> kKernels{
     {"pager_pack", Kernel::kPack},
     {"pager_verify", Kernel::kVerify},
     {"pager_resolve_experts", Kernel::kResolveExperts},
-    {"pager_fetch_experts", Kernel::kFetchExperts}};
+    {"pager_fetch_experts", Kernel::kFetchExperts},
+    {"pager_place_experts", Kernel::kPlaceExperts}};
+
+bool IsOfExperts(Kernel kernel) {
+  return kernel >= Kernel::kResolveExperts && kernel <= Kernel::kPlaceExperts;
+}
 
 struct TouchJob {
   Pointer from;
@@ -55,7 +61,7 @@ std::span<const size_t> ParameterSizes(Kernel kernel) {
   static constexpr size_t kOfTouch[] = {8, 8, 8, 4, 4};
   static constexpr size_t kOfCodec[] = {sizeof(CodecJob)};
   static constexpr size_t kOfExperts[] = {sizeof(ExpertJob)};
-  if (kernel == Kernel::kResolveExperts || kernel == Kernel::kFetchExperts) return kOfExperts;
+  if (IsOfExperts(kernel)) return kOfExperts;
   if (kernel == Kernel::kChecksum) return kOfChecksum;
   if (kernel == Kernel::kFingerprint) return kOfFingerprint;
   if (kernel >= Kernel::kUnpack) return kOfCodec;
@@ -246,14 +252,15 @@ Result LaunchKernel(Call call, const LaunchConfig& config, Function function, vo
         return LaunchFingerprint(now, on, job);
       });
     }
-    if (kernel == Kernel::kResolveExperts || kernel == Kernel::kFetchExperts) {
-      const bool fetches = kernel == Kernel::kFetchExperts;
-      if (config.grid[0] != (fetches ? kFetchBlocks : 1) ||
-          threads != (fetches ? kTileLanes : kResolveThreads))
+    if (IsOfExperts(kernel)) {
+      const Handle which =
+          static_cast<Handle>(kernel) - static_cast<Handle>(Kernel::kResolveExperts);
+      if (config.grid[0] != kExpertKernels[which].blocks ||
+          threads != kExpertKernels[which].threads)
         return kInvalidValue;
       const auto job = ReadJob<ExpertJob>(kernel, arguments);
-      return RunOrCapture(driver, stream, [fetches, job](Driver& now, StreamState& on) {
-        return LaunchExperts(now, on, fetches ? ExpertKernel::kFetch : ExpertKernel::kResolve, job);
+      return RunOrCapture(driver, stream, [which, job](Driver& now, StreamState& on) {
+        return LaunchExperts(now, on, static_cast<ExpertKernel>(which), job);
       });
     }
     if (kernel >= Kernel::kUnpack) {

@@ -38,20 +38,33 @@ class KernelView {
     return reinterpret_cast<Word>(piece.memory->Bytes(piece.offset, piece.size));
   }
 
-  void Fetch(const ExpertJob& job) {
-    for (unsigned block = 0; block < kFetchBlocks; ++block)
-      ForEachRun(job, job.parts, block, [&](const FetchRun& run) { FetchOne(job, run); });
+  void Run(ExpertKernel kernel, const ExpertJob& job) {
+    ResolveScratch scratch;
+    if (kernel == ExpertKernel::kResolve) return ExpertResolver<SerialThreads>(job, scratch).Run();
+    for (unsigned block = 0; block < kExpertKernels[static_cast<size_t>(kernel)].blocks; ++block) {
+      if (kernel == ExpertKernel::kFetch) {
+        ForEachRun<ExpertKernel::kFetch>(job, job.parts, block,
+                                         [&](const ExpertRun& run) { Fetch(job, run); });
+      } else {
+        ForEachRun<ExpertKernel::kPlace>(job, job.parts, block,
+                                         [](const ExpertRun& run) { Copy(run, run.from); });
+      }
+    }
   }
 
  private:
-  void FetchOne(const ExpertJob& job, const FetchRun& run) {
+  static void Copy(const ExpertRun& run, Word from) {
+    for (unsigned lane = 0; lane < kTileLanes; ++lane) CopyLane(run, from, lane);
+  }
+
+  void Fetch(const ExpertJob& job, const ExpertRun& run) {
     const Word source = SerialThreads::Peek(reinterpret_cast<Word*>(job.sources)[run.source]);
     const bool is_packed = (source & kPackedSource) != 0;
     const Word from = Reach({source & ~kPackedSource, is_packed ? sizeof(TileEntry) : run.bytes});
     if (from == 0) return;
     if (is_packed)
       return CodecOnHost({.packed = from, .page = run.to}).Unpack(run.first_tile, run.end_tile);
-    for (unsigned lane = 0; lane < kTileLanes; ++lane) CopyLane(run, from, lane);
+    Copy(run, from);
   }
 
   Driver* driver_;
@@ -64,7 +77,7 @@ class KernelView {
 
 Result LaunchExperts(Driver& driver, StreamState& stream, ExpertKernel kernel,
                      const ExpertJob& job) {
-  const bool fetches = kernel == ExpertKernel::kFetch;
+  const bool moves = kernel != ExpertKernel::kResolve;
   const Word words = 2 * Word{ExpertTables::Entries(job)} + job.slot_count;
   const Word id_bytes = Word{job.id_count} * job.id_bytes;
   KernelView view(driver, stream);
@@ -73,23 +86,22 @@ Result LaunchExperts(Driver& driver, StreamState& stream, ExpertKernel kernel,
   const auto use = [&](Word& address, Word size, bool writes) {
     address = view.Reach(operands.emplace_back(Operand{address, size, writes}));
   };
-  use(here.state, sizeof(ExpertState) + words * sizeof(unsigned), !fetches);
-  if (fetches) {
+  use(here.state, sizeof(ExpertState) + words * sizeof(unsigned), !moves);
+  if (moves) {
     for (ExpertPart& part : std::span(here.parts, job.part_count)) {
-      if (part.stride > 0) use(part.bank, job.slot_count * part.stride, true);
+      if (part.bytes > 0) use(part.bank, (job.slot_count - 1) * part.stride + part.bytes, true);
     }
     here.sources = view.Reach({job.sources, sizeof(Word) * job.expert_count * job.part_count});
   } else {
     use(here.ids, id_bytes, false);
-    use(here.slots, id_bytes, true);
-    here.report = view.Reach({job.report, sizeof(ExpertReport), true});
+    if (job.slots != 0) use(here.slots, id_bytes, true);
+    here.report = view.Reach(
+        {job.report, sizeof(ExpertReport) + sizeof(Word) * ExpertTables::Entries(job), true});
   }
   if (driver.sticky_error != kSuccess) return driver.sticky_error;
 
-  driver.Enqueue(stream, {.run = [view = std::move(view), here, fetches]() mutable {
-                   if (fetches) return view.Fetch(here);
-                   ResolveScratch scratch;
-                   ExpertResolver<SerialThreads>(here, scratch).Run();
+  driver.Enqueue(stream, {.run = [view = std::move(view), here, kernel]() mutable {
+                   view.Run(kernel, here);
                  }});
   for (const Operand& operand : operands) driver.Judge("a kernel", stream.timeline, operand);
   return kSuccess;

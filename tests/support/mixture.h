@@ -1,6 +1,7 @@
 #pragma once
 
 #include <numeric>
+#include <set>
 
 #include "tests/support/captured_step.h"
 
@@ -32,7 +33,8 @@ struct Mixture : TestModel {
             .expert_count = kExperts,
             .part_count = 2,
             .routed_count = kRouted,
-            .ranges = ranges.data()};
+            .ranges = ranges.data(),
+            .banks = has_one_bank ? kOneBank.data() : nullptr};
   }
   std::string Part(uint32_t layer, uint64_t expert, uint32_t part) const {
     const pager_range& range =
@@ -43,8 +45,11 @@ struct Mixture : TestModel {
 
   const Bytes part_bytes;
   std::vector<pager_range> ranges;
+  bool has_one_bank = false;
 
  private:
+  static constexpr std::array<uint32_t, 2> kOneBank{0, 0};
+
   static Bytes PartBytes(Bytes granularity) { return std::max(granularity, 68 * kKiB); }
   static std::vector<Bytes> Sizes(Bytes granularity) {
     std::vector<Bytes> sizes;
@@ -76,13 +81,15 @@ class RoutedLayer {
 
   void Route(const std::vector<Id>& ids) { std::ranges::copy(ids, this->ids().begin()); }
 
-  void Queue(pager::Experts& experts, void* stream) {
+  void Queue(pager::Experts& experts, void* stream, bool as_stacks = false) {
     Device& device = link_.device();
     device.Upload(Typed(stream), numbers_, on_host_.data(), id_bytes());
     auto* const numbers = reinterpret_cast<Id*>(numbers_);
-    pager::Lease lease = experts.Pin(layer_, numbers, numbers + count_, count_, stream);
-    device.Download(Typed(stream), on_host_.data() + id_bytes(), numbers_ + id_bytes(), id_bytes());
-    for (uint32_t part = 0; part < 2; ++part) {
+    pager::Lease lease = as_stacks ? experts.PinStacks(layer_, numbers, count_, stream)
+                                   : experts.Pin(layer_, numbers, numbers + count_, count_, stream);
+    device.Download(Typed(stream), on_host_.data() + id_bytes(),
+                    numbers_ + (as_stacks ? 0 : id_bytes()), id_bytes());
+    for (uint32_t part = 0; part < (model_.has_one_bank ? 1 : 2); ++part) {
       const pager_bank bank = banks_[part] = lease.Bank(part);
       const Bytes bytes = bank.slot_count * bank.stride;
       if (bytes > std::exchange(sizes_[part], bytes)) copies_[part].emplace(link_, bytes);
@@ -94,13 +101,16 @@ class RoutedLayer {
 
   // Once its stream has finished.
   void Check() const {
+    std::set<std::tuple<Id, Id, uint32_t>> checked;
     for (size_t index = 0; index < count_; ++index) {
       const Id slot = ids().data()[count_ + index];
-      for (uint32_t part = 0; part < 2; ++part) {
-        ASSERT_LT(static_cast<uint64_t>(slot), banks_[part].slot_count);
+      for (uint32_t part = 0; part < 2 && checked.emplace(ids()[index], slot, part).second;
+           ++part) {
+        const uint32_t bank = model_.has_one_bank ? 0 : part;
+        ASSERT_LT(static_cast<uint64_t>(slot), banks_[bank].slot_count);
         const std::string expected = model_.Part(layer_, ids()[index], part);
-        const auto* found =
-            reinterpret_cast<const char*>(copies_[part]->data() + slot * banks_[part].stride);
+        const auto* found = reinterpret_cast<const char*>(copies_[bank]->data()) +
+                            slot * banks_[bank].stride + (part - bank) * model_.part_bytes;
         EXPECT_TRUE(expected == std::string_view(found, expected.size()))
             << "part " << part << " of expert " << ids()[index] << " in layer " << layer_;
       }

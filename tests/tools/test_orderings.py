@@ -19,6 +19,7 @@ PACKED_GRAPH = "On/Packed.AGraphDecodesAlsoAfterOtherStepsAnEvictionAndAnotherPl
 EACH_STAGE = "Keeper.EachStageIsOrderedAmongTheFills"
 HELD_EDIT = "Simulated.AnEditedTableIsReadInPlaceOnlyOnceItHasReachedRam"
 SHARED_WRITE = "On/SharedFrames.AWriteMakesAPrivateCopy/cuda"
+HELD_PROMPT = "ExpertOrder.APromptsNextLayerIsCopiedAheadWithNoWait"
 EVERY_CONTEXT = "Holding.AMoveWaitsForQueuedWorkOfEveryContext"
 
 CAUGHT_BY = {
@@ -65,6 +66,8 @@ CAUGHT_BY = {
     "LaunchAfterPackedWork": "PackedOrder.ALaunchWaitsForDecodesFromTheSlotsThatItOverwrites",
     "LaunchCountsForPackedBuffers": PACKED_GRAPH,
     "LaunchCountsForAliases": MOVED_GRAPH,
+    "StackCopyAfterWork": HELD_PROMPT,
+    "StackCopyCountsAsWrite": HELD_PROMPT,
     "AllocationAfterFree": "On/Contract.FreedMemoryIsReusedOnlyAfter*/cuda_direct",
     "JoinedBlocksKeepWork": "Allocations.BlocksThatAreJoinedKeepTheFencesOfAll",
     "ReleaseAfterLoan": "On/Contract.WeightsGiveWayToAnAllocationAndComeBack/cuda_direct",

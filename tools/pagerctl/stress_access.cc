@@ -93,23 +93,26 @@ void StressWorker::Experts(StressModel& model) {
 // The checks need the slots on the host, but nothing waits for the kernels that read them.
 void StressWorker::CachedExperts(StressModel& model) {
   Link& link = world_.pager.link();
-  constexpr Bytes kBytes = StressModel::kRouted * sizeof(int32_t);
-  const auto on_host = std::span(reinterpret_cast<int32_t*>(routing_.data()), StressModel::kRouted);
+  const bool as_stacks = OneIn(random_, 2);
+  const size_t count = as_stacks && OneIn(random_, 2) ? kPromptIds : StressModel::kRouted;
+  const Bytes bytes = count * sizeof(int32_t);
+  const auto on_host = std::span(reinterpret_cast<int32_t*>(routing_.data()), count);
   for (uint32_t turn = 0; turn < 2 * StressModel::kLayers; ++turn) {
     const uint32_t layer = turn % StressModel::kLayers;
-    std::array<int32_t, StressModel::kRouted> ids{};
+    std::vector<int32_t> ids(count);
     for (int32_t& id : ids) id = static_cast<int32_t>(Below(random_, StressModel::kExperts));
     std::ranges::copy(ids, on_host.begin());
-    link.device().Upload(stream_, routing_on_device_, routing_.data(), kBytes);
+    link.device().Upload(stream_, routing_on_device_, routing_.data(), bytes);
     Lease lease;
     const bool is_pinned = Try([&] {
       model.cache()->Pin(
-          {layer, routing_on_device_, routing_on_device_, ids.size(), sizeof(int32_t)}, stream_,
-          lease);
+          {layer, routing_on_device_, as_stacks ? 0 : routing_on_device_, count, sizeof(int32_t)},
+          stream_, lease);
     });
-    link.device().Download(stream_, routing_.data(), routing_on_device_, kBytes);
+    link.device().Download(stream_, routing_.data(), routing_on_device_, bytes);
     link.Wait(*link.events().Record(stream_));
-    for (size_t rank = 0; is_pinned && rank < ids.size(); ++rank) {
+    for (size_t rank = 0; is_pinned && rank < std::min<size_t>(count, StressModel::kExperts);
+         ++rank) {
       const Slice& expert = model.Expert(layer, ids[rank]);
       const pager_bank bank = BankOf(lease, 0);
       const Address slot = reinterpret_cast<Address>(bank.address) + on_host[rank] * bank.stride;

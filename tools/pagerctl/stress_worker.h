@@ -73,7 +73,8 @@ class StressWorker {
     const std::string* weight;
   };
 
-  static constexpr Bytes kRoutingBytes = 4096;
+  static constexpr size_t kPromptIds = size_t{32} * StressModel::kExperts;
+  static constexpr Bytes kRoutingBytes = kPromptIds * sizeof(int32_t);
   static thread_local StressWorker* current_;  // An edit runs on the thread that pins.
 
   // stress_access.cc: ways to use a model.
