@@ -34,6 +34,7 @@ python.extension_module(
   files(
     'src/allocations.cc',
     'src/binding.cc',
+    'src/experts.cc',
     'src/fast_path.cc',
     'src/imports.cc',
     'src/leases.cc',

@@ -9,6 +9,8 @@ PIN_ROWS: int
 PIN_WRITE: int
 TENSOR_TABLE: int
 TENSOR_ROUTED: int
+MOST_EXPERTS: int
+MOST_PARTS: int
 PLAN_WHOLE_CARD: int
 PLAN_TOGETHER: int
 PLAN_IN_TURN: int
@@ -38,6 +40,16 @@ def call_pinned(
     function: Callable[[list[Any]], _Result],
     uses: Sequence[tuple[Operand, bool, Sequence[tuple[int, int]]]],
     flags: int = 0,
+) -> _Result: ...
+def call_with_experts(
+    function: Callable[[tuple[int, ...]], _Result],
+    vbar: Vbar,
+    layer: int,
+    ids: int,
+    slots: int,
+    count: int,
+    id_bytes: int,
+    /,
 ) -> _Result: ...
 def launch(replay: Callable[[], object], graphs: Sequence[Graph]) -> None: ...
 def empty_stats(device: str) -> dict[str, Any]: ...
@@ -90,6 +102,7 @@ class Model:
         path: bytes,
         offset: int,
         flags: int,
+        continues: bool = False,
     ) -> tuple[int, int]: ...
     def tensors(self) -> list[tuple[str, str, tuple[int, ...], int, str, str, int]]: ...
     def warnings(self) -> list[str]: ...
@@ -121,6 +134,16 @@ class Vbar:
     def revert(self, tensors: Sequence[int]) -> None: ...
     def load(self) -> None: ...
     def unload(self) -> None: ...
+    def open_experts(
+        self,
+        layers: int,
+        experts: int,
+        routed: int,
+        ranges: Sequence[tuple[int, int, int]],
+        banks: Sequence[int],
+    ) -> None: ...
+    def close_experts(self) -> None: ...
+    def expert_stats(self) -> dict[str, int]: ...
     def check_files(self) -> None: ...
     def stats(self) -> dict[str, Any]: ...
 

@@ -35,6 +35,17 @@ nb::object CallPinned(const nb::callable& function, const std::vector<Use>& uses
   return result;
 }
 
+nb::object CallWithExperts(const nb::callable& function, const Vbar& vbar, uint32_t layer,
+                           uintptr_t ids, uintptr_t slots, size_t count, size_t id_bytes) {
+  const Routing routing{layer, ids, slots, count, id_bytes};
+  Leases leases;
+  leases.Add(vbar, routing);
+  leases.Pin(0);
+  nb::object result = function(leases.BanksOf(0));
+  leases.Unpin();
+  return result;
+}
+
 void Launch(const nb::callable& replay, const std::vector<const Graph*>& graphs) {
   Leases leases;
   for (const Graph* graph : graphs) leases.Add(*graph);
@@ -70,6 +81,7 @@ void DefineBinding(nb::module_& module) {
       .def("tensor", &Lease::Tensor)
       .def("end", &Lease::End);
   module.def("call_pinned", CallPinned, "function"_a, "uses"_a, "flags"_a = 0);
+  module.def("call_with_experts", CallWithExperts);
   module.def("launch", Launch, "replay"_a, "graphs"_a);
 
   module.def("locate_fields", LocateFields, "probe"_a, "impl"_a, "keys"_a, "python_keys"_a);

@@ -75,13 +75,18 @@ pager_status Leases::PinEachVbar(uint32_t flags) {
   for (size_t first = 0; first < reads_.size(); ++first) {
     Read& read = reads_[first];
     if (read.lease != nullptr) continue;
-    const pager_status status = read.graph != nullptr
-                                    ? read.graph->Pin(read.lease)
-                                    : PinOperands(std::span(reads_).subspan(first), flags);
+    const pager_status status = PinFirst(std::span(reads_).subspan(first), flags);
     if (status != PAGER_OK) return status;
     read.owns_lease = true;
   }
   return PAGER_OK;
+}
+
+pager_status Leases::PinFirst(std::span<Read> reads, uint32_t flags) {
+  Read& read = reads.front();
+  if (read.operand != nullptr) return PinOperands(reads, flags);
+  if (read.graph != nullptr) return read.graph->Pin(read.lease);
+  return read.mixture->experts().Pin(*read.routing, read.mixture->CurrentStream(), read.lease);
 }
 
 // Those that share a vbar with the first, in one lease.
@@ -99,10 +104,7 @@ pager_status Leases::PinOperands(std::span<Read> reads, uint32_t flags, bool by_
     if (!shares_vbar(read)) continue;
     const Operand& operand = *read.operand;
     if (by_range) {
-      for (const auto& [offset, bytes] :
-           read.parts.empty() ? std::span(&operand.extent(), 1) : read.parts) {
-        ranges.push_back({operand.tensor(), offset, bytes});
-      }
+      for (const Extent& extent : read.extents()) operand.pieces().AddRanges(extent, ranges);
     } else if (std::ranges::find(weights, operand.weight()) == weights.end()) {
       weights.push_back(operand.weight());
     }

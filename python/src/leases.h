@@ -26,13 +26,20 @@ class Leases {
     reads_.push_back({.operand = &operand, .parts = parts});
   }
   void Add(const Graph& graph) { reads_.push_back({.graph = &graph}); }
+  void Add(const Vbar& vbar, const Routing& routing) {
+    reads_.push_back({.mixture = &vbar, .routing = &routing});
+  }
 
   // Pins every operand, on the current stream. If other threads' leases are in the way, waits
   // for them. `flags` are PAGER_PIN_*.
   void Pin(uint32_t flags);
 
   nb::object Resolve(size_t read, Guise guise) const {
-    return reads_[read].operand->Resolve(reads_[read].lease, guise);
+    const Read& one = reads_[read];
+    return one.operand->Resolve(one.lease, one.extents().front().first, guise);
+  }
+  nb::tuple BanksOf(size_t read) const {
+    return reads_[read].mixture->experts().BanksOf(reads_[read].lease);
   }
 
   // The destructor unpins too, for exceptions, but cannot report a failure.
@@ -49,17 +56,24 @@ class Leases {
   struct Read {
     Operand* operand = nullptr;
     std::span<const Extent> parts;
-    const Graph* graph = nullptr;  // Instead of an operand.
+    const Graph* graph = nullptr;   // Instead of an operand,
+    const Vbar* mixture = nullptr;  // or these two.
+    const Routing* routing = nullptr;
     pager_lease* lease = nullptr;
     bool owns_lease = false;
+
+    std::span<const Extent> extents() const {
+      return parts.empty() ? std::span(&operand->extent(), 1) : parts;
+    }
   };
 
   pager_status PinEachVbar(uint32_t flags);
+  pager_status PinFirst(std::span<Read> reads, uint32_t flags);
   pager_status PinOperands(std::span<Read> reads, uint32_t flags, bool by_range = false);
   pager_status End() noexcept;
 
   // An ordinary operation allocates nothing.
-  std::array<std::byte, 384> buffer_;
+  std::array<std::byte, 448> buffer_;
   std::pmr::monotonic_buffer_resource arena_{buffer_.data(), buffer_.size()};
   std::pmr::vector<Read> reads_{&arena_};
   bool active_ = false;

@@ -32,7 +32,7 @@ std::pair<uint32_t, uint32_t> Model::AddTensor(const std::string& name, const st
                                                const std::string& dtype,
                                                const std::vector<int64_t>& shape, uint64_t bytes,
                                                const nb::bytes& path, uint64_t offset,
-                                               uint32_t flags) {
+                                               uint32_t flags, bool continues) {
   const pager_tensor tensor{
       .struct_size = sizeof(pager_tensor),
       .name = name.c_str(),
@@ -42,11 +42,19 @@ std::pair<uint32_t, uint32_t> Model::AddTensor(const std::string& name, const st
       .rank = static_cast<uint32_t>(shape.size()),
       .flags = flags,
       .bytes = bytes,
+      .alignment = continues ? 1U : 0U,
       .path = path.c_str(),
       .offset = offset,
   };
   std::pair<uint32_t, uint32_t> numbers;
   Check(pager_model_add_tensor(model_.get(), &tensor, &numbers.first, &numbers.second));
+  if (continues) {
+    ends_[array_].push_back(array_bytes_);
+    array_bytes_ += bytes;
+  } else {
+    array_ = numbers.first;
+    array_bytes_ = bytes;
+  }
   return numbers;
 }
 

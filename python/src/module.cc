@@ -1,5 +1,6 @@
 // libpager._core. The package's public classes wrap these; _core.pyi gives their types.
 
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -30,6 +31,8 @@ void Define(nb::module_& module) {
   module.attr("PIN_WRITE") = PAGER_PIN_WRITE;
   module.attr("TENSOR_TABLE") = PAGER_TENSOR_TABLE;
   module.attr("TENSOR_ROUTED") = PAGER_TENSOR_ROUTED;
+  module.attr("MOST_EXPERTS") = PAGER_MOST_EXPERTS;
+  module.attr("MOST_PARTS") = PAGER_MOST_PARTS;
   module.def("version", pager_version);
   module.def("parse_size", ParseSize, "text"_a, "whole"_a);
   module.def("empty_stats", [](const char* device) { return ToDict(device, {}); }, "device"_a);
@@ -38,7 +41,7 @@ void Define(nb::module_& module) {
       .def(nb::init<>())
       .def(nb::init<const nb::bytes&>(), "path"_a)
       .def("add_tensor", &Model::AddTensor, "name"_a, "weight"_a, "dtype"_a, "shape"_a, "size"_a,
-           "path"_a, "offset"_a, "flags"_a)
+           "path"_a, "offset"_a, "flags"_a, "continues"_a = false)
       .def("tensors", &Model::Tensors)
       .def("places", &Model::Places)
       .def("warnings", &Model::Warnings)
@@ -65,6 +68,10 @@ void Define(nb::module_& module) {
       .def("load", &Vbar::Load)
       .def("unload", &Vbar::Unload)
       .def("check_files", &Vbar::CheckFiles)
+      .def("open_experts", &Vbar::OpenExperts, "layers"_a, "experts"_a, "routed"_a, "ranges"_a,
+           "banks"_a)
+      .def("close_experts", &Vbar::CloseExperts)
+      .def("expert_stats", &Vbar::ExpertStats)
       .def("stats", &Vbar::Stats);
 
   nb::class_<Graph>(module, "Graph")

@@ -7,7 +7,7 @@ namespace libpager::python {
 Operand::Operand(nb::handle_t<Vbar> vbar, uint32_t tensor, uint32_t weight, nb::object make,
                  Extent extent, bool routed, nb::set readers)
     : vbar_(nb::cast<Vbar*>(vbar)),
-      tensor_(tensor),
+      pieces_(vbar_->PiecesOf(tensor)),
       weight_(weight),
       routed_(routed),
       extent_(std::move(extent)),
@@ -22,9 +22,11 @@ bool Operand::IsOnlyReadBy(nb::handle function) {
   return true;
 }
 
-nb::object Operand::Resolve(const pager_lease* lease, Guise guise) {
+nb::object Operand::Resolve(const pager_lease* lease, uint64_t offset, Guise guise) {
   void* address = nullptr;
-  Check(pager_lease_address(lease, tensor_, &address));
+  const auto [piece, start] = pieces_.At(offset);
+  Check(pager_lease_address(lease, piece, &address));
+  address = static_cast<std::byte*>(address) - start;
   for (const Resolved& known : resolved_) {
     if (known.address == address && known.guise == guise) return known.tensor;
   }

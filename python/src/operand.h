@@ -8,8 +8,6 @@
 
 namespace libpager::python {
 
-using Extent = std::pair<uint64_t, uint64_t>;  // An offset in a tensor, and a size.
-
 // What kind of tensor is wanted over an address.
 struct Guise {
   bool requires_grad = false;
@@ -40,7 +38,8 @@ class Operand {
   LastView& last_view() { return last_view_; }
 
   // The framework's tensor over the lease's address. It must not be read after the lease ends.
-  nb::object Resolve(const pager_lease* lease, Guise guise);
+  // The lease holds the byte at `offset`.
+  nb::object Resolve(const pager_lease* lease, uint64_t offset, Guise guise);
 
   // Whether this use is one of the few whose shapes are worth a look.
   bool CountUse() { return uses_++ % kUsesPerLook == 0; }
@@ -48,7 +47,7 @@ class Operand {
   Vbar& vbar() const { return *vbar_; }
   const Extent& extent() const { return extent_; }
   bool routed() const { return routed_; }
-  uint32_t tensor() const { return tensor_; }
+  const Pieces& pieces() const { return pieces_; }
   uint32_t weight() const { return weight_; }
 
  private:
@@ -62,15 +61,15 @@ class Operand {
 
   // What every use reads comes first, to share cache lines.
   Vbar* vbar_;
-  uint32_t tensor_;
+  Pieces pieces_;
   uint32_t weight_;
   uint32_t uses_ = 0;
   bool routed_;
+  Extent extent_;
   // The latest first. A tied table has two addresses: one for its rows, one for all of it.
   std::array<Resolved, 2> resolved_;
   nb::object last_reader_;
   LastView last_view_;
-  Extent extent_;
   nb::object vbar_object_;
   nb::object make_;
   nb::set readers_;

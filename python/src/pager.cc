@@ -98,12 +98,13 @@ nb::dict Pager::Stats() const {
 }
 
 Vbar::Vbar(nb::handle_t<Pager> pager, const Model& model, nb::object current_stream)
-    : pager_(nb::borrow(pager)), current_stream_(std::move(current_stream)) {
+    : pager_(nb::borrow(pager)), current_stream_(std::move(current_stream)), ends_(model.ends()) {
   pager_t* owner = nb::cast<Pager&>(pager_).get();
   Check(WithoutGil([&] { return pager_vbar_open(owner, model.get(), &vbar_); }));
 }
 
 Vbar::~Vbar() {
+  CloseExperts();
   if (WithoutGil([&] { return pager_vbar_close(vbar_); }) == PAGER_OK) return;
   pager_.release();  // It is still open, so its pager has to stay.
 }
@@ -112,6 +113,22 @@ void* Vbar::CurrentStream() const {
   if (current_stream_.is_none()) return nullptr;
   const nb::object stream = Own(PyObject_CallNoArgs(current_stream_.ptr()));
   return reinterpret_cast<void*>(nb::cast<uintptr_t>(stream));
+}
+
+Pieces Vbar::PiecesOf(uint32_t tensor) const {
+  const auto found = ends_.find(tensor);
+  return {tensor, found != ends_.end() ? found->second : std::span<const uint64_t>()};
+}
+
+void Vbar::OpenExperts(uint32_t layers, uint32_t experts, uint32_t routed,
+                       const std::vector<Experts::Range>& ranges,
+                       const std::vector<uint32_t>& banks) {
+  experts_ = std::make_unique<Experts>(vbar_, layers, experts, routed, ranges, banks);
+}
+
+const Experts& Vbar::experts() const {
+  if (!experts_) Raise(PAGER_ERROR_INVALID_ARGUMENT, "the vbar has no expert cache");
+  return *experts_;
 }
 
 void Vbar::SetPriority(int32_t priority) {

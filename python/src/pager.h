@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "pager/alloc.h"
+#include "python/src/experts.h"
 #include "python/src/model.h"
+#include "python/src/pieces.h"
 #include "python/src/status.h"
 
 namespace libpager::python {
@@ -53,12 +55,22 @@ class Vbar {
   void CheckFiles();
   nb::dict Stats() const;
   pager_vbar* get() const { return vbar_; }
+  Pieces PiecesOf(uint32_t tensor) const;
+
+  void OpenExperts(uint32_t layers, uint32_t experts, uint32_t routed,
+                   const std::vector<Experts::Range>& ranges, const std::vector<uint32_t>& banks);
+  void CloseExperts() { const auto last = std::move(experts_); }  // Closing drops the GIL.
+  const Experts& experts() const;
+  // Empty with no cache.
+  nb::dict ExpertStats() const { return experts_ ? experts_->Stats() : nb::dict(); }
 
  private:
   nb::object pager_;
   nb::object current_stream_;
   std::unordered_map<uint32_t, nb::object> edits_;  // Of each tensor, the latest.
+  Model::Ends ends_;
   pager_vbar* vbar_ = nullptr;
+  std::unique_ptr<Experts> experts_;
 };
 
 // A pager_graph, whose capture scope is open at first.

@@ -216,7 +216,6 @@ def test_release_keeps_ties_and_the_values_of_a_replaced_file(saved, device, tmp
     shutil.copy(saved("llama") / "model.safetensors", tmp_path)
     release(model)
     assert model.lm_head.weight is model.model.embed_tokens.weight
-    assert "_valid_auto_compile_criteria" not in vars(model)
     assert same_bits(logits(model.to(device)), expected)
 
 

@@ -34,7 +34,7 @@ def loaded(path, context, dtype=torch.float32):
 def test_the_bits_of_a_copy_from_the_file(device, checkpoint):
     plain = loaded(checkpoint, contextlib.nullcontext()).to(device)
     paged = page(loaded(checkpoint, keep_mapped()), "60%", device)
-    assert {content_of(one).home.source.file.path for one in paged.parameters()} == {
+    assert {content_of(one).home.extents[0].file.path for one in paged.parameters()} == {
         bytes(checkpoint)
     }
     row = plain.inputs(device, rows=1)  # Where alignment matters most.
@@ -83,7 +83,7 @@ def test_a_converted_weight_is_paged_from_its_file(device, converted, tmp_path, 
         assert has_weights_of(module, plain)
 
         page(module, "12MiB", device)
-        paths = {content_of(layer.weight).home.source.file.path for layer in module}
+        paths = {content_of(layer.weight).home.extents[0].file.path for layer in module}
         assert paths == {bytes(tmp_path / "wide.safetensors")}
         row = torch.ones(1, 1024, dtype=plain[0].weight.dtype, device=device)
         assert same_bits(module(row), plain.to(device)(row))
@@ -112,7 +112,7 @@ def test_a_mapping_is_its_file_unless_it_could_write_to_that(tmp_path, access, i
     numpy.ones((64, 64), "float32").tofile(tmp_path / "weight")
     mapped = torch.from_numpy(numpy.memmap(tmp_path / "weight", "float32", access, shape=(64, 64)))
     module = page(nn.ParameterList([nn.Parameter(mapped, False)]), device="cpu")
-    assert (content_of(module[0]).home.source.file.path is not None) == is_in_file
+    assert (content_of(module[0]).home.extents[0].file.path is not None) == is_in_file
     assert (module[0] == 1).all()
 
 
@@ -131,7 +131,7 @@ def test_a_subclass_is_copied_and_paged_by_its_real_shape(device, tmp_path):
     with keep_mapped():
         module[0].copy_(stored.as_subclass(Labelled))
     page(module, device=device)
-    assert content_of(module[0]).home.source.file.path is not None
+    assert content_of(module[0]).home.extents[0].file.path is not None
     assert all(torch.equal((one * 1).cpu(), values) for one in module)
 
 

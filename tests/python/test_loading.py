@@ -36,10 +36,9 @@ def test_shards_variant_subfolder_and_generation_config(device, tmp_path):
     assert same_bits(logits(paged), logits(load_plain(tmp_path / "inner", device, variant="small")))
 
 
-@pytest.mark.parametrize(
-    ("name", "options"), [("llama", {"dtype": torch.bfloat16}), ("mixtral", {})]
-)
-def test_converted_parameters_are_paged_from_memory(saved, device, name, options):
+@pytest.mark.parametrize("name", ["llama", "mixtral"])
+def test_converted_parameters_are_paged_from_memory(saved, device, name):
+    options = {"dtype": torch.bfloat16}
     with pytest.warns(UserWarning, match=r"MiB of private RAM") as caught:
         paged = load_paged(saved(name), device, budget="75%", **options)
     assert sum("private RAM" in str(warning.message) for warning in caught) == 1

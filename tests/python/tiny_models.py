@@ -36,6 +36,19 @@ _CONFIGS = {
     "mixtral": lambda: transformers.MixtralConfig(
         **{**_DECODER, "intermediate_size": 256}, num_local_experts=4
     ),
+    "shared-experts": lambda: transformers.Qwen2MoeConfig(
+        **{**_DECODER, "num_hidden_layers": 4},
+        moe_intermediate_size=128,
+        shared_expert_intermediate_size=256,
+        num_experts=16,
+        num_experts_per_tok=2,
+        mlp_only_layers=[0],
+    ),
+    "gpt-oss": lambda: transformers.GptOssConfig(
+        **{**_DECODER, "num_hidden_layers": 6, "intermediate_size": 128},
+        num_local_experts=16,
+        num_experts_per_tok=2,
+    ),
     "qwen-moe": lambda: transformers.Qwen3MoeConfig(
         **{**_DECODER, "num_hidden_layers": 4},
         moe_intermediate_size=128,
@@ -82,8 +95,8 @@ def build(name):
     model = AutoModelForCausalLM.from_config(_CONFIGS[name]())
     # Norms start as ones and biases as zeros, which would hide reading one for another.
     with torch.no_grad():
-        for parameter in model.parameters():
-            if parameter.dim() == 1:
+        for label, parameter in model.named_parameters():
+            if parameter.dim() == 1 or label.endswith("_proj_bias"):
                 parameter.add_(torch.randn_like(parameter), alpha=0.1)
     return model
 

@@ -188,7 +188,7 @@ class Content:
                 except NO_ROOM:
                     if unedited is None or is_capturing(self.device):
                         raise
-            window.copy_(unedited.source_window()[first : first + count])
+            window.copy_(unedited.source_window(first, count))
         confirm_reads()
         return window
 

@@ -50,16 +50,19 @@ def vbars_of(slots: list[Slot]) -> list[_core.Vbar]:
 
 
 def stats(model: Any) -> dict[str, Any]:
-    """`device` and the fields of pager_stats: of a paged model, or of a pipeline's whole pager."""
+    """`device`, `experts` and the fields of pager_stats: of a model, or of a pipeline's pager."""
     slots = slots_in(model)
     if not slots:
-        return _core.empty_stats("none")
+        return _core.empty_stats("none") | {"experts": None}
     vbars = vbars_of(slots)
     fields = vbars[0].stats() if len(vbars) == 1 else _pager_of(model, slots).stats()
     if len(vbars) > 1 and isinstance(model, torch.nn.Module):  # Weights that came later.
         each = [vbar.stats() for vbar in vbars]
         fields |= {name: sum(one[name] for one in each) for name in _ADDING_UP}
     fields["model_bytes"] = sum(slot.size for slot in slots)
+    fields["experts"] = next(filter(None, (vbar.expert_stats() for vbar in vbars)), None)
+    if experts := fields["experts"]:
+        fields["uploaded_bytes"] += experts["missed_bytes"] + experts["prompt_bytes"]
     return fields
 
 

@@ -13,6 +13,7 @@ from libpager import _core
 from libpager.torch._assignment import converting
 from libpager.torch._content import Resident, View
 from libpager.torch._conversion import Conversion, converted, layout_after
+from libpager.torch._joined import pieces_of
 from libpager.torch._modules import paged_tensors
 from libpager.torch._storage import (
     Paged,
@@ -41,7 +42,8 @@ def show(tensor: torch.Tensor, view: View) -> None:
 @contextlib.contextmanager
 def as_their_sources(roots: list[nn.Module]) -> Iterator[None]:
     """Within it such tensors are plain and unconverted. Paged there, they are converted again."""
-    views = [(one, view_of(one)) for one in paged_tensors(roots) if origin_of(one) is None]
+    unpaged = (one for one in paged_tensors(roots) if origin_of(one) is None)
+    views = [(one, view_of(one)) for one in unpaged if not pieces_of(one)]
     try:
         for tensor, view in views:
             replace_data(tensor, _source_of(view))

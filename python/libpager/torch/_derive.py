@@ -1,6 +1,7 @@
 """An edit that can be made again, and so needs no copy of its weights in RAM."""
 
 import contextlib
+import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -68,7 +69,11 @@ class _InSlots:
 
     def __init__(self, edit: _AsGiven, places: list[tuple[Slot, Layout]]) -> None:
         self._edit, self._device = edit, places[0][0].placement.device
-        self._places = [(slot.lead, slot.size, layout) for slot, layout in places]
+        firsts = itertools.accumulate((len(slot.tensors) for slot, _ in places), initial=0)
+        self._places = [
+            (first, slot.lead, slot.size, layout)
+            for first, (slot, layout) in zip(firsts, places, strict=False)
+        ]
 
     def weakly(self) -> Callable[[list[int], bool], None]:
         """For the vbar, which the garbage collector cannot see into. The slots hold this."""
@@ -84,8 +89,8 @@ class _InSlots:
     def _apply(self, addresses: list[int], has_stream: bool) -> None:
         with Plainly():
             weights = [
-                layout.over(window_at(address + lead, size, self._device))
-                for address, (lead, size, layout) in zip(addresses, self._places, strict=True)
+                layout.over(window_at(addresses[first] + lead, size, self._device))
+                for first, lead, size, layout in self._places
             ]
         try:
             self._edit.write(weights)
@@ -181,7 +186,7 @@ def _edit_in_slots(edit: _AsGiven, weights: dict[Paged, Origin]) -> bool:
     places = [(slot, view.layout) for slot, view in zip(slots, views, strict=True)]
     in_slots = _InSlots(edit, places)
     try:
-        vbar.set_edit([slot.tensor for slot in slots], in_slots.weakly())
+        vbar.set_edit([tensor for slot in slots for tensor in slot.tensors], in_slots.weakly())
     except BusyError:
         return False
     for (weight, origin), (slot, layout) in zip(weights.items(), places, strict=True):

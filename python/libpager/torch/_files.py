@@ -6,13 +6,14 @@ into a mapping, and has not been written to, is known to be those bytes of that 
 
 import bisect
 import ctypes
+import itertools
 import mmap
 import os
 import re
 import stat
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -131,6 +132,18 @@ class Extent(NamedTuple):
         mapping = self.file.map_for_reading() if mapping is None else mapping
         with Plainly():
             return torch.frombuffer(mapping, dtype=torch.uint8, count=self.size, offset=self.offset)
+
+
+def join_windows(windows: Sequence[torch.Tensor], first: int, count: int) -> torch.Tensor:
+    """A new window of those bytes of theirs, taken one after another."""
+    starts = itertools.accumulate(map(len, windows), initial=-first)
+    with Plainly():
+        parts = [
+            window[max(-start, 0) : count - start]
+            for window, start in zip(windows, starts, strict=False)
+            if start < count and start + len(window) > 0
+        ]
+        return torch.cat(parts or [windows[0][:0]])
 
 
 def step_aside(path: str | bytes | os.PathLike[str]) -> None:

@@ -9,7 +9,8 @@ from torch import nn
 from libpager._errors import InvalidArgumentError
 from libpager.torch._copies import attributes_of
 from libpager.torch._deferred import deferred
-from libpager.torch._files import Extent, File
+from libpager.torch._files import File
+from libpager.torch._joined import joined
 from libpager.torch._storage import Paged, new_tensor, origin_of
 from libpager.torch._wrappers import rebuilt
 
@@ -26,10 +27,12 @@ def originals(module: nn.Module) -> dict[str, torch.Tensor]:
 
     def original(tensor: torch.Tensor) -> torch.Tensor:
         origin = origin_of(tensor) if isinstance(tensor, Paged) else None
-        if origin is None or origin.recipe or not isinstance(origin.slot.source, Extent):
+        if origin is None or origin.recipe or not origin.slot.extents:
             return tensor.detach().to("cpu", copy=True)
-        source = origin.slot.source
-        mapped = origin.layout.over(source.window(mapping_of(source.file)))
+        windows = [one.window(mapping_of(one.file)) for one in origin.slot.extents]
+        if len(windows) > 1:
+            return joined(windows, origin.layout)
+        mapped = origin.layout.over(windows[0])
         if origin.loaded_as is None:
             return mapped
         return new_tensor(deferred(mapped, origin.loaded_as), Paged._view_type)

@@ -1,6 +1,7 @@
 """Moves the weights of modules into vbars."""
 
 import functools
+import itertools
 import math
 import os
 import warnings
@@ -18,7 +19,10 @@ from libpager.torch._buffers import remember_buffers, was_paged
 from libpager.torch._compressed import keep_compressed
 from libpager.torch._content import Origin, Resident, first_content, waiting
 from libpager.torch._deferred import as_their_sources
-from libpager.torch._files import Extent, mappings_of
+from libpager.torch._files import join_windows, locate, mappings_of
+from libpager.torch._fused_experts import find_mixtures
+from libpager.torch._generation import guard_generation
+from libpager.torch._joined import pieces_of
 from libpager.torch._layout import Layout, lead_of
 from libpager.torch._mapped import stands_for_a_copy
 from libpager.torch._modes import Plainly
@@ -27,7 +31,15 @@ from libpager.torch._order import SMALLEST_WEIGHT_BUFFER, Use, weights_in_order
 from libpager.torch._patches import install, patch_modules
 from libpager.torch._replaced import remember_parameters
 from libpager.torch._slots import Declaration, Slot, declare
-from libpager.torch._storage import Paged, adopt, in_one_storage, is_plain, origins, replace_data
+from libpager.torch._storage import (
+    Paged,
+    adopt,
+    in_one_storage,
+    is_plain,
+    make_plain,
+    origins,
+    replace_data,
+)
 from libpager.torch._tensor import QuietPagedTensor
 from libpager.torch._ties import Group, Member, group, with_outside_aliases
 from libpager.torch._weights import Values, loaded_from
@@ -93,6 +105,8 @@ def page_modules(
         _move_in(one, slot, quiet)
     for tensor, data in moved:
         replace_data(tensor, data)
+        if isinstance(tensor, Paged):
+            make_plain(tensor)
     for _, _, tensor in held_tensors(roots):
         follow_leaves(tensor, budget.device)
     if not is_disabled():
@@ -101,6 +115,8 @@ def page_modules(
         remember_buffers(modules)
         remember_parameters(modules)
         keep_compressed(modules)
+        find_mixtures(modules)
+        guard_generation()
     return list(groups.values())
 
 
@@ -113,15 +129,19 @@ def _require_unpaged(roots: list[nn.Module]) -> None:
 
 
 def _members_of(roots: list[nn.Module], values: Values) -> list[Member]:
-    members = []
+    members, joined = [], []
     for name, leaf in named_leaves(roots):
         data = values.get(id(leaf), leaf)
         if nn.parameter.is_lazy(leaf):
             raise InvalidArgumentError(f"{name} has no shape yet: run its lazy module once")
         if data.is_meta:
             raise InvalidArgumentError(f"{name} is on the meta device: give `weights`")
-        if isinstance(leaf, Paged):
+        if pieces := pieces_of(data):
+            joined.append((leaf, data, pieces))
+        if pieces or isinstance(leaf, Paged):
             continue
+        if isinstance(data, Paged):  # A view of what was joined.
+            data = data.clone()
         if not is_plain(data):
             raise UnsupportedError(
                 f"cannot page {name}, a {type(leaf).__name__} of {leaf.layout} on {leaf.device}: "
@@ -129,7 +149,19 @@ def _members_of(roots: list[nn.Module], values: Values) -> list[Member]:
             )
         with Plainly():
             members.append(Member.of(leaf, data))
+    places = iter(locate([piece for *_, pieces in joined for piece in pieces]) if joined else ())
+    for leaf, data, pieces in joined:
+        extents = tuple(filter(None, itertools.islice(places, len(pieces))))
+        is_in_files = len(extents) == len(pieces)
+        members.append(
+            Member.of(leaf, data, extents) if is_in_files else Member.of(leaf, _plain(data))
+        )
     return members
+
+
+def _plain(data: torch.Tensor) -> torch.Tensor:
+    pieces = pieces_of(data)
+    return Layout.of(data).over(join_windows(pieces, 0, data.nbytes)) if pieces else data
 
 
 def _open(
@@ -175,6 +207,8 @@ def _uses_in(root: nn.Module) -> Iterator[tuple[torch.Tensor, str, str, int]]:
 
 def _slot_for(one: Group, declaration: Declaration, device: torch.device) -> Slot:
     first = one.members[0]
+    if first.extents:
+        return Slot(declaration, one.end - one.start, 0, first.extents)
     if one.device != device and len(one.members) == 1 and not first.layout.is_dense():
         dense = Member.of(first.tensor, first.data.detach().clone())  # As to() would make it.
         one.members, one.end = [dense], dense.end
@@ -218,9 +252,9 @@ def _on_device(
     with Plainly():
         mappings = mappings_of([Group(m.data.device, [m], m.end).window() for m in members])
         return [
-            (one.tensor, one.data.detach().to(device, copy=True))
+            (one.tensor, _plain(one.data).detach().to(device, copy=True))
             for one, mapping in zip(members, mappings, strict=True)
-            if one.data is not one.tensor or one.data.device != device or mapping is not None
+            if one.data is not one.tensor or one.data.device != device or mapping or one.extents
         ]
 
 
@@ -243,7 +277,7 @@ def _in_fused_layers(roots: list[nn.Module]) -> set[int]:
 
 
 def warn_of_copies(slots: list[Slot]) -> None:
-    copied = [one for one in slots if isinstance(one.source, Extent) and not one.source.file.path]
+    copied = [one for one in slots if one.extents and not one.extents[0].file.path]
     if not copied:
         return
     mebibytes = math.ceil(sum(slot.size for slot in copied) / 2**20)

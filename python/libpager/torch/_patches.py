@@ -29,12 +29,8 @@ _C: Any = torch._C
 _is_compiling = torch.compiler.is_dynamo_compiling
 _call_module, _call_scoped = _core.call_module, _core.call_scoped
 
-_SKIPPED_ON_A_GPU = (
-    # With a static cache, generate() would capture CUDA graphs outside any capture scope.
-    "_valid_auto_compile_criteria",
-    # A recurrent layer would move its weights into one allocation.
-    "flatten_parameters",
-)
+# A recurrent layer would move its weights into one allocation.
+_FLATTEN = "flatten_parameters"
 
 
 @functools.cache
@@ -42,12 +38,12 @@ def install() -> torch.library.Library:
     connect()
     _open_scopes()
     # Both would swap a traceable parameter for a new one, and the first converts whole models.
-    _wrap(nn.Module, "_apply", _while_converting)
-    _wrap(parametrize, "_maybe_set", _while_converting)
+    wrap(nn.Module, "_apply", _while_converting)
+    wrap(parametrize, "_maybe_set", _while_converting)
     _keep_aliases_paged()
-    _wrap(dlpack, "to_dlpack", _export)
+    wrap(dlpack, "to_dlpack", _export)
     torch.to_dlpack = dlpack.to_dlpack  # type: ignore[attr-defined]
-    guard_saving(_wrap)
+    guard_saving(wrap)
     nn.modules.module.register_module_parameter_registration_hook(before_registration)
     # Or optimizers would choose other kernels, which round differently.
     types: Any
@@ -59,7 +55,7 @@ def install() -> torch.library.Library:
     return library
 
 
-def _wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     """`replacement` gets the function that it replaces, and its arguments."""
     plain = getattr(owner, name)
 
@@ -89,11 +85,11 @@ def _open_scopes() -> None:
     if call_plainly is nn.Module._wrapped_call_impl:
         nn.Module.__call__ = call  # type: ignore[method-assign]
     else:  # Another library was here first, and the extension would bypass it.
-        _wrap(nn.Module, "__call__", _in_a_scope)
+        wrap(nn.Module, "__call__", _in_a_scope)
     Function.apply = classmethod(apply)
     for name in ("apply", "apply_boxed", "apply_jvp"):
         if hasattr(BackwardCFunction, name):
-            _wrap(BackwardCFunction, name, _in_a_scope)
+            wrap(BackwardCFunction, name, _in_a_scope)
 
 
 @not_a_graph_of_its_own
@@ -140,17 +136,16 @@ def _export(plain: Callable[..., Any], /, data: torch.Tensor, *args: Any, **kwar
 
 
 def patch_modules(modules: list[nn.Module], device: torch.device) -> None:
-    guard_torchao(_wrap)
+    guard_torchao(wrap)
     for module in modules if device.type == "cuda" else ():
-        methods = (name for name in _SKIPPED_ON_A_GPU if hasattr(type(module), name))
-        vars(module).update(dict.fromkeys(methods, _never))
+        if hasattr(type(module), _FLATTEN):
+            vars(module)[_FLATTEN] = _never
 
 
 def unpatch_modules(modules: list[nn.Module]) -> None:
     for module in modules:
-        for name in _SKIPPED_ON_A_GPU:
-            if vars(module).get(name) is _never:
-                del vars(module)[name]
+        if vars(module).get(_FLATTEN) is _never:
+            del vars(module)[_FLATTEN]
 
 
 def _never(*args: object, **kwargs: object) -> bool:

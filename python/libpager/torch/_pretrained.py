@@ -11,6 +11,7 @@ from libpager._errors import InvalidArgumentError, NotFoundError
 from libpager._pager import Pager
 from libpager.torch import _transformers
 from libpager.torch._budget import Budget
+from libpager.torch._deferred import as_their_sources
 from libpager.torch._diffusers import off_the_gpu
 from libpager.torch._gguf import mapping_gguf
 from libpager.torch._modules import roots_of
@@ -48,7 +49,9 @@ def from_pretrained(
         ):
             loaded = load(name_or_folder, **kwargs)
         model = loaded[0] if kwargs.get("output_loading_info") else loaded
-        warn_of_copies(page_modules(roots_of(model), granted, {}, may_have_aliases=False))
+        with as_their_sources(roots_of(model)):
+            slots = page_modules(roots_of(model), granted, {}, may_have_aliases=False)
+    warn_of_copies(slots)
     return loaded
 
 

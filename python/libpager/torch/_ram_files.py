@@ -20,7 +20,7 @@ _SMALLEST_FILE = 32 << 20
 class Homeless(Protocol):
     size: int
     lead: int
-    source: Extent | torch.Tensor
+    source: tuple[Extent, ...] | torch.Tensor
     on_moved: Callable[[torch.Tensor], None] | None
     """Gets the new place of bytes that were on the CPU, so that their old one can go at once."""
 
@@ -64,7 +64,7 @@ def _move_all(items: list[Homeless]) -> None:
         assert isinstance(item.source, torch.Tensor)
         was_on_cpu = item.source.is_cpu
         _write(item.source.cpu(), extent)
-        item.source = extent
+        item.source = (extent,)
         if was_on_cpu and item.on_moved:
             item.on_moved(extent.window(mapping))
 

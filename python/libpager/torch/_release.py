@@ -12,7 +12,7 @@ from libpager.torch._buffers import forget_buffers
 from libpager.torch._compressed import stop_keeping_compressed
 from libpager.torch._content import Content, Resident, waiting
 from libpager.torch._control import slots_of
-from libpager.torch._files import Extent, File, confirm_reads
+from libpager.torch._files import File, confirm_reads
 from libpager.torch._layout import empty_window
 from libpager.torch._modes import Plainly
 from libpager.torch._modules import held_tensors, modules_of, named_leaves, roots_of
@@ -75,9 +75,9 @@ def _plain_window(
 ) -> torch.Tensor:
     if isinstance(content.backing, Resident) and content.device == device:
         return content.backing.window
-    source = slot.source if (slot := content.unedited()) else None
-    if device.type == "cpu" and isinstance(source, Extent) and source.file.is_at_its_path():
-        return source.window(mapping_of(source.file))
+    extents = slot.extents if (slot := content.unedited()) else ()
+    if device.type == "cpu" and len(extents) == 1 and extents[0].file.is_at_its_path():
+        return extents[0].window(mapping_of(extents[0].file))
     if content.device == device:
         return content.copy(0, content.size)
     return empty_window(content.size, device).copy_(content.on_host())

@@ -8,11 +8,10 @@ import torch
 from libpager import _core
 from libpager.torch._content import NO_ROOM, Content, Derived, Resident, View, lock, read, waiting
 from libpager.torch._conversion import Conversion
-from libpager.torch._files import Extent
 from libpager.torch._layout import Layout
 from libpager.torch._modes import Plainly, is_capturing
 from libpager.torch._out_of_memory import with_room
-from libpager.torch._slots import Slot
+from libpager.torch._slots import Slot, Source
 
 _LATEST = 4
 _COMPARED_AT_ONCE = 256 << 20
@@ -147,12 +146,12 @@ def revert_slots(slots: Iterable[Slot]) -> None:
         if slot.edited and slot.vbar is not None:
             edited.setdefault(slot.vbar, []).append(slot)
     for vbar, its_slots in edited.items():
-        vbar.revert([slot.tensor for slot in its_slots])
+        vbar.revert([tensor for slot in its_slots for tensor in slot.tensors])
         for slot in its_slots:
             slot.edited, slot.edit = False, None
 
 
-def _spare_slot(content: Content, like: Slot, source: Extent | torch.Tensor) -> Slot:
+def _spare_slot(content: Content, like: Slot, source: Source) -> Slot:
     slot = Slot(like.declaration, content.size, content.lead, source)
     slot.placement = like.placement
     like.placement.unopened.add(slot)

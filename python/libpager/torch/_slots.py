@@ -13,12 +13,15 @@ from libpager import _core
 from libpager._pager import Pager
 from libpager.torch._device import stream_getter
 from libpager.torch._dtypes import name_of
-from libpager.torch._files import Extent, locate
+from libpager.torch._files import Extent, join_windows, locate
 from libpager.torch._layout import Layout, window_at
 from libpager.torch._modes import Plainly, never_compiled
 from libpager.torch._ram_files import move_to_files
 
 _C: Any = torch._C
+
+Source = tuple[Extent, ...] | torch.Tensor
+"""Extents follow one another. There are several if a loader has joined tensors."""
 
 
 class Declaration(NamedTuple):
@@ -55,12 +58,13 @@ class Slot:
     size: int
     lead: int
     """Bytes of the pager's tensor that come first, so that the rest is misaligned as it was."""
-    source: Extent | torch.Tensor
+    source: Source
     """The bytes before any edit. A window moves to a file when the slot is declared."""
     on_moved: Callable[[torch.Tensor], None] | None = None
     placement: Placement = field(init=False)
     vbar: _core.Vbar | None = None
-    tensor: int = 0
+    tensors: range = range(0)
+    """One for each extent."""
     weight: int = 0
     weight_size: int = 0
     """Of all the slots that are pinned with it."""
@@ -69,6 +73,13 @@ class Slot:
     """Keeps alive what the vbar calls to repeat its edit."""
     occupant: Callable[[], Any] = lambda: None
     """A weak reference to the content that it holds."""
+    stack: Any = None
+    """If it holds a layer's experts: their Mixture, the layer's number there, and its Form."""
+
+    @property
+    def extents(self) -> tuple[Extent, ...]:
+        """None until it is declared."""
+        return self.source if isinstance(self.source, tuple) else ()
 
     @property
     def routed(self) -> bool:
@@ -76,14 +87,20 @@ class Slot:
 
     def is_as_its_source(self) -> bool:
         """A vbar may still have the bytes of a file that has changed, in a copy of it."""
-        is_outdated = (
-            self.vbar and isinstance(self.source, Extent) and self.source.file.has_changed()
-        )
-        return not self.edited and not is_outdated
+        files = {extent.file for extent in self.extents} if self.vbar else ()
+        return not self.edited and not any(file.has_changed() for file in files)
 
-    def source_window(self) -> torch.Tensor:
-        """Only for reading."""
-        return self.source.window() if isinstance(self.source, Extent) else self.source
+    def source_window(self, first: int = 0, count: int | None = None) -> torch.Tensor:
+        """Only for reading. It is a copy if it has several extents."""
+        count = self.size if count is None else count
+        windows = (
+            [one.window() for one in self.source]
+            if isinstance(self.source, tuple)
+            else [self.source]
+        )
+        if len(windows) > 1:
+            return join_windows(windows, first, count)
+        return Layout.flat(first, count).over(windows[0])
 
     def operand(self, layout: Layout, size: int, lead: int, readers: set[Any]) -> _core.Operand:
         """For a view of `size` bytes that start `lead` bytes into the slot."""
@@ -92,18 +109,18 @@ class Slot:
         make = functools.partial(_pinned_tensor, self.placement.device, size, lead, layout)
         extent = lead + start, count
         return _core.Operand(
-            self.vbar, self.tensor, self.weight, make, extent, self.routed, readers
+            self.vbar, self.tensors[0], self.weight, make, extent, self.routed, readers
         )
 
 
 def declare(models: list[list[Slot]]) -> list[_core.Model]:
     """Gives every slot a file. Each list is in its order of use, and is for one vbar."""
-    in_memory = [slot for model in models for slot in model if not isinstance(slot.source, Extent)]
+    in_memory = [slot for model in models for slot in model if not slot.extents]
     extents = locate([slot.source_window() for slot in in_memory])
     for slot, extent in zip(in_memory, extents, strict=True):
         if extent is not None and extent.offset >= slot.lead:
-            slot.source = extent
-    move_to_files([slot for slot in in_memory if not isinstance(slot.source, Extent)])
+            slot.source = (extent,)
+    move_to_files([slot for slot in in_memory if not slot.extents])
     for slot in in_memory:
         slot.on_moved = None
     return [_model_of(slots) for slots in models]
@@ -113,20 +130,18 @@ def _model_of(slots: list[Slot]) -> _core.Model:
     model, names, path_of = _core.Model(), set(), functools.cache(lambda file: file.name())
     sizes = collections.Counter[int]()
     for number, slot in enumerate(slots):
-        assert isinstance(slot.source, Extent)
         name, weight, flags, layout, *_ = slot.declaration
         name = f"{name} ({number})" if name in names else name
         names.add(name)
-        slot.tensor, slot.weight = model.add_tensor(
-            name,
-            weight,
-            name_of(layout.dtype),
-            layout.shape,
-            slot.size + slot.lead,
-            path_of(slot.source.file),
-            slot.source.offset - slot.lead,
-            flags,
-        )
+        shape, lead = layout.shape if len(slot.extents) == 1 else (), slot.lead
+        for piece, (file, offset, size) in enumerate(slot.extents):
+            label = f"{name} (piece {piece})" if piece else name
+            place = size + lead, path_of(file), offset - lead
+            last, slot.weight = model.add_tensor(
+                label, weight, name_of(layout.dtype), shape, *place, flags, continues=piece > 0
+            )
+            lead = 0
+        slot.tensors = range(last + 1 - len(slot.extents), last + 1)
         sizes[slot.weight] += slot.size
     for slot in slots:
         slot.weight_size = sizes[slot.weight]

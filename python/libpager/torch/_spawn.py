@@ -18,6 +18,8 @@ from libpager.torch._slots import Declaration, Placement, Slot
 from libpager.torch._storage import Paged, new_tensor, view_of
 from libpager.torch._tensor import PagedTensor, QuietPagedTensor
 
+_Place = tuple[bytes, Stamp, int, int]
+
 
 def _reduce_pager(pager: Pager) -> Any:
     return Pager, ("auto" if pager.headroom > 0 else pager.budget, pager.device)
@@ -68,10 +70,9 @@ def _plain(data: bytearray, layout: Layout, device: torch.device) -> torch.Tenso
 def _reduce_content(content: Content) -> Any:
     assert content.home is not None
     slot = content.unedited()
-    source: bytearray | tuple[bytes, Stamp, int, int]
-    if slot and isinstance(slot.source, Extent) and slot.source.file.is_at_its_path():
-        file, offset, size = slot.source
-        source = file.name(), file.stamp(), offset, size
+    source: bytearray | list[_Place]
+    if slot and slot.extents and all(one.file.is_at_its_path() for one in slot.extents):
+        source = [(file.name(), file.stamp(), offset, size) for file, offset, size in slot.extents]
     else:
         source = _bytes(content)
     return _content, (content.home.placement, content.home.declaration, content.lead, source)
@@ -81,18 +82,22 @@ def _content(
     placement: Placement,
     declaration: Declaration,
     lead: int,
-    source: bytearray | tuple[bytes, Stamp, int, int],
+    source: bytearray | list[_Place],
 ) -> Content:
     if isinstance(source, bytearray):
         slot = Slot(declaration, len(source), lead, torch.frombuffer(source, dtype=torch.uint8))
     else:
-        path, stamp, offset, size = source
-        if (file := File.open(path)).stamp() != stamp:
-            raise BadFileError(f"{path.decode(errors='replace')} was replaced since it was sent")
-        slot = Slot(declaration, size, lead, Extent(file, offset, size))
+        extents = tuple(_extent_at(*place) for place in source)
+        slot = Slot(declaration, sum(one.size for one in extents), lead, extents)
     slot.placement = placement
     placement.unopened.add(slot)
     return first_content(slot)
+
+
+def _extent_at(path: bytes, stamp: Stamp, offset: int, size: int) -> Extent:
+    if (file := File.open(path)).stamp() != stamp:
+        raise BadFileError(f"{path.decode(errors='replace')} was replaced since it was sent")
+    return Extent(file, offset, size)
 
 
 def _paged(view: View, kind: type[Paged], *fields: Any) -> torch.Tensor:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from libpager.torch._files import mappings_of
+from libpager.torch._files import Extent, mappings_of
+from libpager.torch._joined import start_of
 from libpager.torch._layout import Layout, window_at
 from libpager.torch._storage import is_plain
 
@@ -24,11 +25,13 @@ class Member(NamedTuple):
     layout: Layout
     start: int
     end: int
+    extents: tuple[Extent, ...]
+    """Those of data that is joined, and so has no memory."""
 
     @staticmethod
-    def of(tensor: torch.Tensor, data: torch.Tensor) -> "Member":
-        layout, start = Layout.of(data), data.data_ptr()
-        return Member(tensor, data, layout, start, start + layout.extent()[1])
+    def of(tensor: torch.Tensor, data: torch.Tensor, extents: tuple[Extent, ...] = ()) -> "Member":
+        layout, start = Layout.of(data), start_of(data) if extents else data.data_ptr()
+        return Member(tensor, data, layout, start, start + layout.extent()[1], extents)
 
 
 @dataclass(eq=False)
@@ -75,7 +78,8 @@ def group(members: Iterable[Member]) -> list[Group]:
 
 def with_outside_aliases(groups: list[Group], device: torch.device) -> list[Group]:
     """Of those that stay on their device. Moving to another parts a tensor from its aliases."""
-    staying = [one for one in groups if one.device == device]
+    others = [one for one in groups if one.device != device or one.members[0].extents]
+    staying = [one for one in groups if one.device == device and not one.members[0].extents]
     members = [member for one in staying for member in one.members]
     aliases = _other_tensors_in_the_storages_of([one.data for one in members])
     outside = [Member.of(alias, alias) for alias in aliases if alias.numel() > 0]
@@ -105,7 +109,7 @@ def with_outside_aliases(groups: list[Group], device: torch.device) -> list[Grou
     ]
     for one, mapping in zip(shared, mappings_of([one.window() for one in shared]), strict=True):
         one.is_part_of_a_buffer |= mapping is None
-    return [one for one in groups if one.device != device] + staying
+    return others + staying
 
 
 def _other_tensors_in_the_storages_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:

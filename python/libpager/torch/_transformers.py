@@ -10,7 +10,10 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from libpager.torch._budget import is_disabled
 from libpager.torch._checkpoint import Checkpoint
+from libpager.torch._joined import Joining
+from libpager.torch._patches import install
 from libpager.torch._replacing import replacing, shadowing
 
 
@@ -59,7 +62,22 @@ def mapping_files(
         stack.enter_context(replacing(modeling_utils, "get_hf_quantizer", choose_quantizer))
         if hasattr(core_model_loading, "_dtensor_from_local_like"):
             stack.enter_context(replacing(core_model_loading, "_dtensor_from_local_like", _shard))
+        stack.enter_context(_joining_in_files())
         yield
+
+
+def _joining_in_files() -> contextlib.AbstractContextManager[None]:
+    """The loader would copy each layer's experts into one tensor."""
+    from transformers.core_model_loading import WeightConverter
+
+    def convert(plain: Callable[..., Any], converter: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_disabled() or converter.quantization_operation is not None:
+            return plain(converter, *args, **kwargs)
+        install()
+        with Joining():
+            return plain(converter, *args, **kwargs)
+
+    return replacing(WeightConverter, "convert", convert)
 
 
 def _operations_on(device: torch.device, get_quantize_ops: Callable[[], Any]) -> Any:
@@ -103,7 +121,7 @@ def converted_as_by_the_loader(
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()  # What is missing or unused is judged by the caller.
     try:
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"), _joining_in_files():
             twin, report = type(model).from_pretrained(
                 None,
                 config=config,

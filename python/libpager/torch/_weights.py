@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from libpager._errors import InvalidArgumentError, UnsupportedError
 from libpager.torch import _transformers
 from libpager.torch._checkpoint import read_checkpoint
+from libpager.torch._joined import start_of
 from libpager.torch._layout import Layout
 from libpager.torch._mapped import in_place_of_a_copy
 from libpager.torch._storage import Paged
@@ -160,7 +161,7 @@ def _loaded_layer_of(name: str, root: nn.Module) -> nn.Module | None:
 
 
 def _is_same(left: torch.Tensor, right: torch.Tensor) -> bool:
-    if (left.data_ptr(), Layout.of(left)) == (right.data_ptr(), Layout.of(right)):
+    if (start_of(left), Layout.of(left)) == (start_of(right), Layout.of(right)):
         return True
     left, right = (one.to(left.dtype).reshape(-1).view(torch.uint8) for one in (left, right))
     return torch.equal(left, right)
@@ -173,7 +174,7 @@ def _ties(named: dict[str, torch.Tensor], values: Values) -> dict[str, str]:
     for name, tensor in named.items():
         if isinstance(tensor, nn.Parameter) and tensor.numel() > 0:
             value = values[id(tensor)]
-            first = firsts.setdefault((value.data_ptr(), Layout.of(value), tensor.dtype), name)
+            first = firsts.setdefault((start_of(value), Layout.of(value), tensor.dtype), name)
             if named[first] is not tensor:
                 ties[name] = first
     return ties
