@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 import libpager.torch
-from libpager.torch import _mixture, stats
+from libpager.torch import _mixture, _transformers, stats
 from libpager.torch._control import slots_in
 from libpager.torch._joined import Joining, pieces_of
 from libpager.torch._patches import install
@@ -202,3 +202,11 @@ def test_only_a_gpu_keeps_a_cache_and_there_no_layer_waits(saved, device):
     torch.cuda.synchronize()
     assert stats(paged)["experts"]["lookups"] == 4 * 4 * 2 + 2
     assert stats(paged)["host_waits"] == before["host_waits"]
+
+
+def test_mxfp4_for_triton_is_refused_with_the_way_out():
+    from transformers.quantizers.quantizer_mxfp4 import Mxfp4HfQuantizer
+
+    with pytest.raises(libpager.UnsupportedError, match="dequantize=True"):
+        _transformers._require_parameters(Mxfp4HfQuantizer(transformers.Mxfp4Config()))
+    _transformers._require_parameters(Mxfp4HfQuantizer(transformers.Mxfp4Config(dequantize=True)))

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from libpager._errors import UnsupportedError
 from libpager.torch._budget import is_disabled
 from libpager.torch._checkpoint import Checkpoint
 from libpager.torch._joined import Joining
@@ -49,6 +50,8 @@ def mapping_files(
         nonlocal is_changed
         quantizer, config, device_map = plain(*args, **kwargs)
         is_changed = device_map is not None or quantizer is not None
+        if device.type == "cuda" and not is_disabled():
+            _require_parameters(quantizer)
         if quantizer is not None and not quantizer.pre_quantized and device.type == "cuda":
             operations = functools.partial(_operations_on, device, quantizer.get_quantize_ops)
             stack.enter_context(shadowing(quantizer, "get_quantize_ops", operations))
@@ -64,6 +67,17 @@ def mapping_files(
             stack.enter_context(replacing(core_model_loading, "_dtensor_from_local_like", _shard))
         stack.enter_context(_joining_in_files())
         yield
+
+
+def _require_parameters(quantizer: Any) -> None:
+    if (
+        type(quantizer).__name__ == "Mxfp4HfQuantizer"
+        and not quantizer.quantization_config.dequantize
+    ):
+        raise UnsupportedError(
+            "cannot page MXFP4 experts in the form that Triton's kernels take, which is no "
+            "parameter: give `quantization_config=Mxfp4Config(dequantize=True)`"
+        )
 
 
 def _joining_in_files() -> contextlib.AbstractContextManager[None]:
