@@ -2,10 +2,11 @@
 
 import operator
 import sys
+import weakref
 from typing import Any
 
 from libpager import _core
-from libpager._errors import InvalidArgumentError
+from libpager._errors import BudgetTooSmallError, InvalidArgumentError
 
 
 def parse_size(size: int | str, whole: int = 0) -> int:
@@ -74,6 +75,7 @@ class Pager:
         self._handle = _core.Pager(
             name, _to_core(budget), pinning, str(memory_path), host_budget_to_core(host_budget)
         )
+        self._mixtures: weakref.WeakSet[Any] = weakref.WeakSet()
 
     @property
     def budget(self) -> int:
@@ -82,7 +84,14 @@ class Pager:
 
     @budget.setter
     def budget(self, budget: int | str) -> None:
-        self._handle.set_budget(_to_core(budget))
+        try:
+            self._handle.set_budget(_to_core(budget))
+        except BudgetTooSmallError:  # A mixture can do without the room of its expert cache.
+            for mixture in list(self._mixtures):
+                mixture.close()
+            self._handle.set_budget(_to_core(budget))
+        for mixture in list(self._mixtures):
+            mixture.note_new_budget()
 
     @property
     def headroom(self) -> int:

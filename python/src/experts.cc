@@ -27,6 +27,12 @@ void Experts::Closer::operator()(pager_experts* experts) const {
   WithoutGil([&] { return pager_experts_close(experts); });
 }
 
+bool Experts::Close() {
+  if (WithoutGil([&] { return pager_experts_close(experts_.get()); }) != PAGER_OK) return false;
+  [[maybe_unused]] const pager_experts* closed = experts_.release();
+  return true;
+}
+
 pager_status Experts::Pin(const Routing& routing, void* stream, pager_lease*& lease) const {
   const auto* ids = reinterpret_cast<const void*>(routing.ids);
   const uint32_t flags = routing.id_bytes == sizeof(int64_t) ? PAGER_EXPERTS_INT64 : 0;

@@ -27,6 +27,9 @@ class Experts {
   Experts(pager_vbar* vbar, uint32_t layers, uint32_t experts, uint32_t routed,
           const std::vector<Range>& ranges, const std::vector<uint32_t>& banks);
 
+  // Returns whether it could.
+  bool Close();
+
   pager_status Pin(const Routing& routing, void* stream, pager_lease*& lease) const;
   // Their number of slots, and then their addresses.
   nb::tuple BanksOf(const pager_lease* lease) const;

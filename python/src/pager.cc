@@ -126,6 +126,12 @@ void Vbar::OpenExperts(uint32_t layers, uint32_t experts, uint32_t routed,
   experts_ = std::make_unique<Experts>(vbar_, layers, experts, routed, ranges, banks);
 }
 
+bool Vbar::CloseExperts() {
+  std::unique_ptr<Experts> closing = std::move(experts_);  // Other threads run meanwhile.
+  if (closing && !closing->Close()) experts_ = std::move(closing);
+  return !experts_;
+}
+
 const Experts& Vbar::experts() const {
   if (!experts_) Raise(PAGER_ERROR_INVALID_ARGUMENT, "the vbar has no expert cache");
   return *experts_;

@@ -59,7 +59,8 @@ class Vbar {
 
   void OpenExperts(uint32_t layers, uint32_t experts, uint32_t routed,
                    const std::vector<Experts::Range>& ranges, const std::vector<uint32_t>& banks);
-  void CloseExperts() { const auto last = std::move(experts_); }  // Closing drops the GIL.
+  // Returns false, and leaves it open, while it has a lease or a graph.
+  bool CloseExperts();
   const Experts& experts() const;
   // Empty with no cache.
   nb::dict ExpertStats() const { return experts_ ? experts_->Stats() : nb::dict(); }

@@ -53,13 +53,34 @@ def test_they_are_paged_from_their_shards(device, tmp_path, memory_path):
         assert same_bits(ours[part].clone(), theirs[part])
 
 
+def on_meta(plain):
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(plain.config).eval()
+    model.model.rotary_emb = copy.deepcopy(plain.model.rotary_emb)
+    return model
+
+
 def test_a_module_on_the_meta_device_takes_them_from_their_files(saved, device):
     plain = load_plain(saved("mixtral"), device)
-    with torch.device("meta"):
-        paged = AutoModelForCausalLM.from_config(plain.config).eval()
-    paged.model.rotary_emb = copy.deepcopy(plain.model.rotary_emb)
-    libpager.torch.page(paged, "50%", device, weights=saved("mixtral"))
+    paged = libpager.torch.page(on_meta(plain), "50%", device, weights=saved("mixtral"))
     assert same_bits(logits(paged), logits(plain))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "message"),
+    [
+        ("1.w2.weight_scale_inv", (1,), "which this MixtralExperts would not use"),
+        ("1.w2.weight", (256, 128), "do not make up model.layers.0.mlp.experts.down_proj: .*size"),
+        ("4.w2.weight", (256, 256), r"down_proj has the shape \(5, 256, 256\), not \(4,"),
+    ],
+)
+def test_experts_that_do_not_fit_the_module_are_named(saved, tmp_path, name, shape, message):
+    tensors = load_file(saved("mixtral") / "model.safetensors")
+    tensors[f"model.layers.0.block_sparse_moe.experts.{name}"] = torch.ones(shape)
+    save_file(tensors, tmp_path / "model.safetensors")
+    module = on_meta(load_plain(saved("mixtral"), "cpu"))
+    with pytest.raises(libpager.InvalidArgumentError, match=message):
+        libpager.torch.page(module, "50%", "cpu", weights=tmp_path)
 
 
 @torch.no_grad()
@@ -156,12 +177,11 @@ def test_the_cache_serves_only_what_it_can(saved, device, implementation):
 @pytest.mark.usefixtures("cached")
 def test_gradients_a_small_budget_and_the_compiler_go_around_it(saved, device):
     plain, paged = load_plain(saved("mixtral"), device), load_paged(saved("mixtral"), device)
-    libpager.torch.set_budget(paged, stats(paged)["minimum_budget_bytes"])
-    assert same_bits(logits(paged), logits(plain))
-    assert stats(paged)["experts"] is None
-
-    paged = load_paged(saved("mixtral"), device, "70%")
-    assert same_bits(logits(paged), logits(plain))
+    least = stats(paged)["minimum_budget_bytes"]
+    for budget in ("70%", least, "70%"):
+        libpager.torch.set_budget(paged, budget)
+        assert same_bits(logits(paged), logits(plain))
+        assert (stats(paged)["experts"] is None) == (budget == least)
     for model in (plain, paged):
         model(tokens(model)).logits.sum().backward()
     assert same_bits(experts_of(paged).down_proj.grad, experts_of(plain).down_proj.grad)

@@ -91,7 +91,7 @@ def _forward(forward: _Forward, module: Any, /, *args: Any, **kwargs: Any) -> An
     given |= kwargs
     hidden, ids = given["hidden_states"], given["top_k_index"]
     found = _layer_of(module) if _may_be_served(module, hidden, ids) else None
-    if found is None or not found[0].is_cached(ids.shape[-1]):
+    if found is None:
         return forward(module, *args, **kwargs)
     (mixture, layer), moe = found, sys.modules[_MOE]
     if forward is getattr(moe, "auto_experts_forward", None):
@@ -111,8 +111,9 @@ def _forward(forward: _Forward, module: Any, /, *args: Any, **kwargs: Any) -> An
         return forward(twin, **given | {"top_k_index": numbers})
 
     # Pinning by range needs less room, and a graph can hold a whole layer that the host fetches.
-    with contextlib.suppress(*NO_ROOM, UnsupportedError):
-        return with_room(ids.device, lambda: mixture.call(on_stacks, layer, ids, gathers))
+    with mixture.lock, contextlib.suppress(*NO_ROOM, UnsupportedError):
+        if mixture.is_cached(ids.shape[-1]):
+            return with_room(ids.device, lambda: mixture.call(on_stacks, layer, ids, gathers))
     return forward(module, *args, **kwargs)
 
 

@@ -70,8 +70,11 @@ def _join(func: Callable[..., Any], tensors: Sequence[torch.Tensor], dim: int) -
     pieces = [pieces_of(one) or _as_mapped(one) for one in tensors]
     if len(tensors) < 2 or not all(pieces) or len({one.dtype for one in tensors}) > 1:
         return None
-    # It refuses what the function itself would.
-    like = func([torch.empty(one.shape, dtype=one.dtype, device="meta") for one in tensors], dim)
+    shapes = [torch.empty(one.shape, dtype=one.dtype, device="meta") for one in tensors]
+    try:
+        like = func(shapes, dim)
+    except (RuntimeError, IndexError):
+        return None  # The function itself gives its usual error.
     rows = math.prod(like.shape[:dim])
     if min(one.nbytes for one in tensors) < rows * _SMALLEST_PIECE:
         return None

@@ -56,24 +56,34 @@ class Mixture:
             for ranges in expert
             for one in ranges
         ]
-        self._opening = threading.Lock()
+        self.lock = threading.RLock()
+        """Held from is_cached() to the end of call()."""
         self._is_cached: bool | None = None
+        self._lacks_room = False
         self._banks: dict[tuple[int, ...], dict[str, torch.Tensor]] = {}
+        first.placement.pager._mixtures.add(self)
 
     def is_cached(self, routed: int) -> bool:
-        """The first call opens the cache, for tokens of so many experts each."""
-        if self._is_cached is None:
-            with self._opening:
-                if self._is_cached is None:
-                    self._open(min(routed, self._experts))
+        """It opens the cache if it can, for tokens of so many experts each."""
+        if self._is_cached is None and not self._lacks_room:
+            self._open(min(routed, self._experts))
         return bool(self._is_cached)
+
+    def close(self) -> None:
+        """Until the next step, and unless a graph uses the cache."""
+        with self.lock:
+            if self._is_cached and self._vbar.close_experts():
+                self._is_cached = None
+
+    def note_new_budget(self) -> None:
+        self._lacks_room = False
 
     def _open(self, routed: int) -> None:
         banks = [bank for bank, form in enumerate(self.forms) for _ in form.parts]
         try:
             self._vbar.open_experts(self._layers, self._experts, routed, self._ranges, banks)
         except BudgetTooSmallError:
-            self._is_cached = False
+            self._lacks_room = True
             return
         self._is_cached = pays(self._vbar.expert_stats()["cached_layers"])
         if not self._is_cached:

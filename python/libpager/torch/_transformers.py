@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from libpager._errors import UnsupportedError
+from libpager._errors import InvalidArgumentError, UnsupportedError
 from libpager.torch._budget import is_disabled
 from libpager.torch._checkpoint import Checkpoint
 from libpager.torch._joined import Joining
@@ -65,7 +65,7 @@ def mapping_files(
         stack.enter_context(replacing(modeling_utils, "get_hf_quantizer", choose_quantizer))
         if hasattr(core_model_loading, "_dtensor_from_local_like"):
             stack.enter_context(replacing(core_model_loading, "_dtensor_from_local_like", _shard))
-        stack.enter_context(_joining_in_files())
+        stack.enter_context(_joining_in_files([]))
         yield
 
 
@@ -80,16 +80,22 @@ def _require_parameters(quantizer: Any) -> None:
         )
 
 
-def _joining_in_files() -> contextlib.AbstractContextManager[None]:
-    """The loader would copy each layer's experts into one tensor."""
-    from transformers.core_model_loading import WeightConverter
+def _joining_in_files(failures: list[str]) -> contextlib.AbstractContextManager[None]:
+    """The loader would copy each layer's experts into one tensor. It only logs its `failures`."""
+    from transformers.core_model_loading import SkipParameters, WeightConverter
 
-    def convert(plain: Callable[..., Any], converter: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_disabled() or converter.quantization_operation is not None:
-            return plain(converter, *args, **kwargs)
-        install()
-        with Joining():
-            return plain(converter, *args, **kwargs)
+    def convert(
+        plain: Callable[..., Any], converter: Any, name: str, *args: Any, **kwargs: Any
+    ) -> Any:
+        joins = not is_disabled() and converter.quantization_operation is None
+        if joins:
+            install()
+        try:
+            with Joining() if joins else contextlib.nullcontext():
+                return plain(converter, name, *args, **kwargs)
+        except SkipParameters as error:
+            failures.append(f"its tensors do not make up {name}: {error.__context__}")
+            raise
 
     return replacing(WeightConverter, "convert", convert)
 
@@ -125,17 +131,18 @@ def _shard(plain: Callable[..., Any], local: torch.Tensor, like: Any) -> Any:
 
 
 def converted_as_by_the_loader(
-    model: Any, tensors: dict[str, torch.Tensor]
+    model: Any, tensors: dict[str, torch.Tensor], label: str
 ) -> tuple[dict[str, torch.Tensor], set[str]]:
     """A checkpoint under the model's own names: renamed, fused and tied. And what is ignored."""
     from transformers.utils import logging
 
     config = copy.deepcopy(model.config)
     vars(config).pop("quantization_config", None)  # The model's own layers are what they are.
+    failures: list[str] = []
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()  # What is missing or unused is judged by the caller.
     try:
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"), _joining_in_files():
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"), _joining_in_files(failures):
             twin, report = type(model).from_pretrained(
                 None,
                 config=config,
@@ -144,8 +151,14 @@ def converted_as_by_the_loader(
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
             )
+    except RuntimeError:
+        if failures:
+            raise InvalidArgumentError(f"{label}: {failures[0]}") from None
+        raise
     finally:
         logging.set_verbosity(verbosity)
     absent = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     loaded = {name: one for name, one in twin.state_dict().items() if name not in absent}
+    for name, shape, _ in report["mismatched_keys"]:  # The caller says what is wrong with it.
+        loaded.setdefault(name, torch.empty(shape, dtype=model.dtype, device="meta"))
     return loaded, {*report["unexpected_keys"], *absent}

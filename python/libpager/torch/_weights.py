@@ -44,7 +44,7 @@ def loaded_from(path: str | os.PathLike[str] | None, root: nn.Module) -> Iterato
             raise UnsupportedError(f"{name} is a {type(tensor).__name__}: load it, then page it")
     is_transformer = _transformers.is_model_class(type(root))
     stored = read_checkpoint(label, root)
-    state = _as_transformers_loads(root, named, stored) if is_transformer else stored
+    state = _as_transformers_loads(root, named, stored, label) if is_transformer else stored
     values = _match(root, named, state, label)
     ties = _ties(named, values) if is_transformer else {}
     for tensor in named.values():
@@ -61,10 +61,10 @@ def loaded_from(path: str | os.PathLike[str] | None, root: nn.Module) -> Iterato
 
 
 def _as_transformers_loads(
-    root: nn.Module, named: dict[str, torch.Tensor], stored: dict[str, torch.Tensor]
+    root: nn.Module, named: dict[str, torch.Tensor], stored: dict[str, torch.Tensor], label: str
 ) -> dict[str, torch.Tensor]:
     """What the model's class does not know keeps its name, for layers that were added to it."""
-    loaded, others = _transformers.converted_as_by_the_loader(root, stored)
+    loaded, others = _transformers.converted_as_by_the_loader(root, stored, label)
     # The loader gave them all one dtype, which may have rounded those that have their own here.
     odd = {name for name, one in loaded.items() if name in named and named[name].dtype != one.dtype}
     unknown = {name: torch.empty(0) for name in others if name not in named}
@@ -155,8 +155,9 @@ def _loaded_layer_of(name: str, root: nn.Module) -> nn.Module | None:
         layer, parts = child, parts[1:]
     own = {key for key, one in (layer._parameters | layer._buffers).items() if one is not None}
     has_weights = bool(own - layer._non_persistent_buffers_set)
-    # Below a layer with children of its own, it may be another child's.
-    is_its_own = len(parts) == 1 or parts[0] in own or (layer is not root and not layer._modules)
+    # Below a layer whose children have weights too, it may be another child's.
+    is_a_leaf = layer is not root and not any(child.state_dict() for child in layer.children())
+    is_its_own = len(parts) == 1 or parts[0] in own or is_a_leaf
     return layer if has_weights and is_its_own else None
 
 
