@@ -59,6 +59,9 @@ if get_option('python')
   subdir_done()
 endif
 subdir('packaging')
+if get_option('ggml') != ''
+  subdir('integrations/ggml')
+endif
 if get_option('examples')
   subdir('examples')
 endif

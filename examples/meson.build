@@ -37,5 +37,3 @@ engine_example = executable(
   'int8_engine/main.cc',
   dependencies: [pager_dep, cublas_dep],
 )
-
-subdir('ggml')

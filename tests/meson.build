@@ -19,3 +19,6 @@ subdir('paging')
 subdir('planner')
 subdir('preload')
 subdir('share')
+if get_option('ggml') != ''
+  subdir('ggml')
+endif

@@ -28,8 +28,6 @@ CPP_PRELUDE = r"""
 #include <cstdlib>
 #include <pager/pager.hpp>
 
-#include "examples/ggml/paged_weights.h"
-
 using half = uint16_t;
 void* stream = nullptr;
 void launch(void*, const void* address) { (void)*static_cast<const volatile char*>(address); }
@@ -39,27 +37,10 @@ void step(pager::Vbar& vbar, void* stream) {
 }
 """
 
-# What the ggml example and its page use of libllama, for a machine without it.
-LLAMA_H = """
-struct ggml_tensor;
-struct llama_model;
-struct llama_context;
-struct llama_batch {};
-struct llama_model_params {};
-struct llama_context_params {};
-using ggml_backend_buffer_t = struct ggml_backend_buffer*;
-enum ggml_op { GGML_OP_NONE };
-llama_model* llama_model_load_from_file(const char*, llama_model_params);
-llama_context_params llama_context_default_params();
-llama_context* llama_init_from_model(llama_model*, llama_context_params);
-int llama_decode(llama_context*, llama_batch);
-"""
-
 PAGER = 'pager::Pager pager({.device = "host", .budget = 1 << 26});'
 MODEL = 'pager::Model model("model.safetensors");'
 VBAR = "pager::Vbar vbar(pager, model);"
 GRAPH = "api#cuda-graphs"
-NEEDS_LLAMA = "ggml#how-it-works"
 
 # What a block takes from the text around it, and what must be true after it.
 CONTEXTS = {
@@ -97,10 +78,6 @@ CONTEXTS = {
         """,
         "bank.stride == 64 && slots[0] > 0 && slots[1] > 0 && slots[0] != slots[1]",
     ),
-    NEEDS_LLAMA: (
-        f'{PAGER} pager::Model pager_model; const char* path = ""; llama_batch batch{{}};',
-        "status == 0",
-    ),
     "migrating#a-fault-and-unpin-pager": (
         f"{PAGER} const size_t bytes = 4096; static const char host_bytes[bytes] = {{}};",
         "vbar.Stats().loaded_bytes == bytes",
@@ -117,8 +94,7 @@ def program_of(prelude, chosen):
         body = f'{before}\n#line 1 "{block.name}"\n{block.code}return {after} ? 0 : 3;'
         # An inline function that nobody calls is compiled, but needs nothing linked.
         functions.append(f"static inline int block_{number}(void) {{ {body} }}\n")
-        if block.name != NEEDS_LLAMA:
-            cases.append(f"case {number}: return block_{number}();")
+        cases.append(f"case {number}: return block_{number}();")
     main = f"switch (atoi(argv[1])) {{ {' '.join(cases)} }} return 4;"
     return f"{prelude}{''.join(functions)}int main(int argc, char** argv) {{ {main} }}\n"
 
@@ -132,8 +108,7 @@ def folder(build, small_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
     (folder / "model.safetensors").symlink_to(small_model)
     (folder / "llama").symlink_to(small_model.parent)
-    (folder / "llama.h").write_text(LLAMA_H)
-    flags = [f"-I{path}" for path in (ROOT, ROOT / "include", CUDA / "include", folder)]
+    flags = [f"-I{path}" for path in (ROOT / "include", CUDA / "include")]
     flags += [f"-L{build}/libpager", "-lpager", f"-Wl,-rpath,{build}/libpager"]
     for language, compiler, prelude in [
         ("c", ["cc", "-std=c11", "-Werror", "-xc"], C_PRELUDE),
@@ -147,8 +122,6 @@ def folder(build, small_model, tmp_path_factory):
 
 @pytest.mark.parametrize("block", blocks("c", "cpp"), ids=name_of)
 def test_a_block(folder, run, monkeypatch, block):
-    if block.name == NEEDS_LLAMA:
-        pytest.skip("it compiles; running it takes libllama and a model, as in test_ggml.py")
     number = blocks(block.language).index(block)
     monkeypatch.chdir(folder)
     done = run(number, program=folder / block.language, gpus=int(block.name == GRAPH))

@@ -50,7 +50,8 @@ def test_includes_run_one_way():
         assert outside(f"libpager/{layer}", allowed) == []
 
 
-def test_the_python_package_uses_the_c_abi_alone():
+def test_the_python_package_and_the_plug_in_use_the_c_abi_alone():
+    assert outside("integrations/ggml", ["pager/", "integrations/ggml/"]) == []
     assert outside("python/src", ["pager/", "python/src/"]) == []
 
 

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "integrations/ggml/bridge.h"
+#include "integrations/ggml/stand_ins.h"
+
+namespace libpager::ggml {
+
+// Queues graphs on a stock back end, a batch of segments at a time, each under its leases.
+class Runner {
+ public:
+  Runner(Device& device, ggml_backend_t stock);
+
+  ggml_status Run(const ggml_cgraph& graph);
+
+ private:
+  // The last of a batch that began at some segment.
+  struct Launch {
+    int end = 0;
+    std::vector<uintptr_t> shown;
+    uint64_t uid = 0;
+  };
+  struct Schedule {
+    std::vector<Segment> segments;
+    std::vector<Launch> launches;
+  };
+
+  Schedule& ScheduleOf(const ggml_cgraph& graph);
+  void WarnIfUnpaged(const ggml_cgraph& graph);
+  ggml_status RunBatch(const ggml_cgraph& graph, Schedule& schedule, size_t& next);
+  bool TryToJoin(const Segment& segment, uint64_t& bytes);
+  void PinWeights(const Segment& segment);
+  void PinExperts(const Segment& segment);
+  const int32_t* Packed(const Segment& segment, int32_t* room);
+  int32_t* RoomForIds(size_t count);
+  void EndLeases();
+
+  Device& device_;
+  ggml_backend* const stock_;
+  Bridge bridge_;
+  const ggml_backend_buffer_ptr weights_;  // It holds nothing.
+  StandIns stand_ins_{weights_.get()};
+  ggml_backend_buffer_ptr ids_;
+  std::unordered_map<uint64_t, Schedule> schedules_;  // By the graph's uid.
+  std::map<const Model*, uint64_t> batch_bytes_;      // For the graph that is running.
+  std::vector<pager::Lease> leases_;
+  bool has_looked_ = false;
+};
+
+}  // namespace libpager::ggml

@@ -1,0 +1,57 @@
+import functools
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path += [str(ROOT / "tests/tools"), str(ROOT / "bench")]
+
+import built  # noqa: E402
+from llama_cpp import Llama  # noqa: E402
+from llama_files import Shape, write_model  # noqa: E402
+
+build = built.build
+longer_model = built.longer_model
+
+_MIXTURE = {"layers": 6, "width": 256, "hidden": 256, "experts": 16, "routed": 2}
+SHAPES = {
+    "dense": Shape("qwen3", 12, 256, 768, down_kinds=("Q4_K", "Q8_0")),
+    "mixture": Shape("qwen3moe", **_MIXTURE, down_kinds=("Q4_K", "Q8_0")),
+    "shared expert": Shape("qwen2moe", **_MIXTURE),
+    "biases": Shape("gpt-oss", **_MIXTURE, kind="MXFP4"),
+    "floats": Shape("qwen3moe", **_MIXTURE, kind="BF16"),
+    "many types": Shape(
+        "qwen3moe", **_MIXTURE, down_kinds=("Q8_0", "Q5_0", "Q4_1", "TQ2_0", "Q4_K", "TQ1_0")
+    ),
+}
+
+
+@pytest.fixture(scope="session")
+def programs(build):
+    folder = Path(os.environ.get("PAGER_TEST_LLAMA", build / "llama/programs/bin"))
+    if not (build / "integrations/ggml/libggml-pager.so").exists() or not folder.exists():
+        pytest.skip("there is no llama.cpp; see docs/ggml.md")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def models(programs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("gguf")
+    return functools.cache(lambda name: write_model(folder / f"{name}.gguf", SHAPES[name]))
+
+
+@pytest.fixture
+def cpu(programs, build, tmp_path):
+    return Llama(programs, build, tmp_path, on_gpu=False)
+
+
+@pytest.fixture
+def gpu(programs, build, tmp_path):
+    return Llama(programs, build, tmp_path, on_gpu=True)
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def llama(request):
+    return request.getfixturevalue(request.param)
