@@ -230,8 +230,10 @@ def test_only_a_patchers_module_is_loaded_without_copies(tmp_path):
 
 def test_the_self_test_passes_and_can_fail(device):
     self_test.run_self_test(torch.device(device))
-    with mock.patch("libpager.torch.revert"), pytest.raises(startup.Declined, match="a revert"):
-        self_test.run_self_test(torch.device(device))
+    for function, when in {"revert": "a revert", "derive": "a patch"}.items():
+        broken = mock.patch(f"libpager.torch.{function}")
+        with broken, pytest.raises(startup.Declined, match=when):
+            self_test.run_self_test(torch.device(device))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ _ELEMENTS = 1 << 20
 
 
 def run_self_test(device: torch.device) -> None:
-    """Streams weights through a budget that holds half of them, and edits and reverts one."""
+    """Streams weights through a budget that holds half of them, and edits, patches and reverts."""
     expected = [torch.arange(_ELEMENTS, dtype=torch.float32) + index for index in range(_WEIGHTS)]
     module = nn.ParameterList(nn.Parameter(one.clone(), requires_grad=False) for one in expected)
 
@@ -30,3 +30,8 @@ def run_self_test(device: torch.device) -> None:
         libpager.torch.revert(module)
         expected[0].neg_()
         require_bits("after a revert")
+        for index in range(_WEIGHTS):  # As a LoRA does. Some stream, and are patched again.
+            libpager.torch.derive(torch.neg, module[index])
+            expected[index].neg_()
+        for _ in range(2):
+            require_bits("after a patch")
