@@ -33,6 +33,7 @@ class Totals(NamedTuple):
 
 class Server(NamedTuple):
     port: int
+    pid: int
 
     def ask(self, path: str, body: object = None) -> Any:
         data = None if body is None else json.dumps(body).encode()
@@ -60,10 +61,11 @@ def serve(
     programs: Path, arguments: Sequence[object], environment: Mapping[str, str], log: Path
 ) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        server = Server(probe.getsockname()[1])
-    command = [programs / "llama-server", *arguments, "--host", "127.0.0.1", "--port", server.port]
+        port = probe.getsockname()[1]
+    command = [programs / "llama-server", *arguments, "--host", "127.0.0.1", "--port", port]
     with log.open("w") as file:
         process = subprocess.Popen([*map(str, command)], env=environment, stdout=file, stderr=file)
+    server = Server(port, process.pid)
 
     def failure() -> RuntimeError:
         return RuntimeError(f"llama-server failed:\n{log.read_text(errors='replace')[-3000:]}")

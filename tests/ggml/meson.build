@@ -1,7 +1,7 @@
 shared_module(
   'simulated-cuda',
   'simulated_cuda.cc',
-  dependencies: [ggml_dep, sim_dep, dl_dep],
+  dependencies: [ggml_dep, sim_dep, hip_dep, dl_dep],
   link_args: '-Wl,-z,nodelete',
   override_options: test_options,
 )

@@ -1,4 +1,4 @@
-// A ggml back end named CUDA, on the simulated GPU. It then loads the plug-in, $PAGER_TEST_PLUGIN.
+// ggml's CUDA or ROCm back end, on the simulated GPU. It then loads $PAGER_TEST_PLUGIN.
 //
 // Its own buffers are pinned memory, and the CPU's kernels do its work. What lies on the device it
 // first copies on its stream, where the simulated GPU judges the order. It insists on what ggml's
@@ -12,10 +12,11 @@
 #include <deque>
 #include <map>
 #include <span>
+#include <string_view>
 #include <vector>
 
 extern "C" {
-int cuInit(unsigned flags);
+int hipInit(unsigned flags);
 int cuDevicePrimaryCtxRetain(void** context, int device);
 int cuCtxSetCurrent(void* context);
 int cuMemGetInfo_v2(size_t* free, size_t* total);
@@ -44,7 +45,7 @@ void Check(int result) { GGML_ASSERT(result == 0); }
 void UseDevice() {
   static void* const context = [] {
     void* made = nullptr;
-    Check(cuInit(0));
+    Check(hipInit(0));  // Which calls cuInit, and links this to HIP, as ggml's ROCm build is.
     Check(cuDevicePrimaryCtxRetain(&made, 0));
     return made;
   }();
@@ -188,6 +189,12 @@ ggml_backend_t MakeBackend(ggml_backend_dev_t /*device*/, const char* /*options*
   return new ggml_backend{&guid, face, &device, new Backend};
 }
 
+// The simulated HIP runtime's handles are CUDA's.
+const char* NameOfVendor(ggml_backend_reg_t /*registry*/) {
+  const char* profile = std::getenv("PAGER_SIM_PROFILE");
+  return profile != nullptr && std::string_view(profile).starts_with("rocm") ? "ROCm" : "CUDA";
+}
+
 void Register() {
   type.iface.get_name = [](ggml_backend_buffer_type_t) { return "CUDA0"; };
   type.iface.alloc_buffer = Allocate;
@@ -224,10 +231,9 @@ void Register() {
   };
   face.event_free = [](ggml_backend_dev_t, ggml_backend_event_t event) { delete event; };
 
-  registry = {
-      GGML_BACKEND_API_VERSION,
-      {[](ggml_backend_reg_t) { return "CUDA"; }, [](ggml_backend_reg_t) { return size_t{1}; },
-       [](ggml_backend_reg_t, size_t) { return &device; }}};
+  registry = {GGML_BACKEND_API_VERSION,
+              {NameOfVendor, [](ggml_backend_reg_t) { return size_t{1}; },
+               [](ggml_backend_reg_t, size_t) { return &device; }}};
   ggml_backend_register(&registry);
 }
 

@@ -31,6 +31,8 @@ def test_a_long_prompt(gpu, models, name, budget):
     "variables",
     [
         {"PAGER_SIM_PROFILE": "geforce"},
+        {"PAGER_SIM_PROFILE": "rocm"},
+        {"PAGER_SIM_PROFILE": "wsl"},
         {"PAGER_MEMORY_PATH": "plain"},
         {"PAGER_MEMORY_PATH": "unaliased"},
         {"PAGER_HOST_BUDGET": "2MiB"},

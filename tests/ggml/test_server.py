@@ -1,6 +1,7 @@
 """Real requests to llama-server, on loopback."""
 
 import base64
+import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,6 +27,20 @@ def test_it_answers_as_stock_does(llama, models, name):
     with llama.serve(models(name), *SMALL, PAGER_BUDGET="55%") as server:
         assert server.choices(PROMPT) == server.choices(PROMPT) == expected
     assert len(expected) == 8
+
+
+def mapped_bytes(server, model):
+    lines = Path(f"/proc/{server.pid}/smaps").read_text()
+    sizes = re.findall(rf"{re.escape(str(model))}\n(?:.*\n)*?Rss: +(\d+) kB", lines)
+    return 1024 * sum(map(int, sizes))
+
+
+@pytest.mark.parametrize("name", ["dense", "mixture"])
+def test_a_file_that_cannot_be_registered_does_not_stay_in_ram(gpu, models, name):
+    model = models(name)
+    with gpu.serve(model, *SMALL, PAGER_BUDGET="55%", PAGER_SIM_PROFILE="geforce") as server:
+        assert server.choices(PROMPT) == server.choices(PROMPT)
+        assert 0 < mapped_bytes(server, model) < 0.25 * model.stat().st_size
 
 
 def test_parallel_requests(llama, models):
