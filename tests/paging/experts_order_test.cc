@@ -36,8 +36,9 @@ TEST_F(ExpertOrder, AfterEachFailedCallInAPromptTheNextIsRight) {
   Open(60);
   Prompt();
   const Address numbers = device().Allocate(page());
-  std::array<int32_t, 32 * Mixture::kExperts> ids{};
-  for (size_t index = 0; index < ids.size(); ++index) ids[index] = index % Mixture::kExperts;
+  std::array<int32_t, size_t{32} * Mixture::kExperts> ids{};
+  for (size_t index = 0; index < ids.size(); ++index)
+    ids[index] = static_cast<int32_t>(index % Mixture::kExperts);
   ASSERT_TRUE(sim::Poke(numbers, ids.data(), sizeof ids));
   for (const char* name :
        {"cuLaunchKernel", "cuMemcpyHtoDAsync", "cuEventRecord", "cuStreamWaitEvent"}) {

@@ -91,7 +91,7 @@ TEST_P(Experts, APromptTakesWhatIsCachedAndEvictsOnlyItsStacks) {
   const auto experts_in = [&](Bytes bytes) { return bytes / (model_->part_bytes + 1000); };
   EXPECT_EQ(experts_in(first.prompt_bytes), Mixture::kLayers * (Mixture::kExperts - 1));
   EXPECT_LE(experts_in(experts_->Stats().prompt_bytes - before),
-            Mixture::kLayers * Mixture::kExperts - (first.cached_slots - 2 * Mixture::kExperts));
+            (uint64_t{Mixture::kLayers} + 2) * Mixture::kExperts - first.cached_slots);
 
   Open(200);
   Prompt();
