@@ -65,13 +65,19 @@ void Device::DescribeDevice() {
   face.init_backend = [](ggml_backend_dev_t self, const char* options) {
     return Guarded<ggml_backend_t>(nullptr, [&] { return MakeBackend(Of(self), options); });
   };
-  face.get_buffer_type = [](ggml_backend_dev_t self) { return Of(self).buffer_type(); };
+  face.get_buffer_type = [](ggml_backend_dev_t self) {
+    Of(self).needs_hint_ = false;
+    return Of(self).buffer_type();
+  };
   face.buffer_from_host_ptr = [](ggml_backend_dev_t self, void* start, size_t bytes, size_t) {
     return Guarded<ggml_backend_buffer_t>(nullptr,
                                           [&] { return Model::MapBuffer(Of(self), start, bytes); });
   };
   face.supports_buft = [](ggml_backend_dev_t self, ggml_backend_buffer_type_t type) {
-    return type->device == self || ggml_backend_dev_supports_buft(StockDevice(self), type);
+    if (type->device == self) return true;
+    // Or it would take the work of layers that are on the CPU, and llama.cpp choose other kernels.
+    return Of(self).vendor_ != Vendor::kHost &&
+           ggml_backend_dev_supports_buft(StockDevice(self), type);
   };
 }
 
@@ -105,6 +111,8 @@ void Device::WatchStockAllocations() {
   type->iface.alloc_buffer = [](ggml_backend_buffer_type_t self, size_t bytes) {
     const Watched& one = watched.at(self);
     return Guarded<ggml_backend_buffer_t>(nullptr, [&] {
+      if (one.device->needs_hint_.exchange(false))
+        Say("nothing is paged on this GPU without -dev " + one.device->name_);
       if (one.device->has_pager_) one.device->pager_->MakeRoom(bytes);
       return one.allocate(self, bytes);
     });
@@ -113,6 +121,7 @@ void Device::WatchStockAllocations() {
 
 ggml_backend_buffer_t Device::Allocate(size_t bytes) {
   ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer(StockType(&buffer_type_), bytes);
+  if (buffer != nullptr && vendor_ == Vendor::kHost) buffer->buft = &buffer_type_;
   if (buffer != nullptr) return buffer;
   throw std::runtime_error(name_ + " has no room for " + InMiB(bytes) +
                            ". It pages only weights that are mapped, as they are by default; the "

@@ -58,6 +58,7 @@ class Device {
   std::mutex mutex_;
   std::optional<pager::Pager> pager_;
   std::atomic<bool> has_pager_ = false;  // For allocations, which take no turn.
+  std::atomic<bool> needs_hint_ = true;  // Until llama.cpp has chosen this device, or passed it by.
   uint64_t model_bytes_ = 0;
 };
 

@@ -162,9 +162,10 @@ void Model::RequireRoom(uint64_t limit, uint64_t bytes) const {
   }
   const uint64_t needed = (largest + largest_block) / 4 * 5;  // Pages and slots are not full.
   if (limit >= std::min(needed, bytes)) return;
-  throw std::runtime_error("PAGER_BUDGET gives " + InMiB(limit) +
-                           ", which is too little for one layer beside the largest weight: give " +
-                           InMiB(needed) + " or more");
+  throw std::runtime_error(
+      "PAGER_BUDGET gives " + std::to_string(limit) +
+      " bytes, which is too little for one layer beside the largest weight: give " + InMiB(needed) +
+      " or more");
 }
 
 uint64_t Model::BatchBytes() const {

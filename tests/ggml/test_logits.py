@@ -48,10 +48,10 @@ def test_other_machines(gpu, models, name, variables):
 
 
 @pytest.mark.parametrize("arguments", [("-nkvo",), ("-ngl", 4), ("-ncmoe", 2), ("-fa", "off")])
-def test_options_that_split_the_graph(gpu, models, arguments):
+def test_options_that_split_the_graph(llama, models, arguments):
     arguments = ("-ub", 16, "--no-repack", *arguments)
-    run = gpu.logits(models("mixture"), *arguments, PAGER_BUDGET="90%")
-    assert run.logits == gpu.stock_logits(models("mixture"), *arguments)
+    run = llama.logits(models("mixture"), *arguments, PAGER_BUDGET="90%")
+    assert run.logits == llama.stock_logits(models("mixture"), *arguments)
 
 
 def test_experts_whose_types_cannot_share_a_bank_are_paged_whole(gpu, models):

@@ -85,6 +85,12 @@ def test_a_model_that_is_not_mapped_says_so_and_is_right(gpu, models):
     assert run.logits == gpu.stock_logits(models("dense"))
 
 
+@pytest.mark.parametrize(("device", "hints"), [("CUDA0", 1), ("PAGER0", 0)])
+def test_a_forgotten_device_gets_a_hint(gpu, models, device, hints):
+    log = gpu.logits(models("dense"), device=device, prompt="a").log
+    assert log.count("nothing is paged on this GPU without -dev PAGER0") == hints
+
+
 def test_the_benchmark_and_the_chat_run(cpu, models):
     arguments = ("-m", models("mixture"), "-dev", "PAGER0", "-t", 1, "-n", 4)
     result = cpu.run("bench", *arguments, "-p", 40, "-r", 1, "-o", "json", PAGER_BUDGET="55%")
