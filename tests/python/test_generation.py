@@ -81,7 +81,7 @@ def test_a_step_that_repeats_is_captured(saved, device, recorded, name, captures
     assert recorder.captures == captures
 
 
-def test_a_new_budget_or_a_refusal_gets_a_new_graph(plain, device, recorded):
+def test_a_new_budget_or_a_refusal_gets_a_new_graph(saved, device, recorded):
     paged, recorder = recorded("llama")
 
     def lower_once(ids, scores):
@@ -89,7 +89,8 @@ def test_a_new_budget_or_a_refusal_gets_a_new_graph(plain, device, recorded):
             libpager.torch.set_budget(paged, "40%")
         return scores
 
-    expected = decode(plain, disable_compile=True)
+    # Not the shared model: transformers would remember the cache's length for the next test.
+    expected = decode(load_plain(saved("llama"), device), disable_compile=True)
     assert same_bits(decode(paged, logits_processor=[lower_once]), expected)
     assert recorder.captures == 2
     if device == "cpu":
