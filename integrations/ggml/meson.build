@@ -46,5 +46,4 @@ ggml_plugin = shared_module(
   # The pager's threads outlive ggml's handle.
   link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,nodelete'],
   link_depends: exports,
-  install: true,
 )
