@@ -1,12 +1,11 @@
 #include "libpager/base/error.h"
 #include "libpager/device/driver.h"
 #include "libpager/device/kernels.h"
-#include "libpager/os/library.h"
+#include "libpager/os/drivers.h"
 
 namespace libpager::gpu {
 namespace {
 
-constexpr const char* kCudaLibrary = "libcuda.so.1";
 constexpr uint64_t kLegacyStream = 1;  // Stream 0 means the legacy stream, as in PyTorch.
 
 // Calls run in the caller's own context, or in the device's primary one.
@@ -14,7 +13,7 @@ class CudaDriver final : public Driver {
  public:
   CudaDriver() {
     const auto get =
-        reinterpret_cast<GetProcAddress>(Library(kCudaLibrary).Require("cuGetProcAddress"));
+        reinterpret_cast<GetProcAddress>(CudaLibrary().Load().Require("cuGetProcAddress"));
     const auto find = [get](auto& entry, const char* name, int version) {
       void* address = nullptr;
       if (get(name, &address, version, kLegacyStream) != kSuccess) address = nullptr;
@@ -113,6 +112,6 @@ class CudaDriver final : public Driver {
 
 std::unique_ptr<Driver> LoadCuda() { return std::make_unique<CudaDriver>(); }
 
-bool HasCuda() { return Library::IsLoaded(kCudaLibrary); }
+bool HasCuda() { return CudaLibrary().IsLoaded(); }
 
 }  // namespace libpager::gpu

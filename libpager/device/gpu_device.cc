@@ -4,13 +4,13 @@
 
 #include <array>
 #include <map>
-#include <thread>
 
 #include "libpager/base/error.h"
 #include "libpager/device/self_test.h"
 #include "libpager/device/unified.h"
 #include "libpager/os/mapping.h"
 #include "libpager/os/preload_services.h"
+#include "libpager/os/process.h"
 
 namespace libpager {
 namespace {
@@ -354,7 +354,7 @@ class GpuDevice final : public Device {
     try {
       Outcome outcome = PAGER_TRY(cuMemSetAccess, address, bytes, &access, 1);
       for (int retry = 0; outcome.result == kNotReady && retry < kNotReadyRetries; ++retry) {
-        std::this_thread::sleep_for(std::chrono::microseconds(100 << retry));
+        SleepFor(std::chrono::microseconds(100 << retry));
         outcome = PAGER_TRY(cuMemSetAccess, address, bytes, &access, 1);
       }
       CheckRoom(outcome);

@@ -4,35 +4,19 @@
 #include <functional>
 
 #include "libpager/base/error.h"
-#include "libpager/base/options.h"
 #include "libpager/device/driver.h"
 #include "libpager/device/hip_abi.h"
 #include "libpager/device/kernels.h"
 #include "libpager/os/amd_gpu.h"
-#include "libpager/os/library.h"
+#include "libpager/os/drivers.h"
 
 namespace libpager::gpu {
 namespace {
 
-constexpr std::array kHipLibraries{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5",
-                                   "libamdhip64.so"};
-
-// A second runtime would not know the streams of the one that the process has.
-Library OpenHipLibrary() {
-  const auto loaded = std::ranges::find_if(kHipLibraries, Library::IsLoaded);
-  if (loaded != kHipLibraries.end()) return Library(*loaded);
-  std::string root = "/opt/rocm";
-  Override("ROCM_PATH", root, [](const char* text) { return text; });
-  const std::string installed = root + "/lib/";
-  std::vector<std::string> paths(kHipLibraries.begin(), kHipLibraries.end());
-  for (const char* library : kHipLibraries) paths.push_back(installed + library);
-  return Library(paths);
-}
-
 class HipDriver final : public Driver {
  public:
   HipDriver() {
-    const Library library = OpenHipLibrary();
+    const Library library = HipLibrary().Load();
     const auto set = [](auto& entry, void* address, const char* name) {
       entry = {reinterpret_cast<decltype(entry.function)>(address), name};
     };
@@ -136,6 +120,6 @@ class HipDriver final : public Driver {
 
 std::unique_ptr<Driver> LoadHip() { return std::make_unique<HipDriver>(); }
 
-bool HasHip() { return std::ranges::any_of(kHipLibraries, Library::IsLoaded); }
+bool HasHip() { return HipLibrary().IsLoaded(); }
 
 }  // namespace libpager::gpu

@@ -10,6 +10,7 @@
 #include "libpager/device/codec_on_host.h"
 #include "libpager/os/host_memory.h"
 #include "libpager/os/mapping.h"
+#include "libpager/os/process.h"
 
 namespace libpager {
 namespace {
@@ -243,7 +244,7 @@ ChecksumWord Checksum(const std::byte* data, Bytes bytes, uint64_t first_word) {
 }
 
 void StayUntil(Clock::time_point time) {
-  std::this_thread::sleep_until(time - std::chrono::microseconds(100));
+  SleepFor(time - Clock::now() - std::chrono::microseconds(100));
   while (Clock::now() < time) std::this_thread::yield();
 }
 

@@ -2,6 +2,7 @@
 
 #include "libpager/base/error.h"
 #include "libpager/base/ordering.h"
+#include "libpager/os/process.h"
 
 namespace libpager {
 namespace {
@@ -99,7 +100,7 @@ void Link::Wait(const Fence& fence) {
   for (const auto start = Clock::now(); !fence.Done();) {
     const Seconds waited = Clock::now() - start;
     if (waited > kLongestNap) ThrowIfStalled();
-    std::this_thread::sleep_for(std::clamp(waited / 32, kShortestNap, kLongestNap));
+    SleepFor(std::clamp(waited / 32, kShortestNap, kLongestNap));
   }
 }
 
@@ -134,7 +135,7 @@ void Link::WatchForTrace() {
   watcher_.Post([this] {
     watch_posted_ = false;
     try {
-      for (bool busy = true; busy; std::this_thread::sleep_for(kShortestNap)) {
+      for (bool busy = true; busy; SleepFor(kShortestNap)) {
         busy = false;
         for (Lane* lane : Lanes()) busy |= lane->Poll().has_value();
         if (closing_) return;

@@ -19,8 +19,8 @@ Library::Library(const std::vector<std::string>& paths) {
   Fail(PAGER_ERROR_NO_DEVICE, "no driver ({})", reason);
 }
 
-bool Library::IsLoaded(const char* soname) {
-  void* handle = dlopen(soname, RTLD_LAZY | RTLD_NOLOAD);
+bool Library::IsLoaded(const std::string& name) {
+  void* handle = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   if (handle != nullptr) dlclose(handle);
   return handle != nullptr;
 }

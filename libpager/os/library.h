@@ -13,7 +13,7 @@ class Library {
   explicit Library(const std::vector<std::string>& paths);
   explicit Library(const char* path) : Library(std::vector<std::string>{path}) {}
 
-  static bool IsLoaded(const char* soname);
+  static bool IsLoaded(const std::string& name);
 
   // Null if it is missing.
   void* Find(const char* symbol) const;

@@ -96,6 +96,8 @@ unsigned UsableCores() {
   return std::max(1U, std::thread::hardware_concurrency());
 }
 
+void SleepFor(Seconds time) { std::this_thread::sleep_for(time); }
+
 uint32_t ForkGeneration() {
   static std::atomic<uint32_t> generation;
   [[maybe_unused]] static const int registered =

@@ -7,10 +7,15 @@
 #include <optional>
 #include <string>
 
+#include "libpager/base/units.h"
+
 namespace libpager {
 
 // The cores that this process may run on.
 unsigned UsableCores();
+
+// For a fraction of a millisecond too, which the standard call makes 16 ms on Windows.
+void SleepFor(Seconds time);
 
 // Differs between a process and its forked child, in which our threads do not exist.
 uint32_t ForkGeneration();
