@@ -27,9 +27,6 @@ struct Cuda {
 
 Cuda& Driver();
 
-// dlsym, past any hook that is preloaded: a real HIP runtime makes no CUDA call for one to see.
-void* FindUnhooked(void* library, const char* name);
-
 inline thread_local int current_device = 0;
 inline thread_local Result last_error = kSuccess;
 
@@ -61,7 +58,7 @@ Result OnCurrentDevice(const auto& call) {
 }
 
 #define FORWARD(hip_name, name, parameters, arguments)                       \
-  Result hip_name parameters {                                               \
+  PAGER_SIM_EXPORT Result hip_name parameters {                              \
     return OnCurrentDevice([&](Cuda& cuda) { return cuda.name arguments; }); \
   }
 

@@ -1,14 +1,11 @@
-// A HIP runtime for tests, which forwards each call to whatever loads as libcuda.so.1: the
+// A HIP runtime for tests, which forwards each call to whatever loads as the CUDA driver: the
 // simulated GPU, or a real card. It keeps what HIP keeps and CUDA's driver does not: each thread's
 // current device and last error.
 #include "tests/hip/front.h"
 
-#include <dlfcn.h>
-
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <map>
 #include <mutex>
 #include <string_view>
@@ -17,6 +14,7 @@
 #include "libpager/device/hip_abi.h"
 #include "libpager/device/kernels.h"
 #include "tests/hip/cuda.h"
+#include "tests/hip/system.h"
 
 namespace libpager::hip {
 namespace {
@@ -36,26 +34,6 @@ struct DeviceProperties {
   unsigned luid_mask;
   size_t total_bytes;
   char rest[1176];
-};
-
-// Stands in for the folder in sysfs of an APU whose memory is all set aside in the firmware. Its
-// path is given as the PCI address, and so replaces that of the real folder.
-class SysfsFolder {
- public:
-  SysfsFolder() {
-    if (mkdtemp(path_.data()) == nullptr) std::abort();
-  }
-  ~SysfsFolder() { std::filesystem::remove_all(path_); }
-
-  const std::string& Describe(int device) const {
-    size_t bytes = 0;
-    Driver().cuDeviceTotalMem(&bytes, device);
-    std::ofstream(path_ + "/mem_info_vram_total") << bytes << '\n';
-    return path_;
-  }
-
- private:
-  std::string path_ = "/tmp/pager-apu-XXXXXX";  // As short as an address must be.
 };
 
 // Whether an offload bundle has a code object for the architecture that we play.
@@ -80,28 +58,27 @@ bool HasOurCode(const char* bundle) {
 
 }  // namespace
 
-#pragma GCC visibility push(default)
 extern "C" {
 
 // NOLINTBEGIN(readability-identifier-naming)
-Result hipInit(unsigned flags) {
+PAGER_SIM_EXPORT Result hipInit(unsigned flags) {
   return Note(Driver().cuInit == nullptr ? kNoDevice : Driver().cuInit(flags));
 }
-Result hipGetDeviceCount(int* count) {
+PAGER_SIM_EXPORT Result hipGetDeviceCount(int* count) {
   return Note(Started([&](Cuda& cuda) { return cuda.cuDeviceGetCount(count); }));
 }
-Result hipDeviceGet(int* device, int ordinal) {
+PAGER_SIM_EXPORT Result hipDeviceGet(int* device, int ordinal) {
   return Note(Started([&](Cuda& cuda) { return cuda.cuDeviceGet(device, ordinal); }));
 }
-Result hipGetLastError() { return std::exchange(last_error, kSuccess); }
-Result hipPeekAtLastError() { return last_error; }
+PAGER_SIM_EXPORT Result hipGetLastError() { return std::exchange(last_error, kSuccess); }
+PAGER_SIM_EXPORT Result hipPeekAtLastError() { return last_error; }
 
-Result hipRuntimeGetVersion(int* version) {
+PAGER_SIM_EXPORT Result hipRuntimeGetVersion(int* version) {
   *version = PlayedVersion();
   return kSuccess;
 }
 
-const char* hipGetErrorName(Result error) {
+PAGER_SIM_EXPORT const char* hipGetErrorName(Result error) {
   static const auto* const names = new std::map<Result, const char*>{
       {kInvalidValue, "hipErrorInvalidValue"}, {kOutOfMemory, "hipErrorOutOfMemory"},
       {kNoDevice, "hipErrorNoDevice"},         {kNoBinaryForGpu, "hipErrorNoBinaryForGpu"},
@@ -109,12 +86,12 @@ const char* hipGetErrorName(Result error) {
   return names->contains(error) ? names->at(error) : "hipErrorUnknown";
 }
 
-Result hipGetDevice(int* device) {
+PAGER_SIM_EXPORT Result hipGetDevice(int* device) {
   *device = current_device;
   return kSuccess;
 }
 
-Result hipSetDevice(int device) {
+PAGER_SIM_EXPORT Result hipSetDevice(int device) {
   int found = 0;
   const Result result = Started([&](Cuda& cuda) { return cuda.cuDeviceGet(&found, device); });
   if (result == kInvalidDevice) return Note(kInvalidDevice);
@@ -123,33 +100,33 @@ Result hipSetDevice(int device) {
 }
 
 // AMD's is 16 digits of text, or "XX" for a card that has none.
-Result hipDeviceGetUuid(Uuid* uuid, int device) {
+PAGER_SIM_EXPORT Result hipDeviceGetUuid(Uuid* uuid, int device) {
   const Result result = Driver().cuDeviceGetUuid(uuid, device);
   if (result == kNotSupported) return *uuid = {"XX"}, kSuccess;
   for (unsigned char& byte : uuid->bytes) byte = "0123456789abcdef"[byte % 16];
   return Note(result);
 }
 
-Result hipDeviceGetPCIBusId(char* text, int capacity, int device) {
+PAGER_SIM_EXPORT Result hipDeviceGetPCIBusId(char* text, int capacity, int device) {
   int is_integrated = 0;
   Driver().cuDeviceGetAttribute(&is_integrated, cuda::kAttributeIntegrated, device);
+  std::snprintf(text, capacity, "0000:%02x:00.0", device + 3);
   if (is_integrated != 0) {
-    static const SysfsFolder folder;
-    std::snprintf(text, capacity, "%s", folder.Describe(device).c_str());
-  } else {
-    std::snprintf(text, capacity, "0000:%02x:00.0", device + 3);
+    size_t bytes = 0;
+    Driver().cuDeviceTotalMem(&bytes, device);
+    std::snprintf(text, capacity, "%s", SetAside(text, bytes).c_str());
   }
   return kSuccess;
 }
 
 // It knows only streams of the current device.
-Result hipStreamGetDevice(StreamHandle stream, int* device) {
+PAGER_SIM_EXPORT Result hipStreamGetDevice(StreamHandle stream, int* device) {
   // ROCm 6 takes the legacy stream's handle for an address.
-  if (reinterpret_cast<uintptr_t>(stream) == sim::kLegacyStream) __builtin_trap();
+  if (reinterpret_cast<uintptr_t>(stream) == sim::kLegacyStream) std::abort();
   return hipGetDevice(device);
 }
 
-Result hipDeviceGetAttribute(int* value, int attribute, int device) {
+PAGER_SIM_EXPORT Result hipDeviceGetAttribute(int* value, int attribute, int device) {
   const bool known = attribute == kAttributeIntegrated ||
                      (attribute == kAttributeVirtualMemory && PlayedVersion() >= Version(5, 7));
   if (!known) return Note(kInvalidValue);
@@ -160,13 +137,15 @@ Result hipDeviceGetAttribute(int* value, int attribute, int device) {
                                             device));
 }
 
-Result hipMemGetAllocationGranularity(size_t* bytes, const AllocationProperties* properties,
-                                      int kind) {
-  if (PlayedVersion() < Version(5, 7)) __builtin_trap();  // It would misread the properties.
+PAGER_SIM_EXPORT Result hipMemGetAllocationGranularity(size_t* bytes,
+                                                       const AllocationProperties* properties,
+                                                       int kind) {
+  if (PlayedVersion() < Version(5, 7)) std::abort();  // It would misread the properties.
   return Note(Driver().cuMemGetAllocationGranularity(bytes, properties, kind));
 }
 
-Result hipDrvPointerGetAttributes(unsigned count, int* names, void** values, Pointer address) {
+PAGER_SIM_EXPORT Result hipDrvPointerGetAttributes(unsigned count, int* names, void** values,
+                                                   Pointer address) {
   const Result result = OnCurrentDevice(
       [&](Cuda& cuda) { return cuda.cuPointerGetAttributes(count, names, values, address); });
   for (unsigned i = 0; i < count && result == kSuccess && PlayedVersion() < Version(6, 0); ++i) {
@@ -176,23 +155,23 @@ Result hipDrvPointerGetAttributes(unsigned count, int* names, void** values, Poi
   return result;
 }
 
-Result hipStreamGetId(StreamHandle stream, unsigned long long* id) {
+PAGER_SIM_EXPORT Result hipStreamGetId(StreamHandle stream, unsigned long long* id) {
   if (PlayedVersion() < Version(7, 1) || Driver().cuStreamGetId == nullptr)
     return Note(kNotSupported);
   return OnCurrentDevice([&](Cuda& cuda) { return cuda.cuStreamGetId(stream, id); });
 }
 
 // AMD's code cannot run here, so the same kernel for NVIDIA does.
-Result hipModuleLoadData(Module* module, const void* image) {
+PAGER_SIM_EXPORT Result hipModuleLoadData(Module* module, const void* image) {
   if (!HasOurCode(static_cast<const char*>(image))) return Note(kNoBinaryForGpu);
   return OnCurrentDevice([&](Cuda& cuda) { return cuda.cuModuleLoadData(module, kPtxKernels); });
 }
 
-Result hipDeviceTotalMem(size_t* bytes, int device) {
+PAGER_SIM_EXPORT Result hipDeviceTotalMem(size_t* bytes, int device) {
   return Note(Started([&](Cuda& cuda) { return cuda.cuDeviceTotalMem(bytes, device); }));
 }
 
-Result hipGetDevicePropertiesR0600(DeviceProperties* properties, int device) {
+PAGER_SIM_EXPORT Result hipGetDevicePropertiesR0600(DeviceProperties* properties, int device) {
   if (properties == nullptr) return Note(kInvalidValue);
   *properties = {};
   if (const Result error = hipDeviceTotalMem(&properties->total_bytes, device)) return error;
@@ -200,7 +179,7 @@ Result hipGetDevicePropertiesR0600(DeviceProperties* properties, int device) {
   return Note(Driver().cuDeviceGetName(properties->name, sizeof(properties->name), device));
 }
 
-Result hipDeviceReset() {
+PAGER_SIM_EXPORT Result hipDeviceReset() {
   Cuda& cuda = Driver();
   const std::lock_guard lock(cuda.mutex);
   if (cuda.contexts.erase(current_device) == 0) return kSuccess;
@@ -210,26 +189,23 @@ Result hipDeviceReset() {
 }
 
 // Like the real one, it gives this library's own functions, whatever is preloaded.
-Result hipGetProcAddress(const char* name, void** function, int version, uint64_t /*flags*/,
-                         int* status) {
+PAGER_SIM_EXPORT Result hipGetProcAddress(const char* name, void** function, int version,
+                                          uint64_t /*flags*/, int* status) {
   if (name == nullptr || function == nullptr) return Note(kInvalidValue);
   if (std::strcmp(name, "hipGetDeviceProperties") == 0 && version >= 600) {
     name = "hipGetDevicePropertiesR0600";
   }
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&PlayedVersion), &self);
-  void* library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-  *function = std::string_view(name).starts_with("hip") ? FindUnhooked(library, name) : nullptr;
-  dlclose(library);
+  *function = std::string_view(name).starts_with("hip") ? FindHere(name) : nullptr;
   if (status != nullptr) *status = *function == nullptr ? 1 : 0;
   return Note(*function == nullptr ? kInvalidValue : kSuccess);
 }
 
-Result hipGetDriverEntryPoint(const char* name, void** function, uint64_t flags, int* status) {
+PAGER_SIM_EXPORT Result hipGetDriverEntryPoint(const char* name, void** function, uint64_t flags,
+                                               int* status) {
   return hipGetProcAddress(name, function, 700, flags, status);
 }
 
-Result hipStreamCreate(StreamHandle* stream) {
+PAGER_SIM_EXPORT Result hipStreamCreate(StreamHandle* stream) {
   return OnCurrentDevice([&](Cuda& cuda) { return cuda.cuStreamCreate(stream, 0); });
 }
 
@@ -279,6 +255,5 @@ void PagerTestShutDownHip() {
 }
 
 }  // extern "C"
-#pragma GCC visibility pop
 
 }  // namespace libpager::hip

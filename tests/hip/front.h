@@ -1,4 +1,6 @@
 #pragma once
 
+#include "tests/sim/export.h"
+
 // Gives back the contexts that the library holds, as if the process had ended.
-extern "C" __attribute__((visibility("default"))) void PagerTestShutDownHip();
+extern "C" PAGER_SIM_EXPORT void PagerTestShutDownHip();

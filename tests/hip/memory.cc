@@ -16,7 +16,6 @@ struct PitchedPointer {
   size_t height;
 };
 
-#pragma GCC visibility push(default)
 extern "C" {
 
 FORWARD(hipMemGetInfo, cuMemGetInfo, (size_t* a, size_t* b), (a, b))
@@ -73,15 +72,14 @@ FORWARD(hipMemcpyDtoDAsync, cuMemcpyDtoDAsync, (Pointer a, Pointer b, size_t c, 
 FORWARD(hipMemset, cuMemsetD8, (Pointer a, int b, size_t c), (a, b, c))
 FORWARD(hipMemsetAsync, cuMemsetD8Async, (Pointer a, int b, size_t c, StreamHandle d), (a, b, c, d))
 
-Result hipMalloc3D(PitchedPointer* pitched, Extent extent) {
+PAGER_SIM_EXPORT Result hipMalloc3D(PitchedPointer* pitched, Extent extent) {
   if (pitched == nullptr) return Note(kInvalidValue);
-  size_t rows = 0;
-  if (__builtin_mul_overflow(extent.height, extent.depth, &rows)) return Note(kOutOfMemory);
+  if (extent.depth != 0 && extent.height > SIZE_MAX / extent.depth) return Note(kOutOfMemory);
+  const size_t rows = extent.height * extent.depth;
   *pitched = {.width = extent.width, .height = extent.height};
   return hipMallocPitch(&pitched->address, &pitched->pitch, extent.width, rows);
 }
 
 }  // extern "C"
-#pragma GCC visibility pop
 
 }  // namespace libpager::hip

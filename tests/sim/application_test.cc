@@ -1,8 +1,6 @@
 // The calls that applications make and the product does not.
-#include <dlfcn.h>
-#include <unistd.h>
-
 #include "tests/sim/fixture.h"
+#include "tests/sim/system.h"
 
 namespace libpager::sim {
 namespace {
@@ -47,12 +45,11 @@ class ApplicationTest : public SimTest {
 };
 
 TEST_F(ApplicationTest, OneSignatureHasOneAddress) {
-  EXPECT_EQ(LookUp("cuMemAlloc", 3020), dlsym(RTLD_DEFAULT, "cuMemAlloc_v2"));
+  EXPECT_EQ(LookUp("cuMemAlloc", 3020), FindInDriver("cuMemAlloc_v2"));
   EXPECT_EQ(LookUp("cuMemAlloc", 13000, kLookUpPerThread), LookUp("cuMemAlloc", 3020));
-  EXPECT_EQ(LookUp("cuCtxDestroy", 2000), dlsym(RTLD_DEFAULT, "cuCtxDestroy_v2"));
-  EXPECT_EQ(LookUp("cuCtxCreate", 13000), dlsym(RTLD_DEFAULT, "cuCtxCreate_v4"));
-  EXPECT_EQ(LookUp("cuMemcpyHtoD", 13000, kLookUpPerThread),
-            dlsym(RTLD_DEFAULT, "cuMemcpyHtoD_v2_ptds"));
+  EXPECT_EQ(LookUp("cuCtxDestroy", 2000), FindInDriver("cuCtxDestroy_v2"));
+  EXPECT_EQ(LookUp("cuCtxCreate", 13000), FindInDriver("cuCtxCreate_v4"));
+  EXPECT_EQ(LookUp("cuMemcpyHtoD", 13000, kLookUpPerThread), FindInDriver("cuMemcpyHtoD_v2_ptds"));
 }
 
 TEST_F(ApplicationTest, StreamZeroIsTheThreadsOwnInAPerThreadCall) {
@@ -94,7 +91,7 @@ TEST_F(ApplicationTest, HostLocatedMemoryCanBeShortOrAbsent) {
   EXPECT_EQ(cuMemCreate(&handle, kPage, &kOnHostNode0, 0), kInvalidValue);
 }
 
-TEST_F(ApplicationTest, HandlesAreRetainedAndSharedOnlyAsRequested) {
+TEST_F(ApplicationTest, HandlesAreRetainedWithTheirProperties) {
   AllocationProperties properties = kOnDevice0;
   properties.handle_types = kShareByDescriptor;
   MemoryHandle handle = 0;
@@ -107,11 +104,7 @@ TEST_F(ApplicationTest, HandlesAreRetainedAndSharedOnlyAsRequested) {
   EXPECT_OK(cuMemGetAllocationPropertiesFromHandle(&(properties = {}), again));
   EXPECT_EQ(properties.handle_types, kShareByDescriptor);
 
-  int descriptor = -1;
   IpcHandle ipc{};
-  EXPECT_EQ(cuMemExportToShareableHandle(&descriptor, frame, kShareByDescriptor, 0), kInvalidValue);
-  EXPECT_OK(cuMemExportToShareableHandle(&descriptor, again, kShareByDescriptor, 0));
-  EXPECT_EQ(close(descriptor), 0);
   EXPECT_EQ(cuIpcGetMemHandle(&ipc, hole), kInvalidValue);
   EXPECT_OK(cuMemRelease(again));
 }

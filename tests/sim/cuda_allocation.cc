@@ -77,8 +77,8 @@ Result cuMemAllocPitch(Pointer* address, size_t* pitch, size_t width, size_t hei
   return Serve(Call::cuMemAllocPitch, [&](Driver& driver) {
     if (pitch == nullptr || (element != 4 && element != 8 && element != 16)) return kInvalidValue;
     const size_t row = (width + kPitchAlignment - 1) / kPitchAlignment * kPitchAlignment;
-    size_t size = 0;
-    if (row < width || __builtin_mul_overflow(row, height, &size)) return kOutOfMemory;
+    if (row < width || (height != 0 && row > SIZE_MAX / height)) return kOutOfMemory;
+    const size_t size = row * height;
     if (const Result error = AllocateHere(driver, address, size, Origin::kPlain)) return error;
     *pitch = row;
     return kSuccess;

@@ -4,6 +4,7 @@
 
 #include "tests/sim/environment.h"
 #include "tests/sim/state.h"
+#include "tests/sim/system.h"
 
 namespace libpager::sim {
 namespace {
@@ -42,8 +43,9 @@ Result ServeContext(Call call, Context context, Body body) {
 
 std::optional<int> AttributeOf(const Config& config, int attribute) {
   switch (attribute) {
-    case kAttributeVirtualMemory:
     case kAttributeSharesByDescriptor:
+      return config.virtual_memory && HasDescriptors();
+    case kAttributeVirtualMemory:
     case kAttributeRdmaOfHandles:
       return config.virtual_memory;
     case kAttributeHostVirtualMemory:

@@ -1,8 +1,6 @@
 // Virtual memory, on a device or located on the host.
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "tests/sim/state.h"
+#include "tests/sim/system.h"
 
 namespace libpager::sim {
 namespace {
@@ -150,11 +148,10 @@ Result cuMemExportToShareableHandle(void* shared, MemoryHandle handle, int type,
     if (shared == nullptr || type != kShareByDescriptor || flags != 0) return kInvalidValue;
     return WithMemory(driver, handle, [&](Memory& memory) {
       if ((memory.properties.handle_types & type) == 0) return kInvalidValue;
-      const int descriptor = memfd_create("simulated GPU", MFD_CLOEXEC);
-      if (descriptor < 0) return kOutOfMemory;
-      *static_cast<int*>(shared) = descriptor;
-      const auto size = static_cast<ssize_t>(memory.size());
-      return write(descriptor, memory.Bytes(0, size), size) == size ? kSuccess : kOutOfMemory;
+      const auto descriptor = WriteDescriptor(memory.Bytes(0, memory.size()), memory.size());
+      if (!descriptor) return kOutOfMemory;
+      *static_cast<int*>(shared) = *descriptor;
+      return kSuccess;
     });
   });
 }
@@ -162,12 +159,12 @@ Result cuMemExportToShareableHandle(void* shared, MemoryHandle handle, int type,
 Result cuMemImportFromShareableHandle(MemoryHandle* handle, void* shared, int type) {
   return Serve(Call::cuMemImportFromShareableHandle, [&](Driver& driver) {
     const auto descriptor = static_cast<int>(FromOpaque(shared));
-    const off_t size = lseek(descriptor, 0, SEEK_END);
-    if (handle == nullptr || type != kShareByDescriptor || size <= 0) return kInvalidValue;
+    const uint64_t size = DescriptorSize(descriptor);
+    if (handle == nullptr || type != kShareByDescriptor || size == 0) return kInvalidValue;
     if (const Result error = driver.CheckContext()) return error;
     auto memory = driver.Allocate(driver.context().device, size);
     if (!memory) return kOutOfMemory;
-    const bool is_read = pread(descriptor, memory->Bytes(0, size), size, 0) == size;
+    const bool is_read = ReadDescriptor(descriptor, memory->Bytes(0, size), size);
     *handle = memory->handle = driver.NewHandle();
     driver.memory_handles.emplace(*handle, std::move(memory));
     return is_read ? kSuccess : kInvalidValue;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "libpager/device/cuda_abi.h"
+#include "tests/sim/export.h"
 
 #define PAGER_SIM_APPLICATION_CALLS(X)                                                      \
   X(cuCtxCreate, 3020, (Context*, unsigned, int), )                                         \
@@ -136,21 +137,22 @@ struct IpcHandle {
 
 // These have C linkage, so they would clash with cuda.h's.
 #ifndef CUDA_VERSION
-#pragma GCC visibility push(default)
 extern "C" {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define PAGER_SIM_DECLARE(name, version, parameters, hip_name) Result name parameters;
+#define PAGER_SIM_DECLARE(name, version, parameters, hip_name) \
+  PAGER_SIM_EXPORT Result name parameters;
 PAGER_SIM_CALLS(PAGER_SIM_DECLARE)
 #undef PAGER_SIM_DECLARE
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define PAGER_SIM_DECLARE(name, version, parameters, suffix) Result name##suffix parameters;
+#define PAGER_SIM_DECLARE(name, version, parameters, suffix) \
+  PAGER_SIM_EXPORT Result name##suffix parameters;
 PAGER_SIM_LATER_CALLS(PAGER_SIM_DECLARE)
 #undef PAGER_SIM_DECLARE
-Result cuGetProcAddress(const char* name, void** function, int version, uint64_t flags);
-Result cuGetProcAddress_v2(const char* name, void** function, int version, uint64_t flags,
-                           int* status);
+PAGER_SIM_EXPORT Result cuGetProcAddress(const char* name, void** function, int version,
+                                         uint64_t flags);
+PAGER_SIM_EXPORT Result cuGetProcAddress_v2(const char* name, void** function, int version,
+                                            uint64_t flags, int* status);
 }
-#pragma GCC visibility pop
 #endif
 
 }  // namespace libpager::sim

@@ -1,9 +1,8 @@
 // Loading, contexts, accounting and faults.
-#include <dlfcn.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <cstdlib>
 
 #include "tests/sim/fixture.h"
+#include "tests/sim/system.h"
 
 namespace libpager::sim {
 namespace {
@@ -11,22 +10,19 @@ namespace {
 using DriverTest = SimTest;
 
 TEST_F(DriverTest, LoadsAsTheProductLoadsIt) {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW);
-  ASSERT_NE(library, nullptr);
-  const auto get = reinterpret_cast<GetProcAddress>(dlsym(library, "cuGetProcAddress"));
+  const auto get = reinterpret_cast<GetProcAddress>(FindInDriver("cuGetProcAddress"));
   ASSERT_NE(get, nullptr);
   void* function = nullptr;
 #define EXPECT_FOUND(name, version, parameters, hip_name) \
   EXPECT_OK(get(#name, &function, version, 0));           \
-  EXPECT_EQ(function, dlsym(library, #name));
+  EXPECT_EQ(function, FindInDriver(#name));
   PAGER_SIM_CALLS(EXPECT_FOUND)
 #undef EXPECT_FOUND
   EXPECT_EQ(get("cuMemMap", &function, 10000, 0), kNotFound);
   EXPECT_OK(get("cuCtxSynchronize", &function, 13000, 0));
-  EXPECT_EQ(function, dlsym(library, "cuCtxSynchronize_v2"));
+  EXPECT_EQ(function, FindInDriver("cuCtxSynchronize_v2"));
   Restart({.stream_ids = false});
   EXPECT_EQ(get("cuStreamGetId", &function, 12000, 0), kNotFound);
-  dlclose(library);
 }
 
 TEST(BareDriverTest, DevicesAndVirtualMemoryCanBeAbsent) {
@@ -212,46 +208,36 @@ TEST_F(DriverTest, FreesStillReleaseAfterAStickyError) {
   EXPECT_STREQ(name, "CUDA_ERROR_ECC_UNCORRECTABLE");
 }
 
-TEST_F(DriverTest, ParentGoesOnAfterAFork) {
-  EXPECT_OK(Write(a, page));
-  const pid_t child = fork();
-  if (child == 0) _exit(cuStreamSynchronize(a));
-  int status = 0;
-  ASSERT_EQ(waitpid(child, &status, 0), child);
-  EXPECT_EQ(WEXITSTATUS(status), kNotInitialized);
-  EXPECT_OK(cuStreamSynchronize(a));
-}
-
 // Exits with the result of a racing write, in a process that has never called Reset.
 void RaceUnwatched() {
   Context context = nullptr;
   StreamHandle stream = nullptr;
   Pointer address = 0;
   size_t total = 0;
-  if (cuDeviceGetCount(nullptr) != kNotInitialized) _exit(1);
+  if (cuDeviceGetCount(nullptr) != kNotInitialized) std::_Exit(1);
   cuInit(0);
   cuCtxCreate(&context, 0, 2);
   cuMemGetInfo(nullptr, &total);
-  if (total != 3 << 20) _exit(1);
+  if (total != 3 << 20) std::_Exit(1);
   cuStreamCreate(&stream, kStreamNonBlocking);
   cuMemAlloc(&address, sizeof(total));
   cuMemcpyHtoDAsync(address, &total, sizeof(total), stream);
-  _exit(cuMemcpyHtoDAsync(address, &total, sizeof(total), nullptr) == kIllegalAddress ? 0 : 1);
+  std::_Exit(cuMemcpyHtoDAsync(address, &total, sizeof(total), nullptr) == kIllegalAddress ? 0 : 1);
 }
 
 TEST(UnwatchedDeathTest, ReadsTheEnvironmentAndPrintsViolations) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, and not a mere fork.
   EXPECT_EXIT(
       {
-        setenv("PAGER_SIM_SEED", "42", 1);
-        setenv("PAGER_SIM_DEVICES", "3", 1);
-        setenv("PAGER_SIM_MEMORY", "3 MiB", 1);
+        SetVariable("PAGER_SIM_SEED", "42");
+        SetVariable("PAGER_SIM_DEVICES", "3");
+        SetVariable("PAGER_SIM_MEMORY", "3 MiB");
         RaceUnwatched();
       },
       testing::ExitedWithCode(0), "seed 42.*an upload on stream");
   EXPECT_EXIT(
       {
-        setenv("PAGER_SIM_GRANULARITY", "3k", 1);
+        SetVariable("PAGER_SIM_GRANULARITY", "3k");
         cuInit(0);
       },
       testing::ExitedWithCode(2), "bad value in PAGER_SIM_GRANULARITY");

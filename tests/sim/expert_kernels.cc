@@ -1,6 +1,9 @@
 // The product's own code, run one thread after another.
 #include "tests/sim/expert_kernels.h"
 
+#include <span>
+#include <utility>
+
 #include <atomic>
 
 #include "libpager/device/codec_on_host.h"

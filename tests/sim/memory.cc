@@ -1,14 +1,12 @@
 #include "tests/sim/memory.h"
 
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
-#include <unistd.h>
-
-#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "libpager/device/checksum.h"
+#include "tests/sim/system.h"
 
 namespace libpager::sim {
 namespace {
@@ -26,35 +24,13 @@ void FillWithGarbage(std::byte* bytes, uint64_t size, uint64_t seed) {
   }
 }
 
-// A real device keeps reading the pages that it pinned after their file is truncated. We would get
-// SIGBUS, so the kernel does the copy, and what is gone reads as zeros.
-void ReadMappedFile(std::byte* from, std::byte* to, uint64_t size) {
-  while (size > 0) {
-    const iovec local{to, size};
-    const iovec remote{from, size};
-    const long copied = syscall(SYS_process_vm_readv, getpid(), &local, 1UL, &remote, 1UL, 0UL);
-    if (copied < 0 && errno != EFAULT) {  // The call is not available here.
-      std::memcpy(to, from, size);
-      return;
-    }
-    if (copied <= 0) {
-      std::memset(to, 0, size);
-      return;
-    }
-    from += copied;
-    to += copied;
-    size -= copied;
-  }
-}
-
 }  // namespace
 
 std::shared_ptr<Memory> Memory::OnDevice(int device, uint64_t size, uint64_t seed) {
-  void* bytes = mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (bytes == MAP_FAILED) return nullptr;
+  std::byte* bytes = ReservePages(size);
+  if (bytes == nullptr) return nullptr;
   auto memory = std::make_shared<Memory>();
-  memory->bytes_ = static_cast<std::byte*>(bytes);
+  memory->bytes_ = bytes;
   memory->size_ = size;
   memory->device_ = device;
   memory->owned_ = true;
@@ -65,21 +41,13 @@ std::shared_ptr<Memory> Memory::OnDevice(int device, uint64_t size, uint64_t see
 
 std::shared_ptr<Memory> Memory::Pinned(uint64_t size, uint64_t seed) {
   auto memory = OnDevice(kHost, size, seed);
-  if (memory) FillWithGarbage(memory->bytes_, std::min(size, kPinnedGarbage), seed);
+  if (!memory || !CommitPages(memory->bytes_, size)) return nullptr;
+  FillWithGarbage(memory->bytes_, std::min(size, kPinnedGarbage), seed);
   return memory;
 }
 
 std::shared_ptr<Memory> Memory::Registered(void* bytes, uint64_t size, bool read_only) {
-  const uint64_t into_page = reinterpret_cast<uintptr_t>(bytes) % getpagesize();
-  void* page = static_cast<std::byte*>(bytes) - into_page;
-  if (msync(page, into_page + size, MS_ASYNC) != 0) return nullptr;
-#ifdef MADV_POPULATE_WRITE
-  // Older kernels refuse both, and then we cannot tell.
-  if (!read_only && madvise(page, 1, MADV_POPULATE_READ) == 0 &&
-      madvise(page, 1, MADV_POPULATE_WRITE) != 0) {
-    return nullptr;
-  }
-#endif
+  if (!IsAccessible(bytes, size, !read_only)) return nullptr;
   auto memory = std::make_shared<Memory>();
   memory->bytes_ = static_cast<std::byte*>(bytes);
   memory->size_ = size;
@@ -88,15 +56,21 @@ std::shared_ptr<Memory> Memory::Registered(void* bytes, uint64_t size, bool read
 }
 
 Memory::~Memory() {
-  if (owned_) munmap(bytes_, size_);
+  if (owned_) FreePages(bytes_, size_);
 }
 
 std::byte* Memory::Bytes(uint64_t offset, uint64_t size) {
   if (device_ == kHost) return bytes_ + offset;
-  for (uint64_t chunk = offset / kChunk; chunk * kChunk < offset + size; ++chunk) {
+  const uint64_t end = std::min(size_, (offset + size + kChunk - 1) / kChunk * kChunk);
+  bool is_committed = false;
+  for (uint64_t start = offset / kChunk * kChunk; start < end; start += kChunk) {
+    const uint64_t chunk = start / kChunk;
     if (!untouched_[chunk]) continue;
     untouched_[chunk] = false;
-    const uint64_t start = chunk * kChunk;
+    if (!std::exchange(is_committed, true) && !CommitPages(bytes_ + start, end - start)) {
+      std::fputs("simulated GPU: the system is out of memory\n", stderr);
+      std::abort();
+    }
     FillWithGarbage(bytes_ + start, std::min(kChunk, size_ - start), seed_ + chunk);
   }
   return bytes_ + offset;

@@ -1,7 +1,4 @@
 // The rules of device and host memory, and the bytes that move between them.
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "tests/sim/fixture.h"
 
 namespace libpager::sim {
@@ -137,23 +134,6 @@ TEST_F(MemoryTest, RegistrationsNeitherOverlapNorJoin) {
   EXPECT_EQ(DeviceWideWaits(), 2U);
   EXPECT_OK(cuPointerGetAttributes(3, attributes, values, inside));
   EXPECT_EQ(type, 0U);
-}
-
-TEST_F(MemoryTest, ReadOnlyFileUploadsAndMayBeTruncated) {
-  const int file = memfd_create("weights", 0);
-  ASSERT_EQ(write(file, host, kPage), ssize_t{kPage});
-  void* mapping = mmap(nullptr, kPage, PROT_READ, MAP_SHARED, file, 0);
-  EXPECT_OK(cuMemHostRegister(mapping, kPage, kHostRegisterReadOnly));
-  EXPECT_EQ(cuMemcpyDtoHAsync(mapping, page, kPage, a), kInvalidValue);
-  EXPECT_OK(cuMemcpyHtoDAsync(page, mapping, kPage, a));
-  EXPECT_OK(cuStreamSynchronize(a));
-  EXPECT_EQ(OnDevice(page, kPage), Bytes(host, host + kPage));
-
-  EXPECT_OK(cuMemcpyHtoDAsync(page, mapping, kPage, a));
-  EXPECT_EQ(ftruncate(file, 0), 0);
-  EXPECT_OK(cuMemHostUnregister(mapping));
-  munmap(mapping, kPage);
-  close(file);
 }
 
 TEST_F(MemoryTest, ReadOnlyRegistrationCanBeAbsent) {

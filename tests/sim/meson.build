@@ -10,8 +10,21 @@ sim_settings = static_library(
   override_options: test_options,
 )
 
+# A library of its own keeps the system's macros out of a unity build.
+sim_system = static_library(
+  'sim_system',
+  host_machine.system() / 'system.cc',
+  include_directories: root_include,
+  implicit_include_directories: false,
+  dependencies: [threads_dep, dl_dep],
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+  override_options: test_options,
+)
+
 # cuda.h turns these names into ones that end in _v2. Both lead to the same address.
 sim_aliases = []
+sim_alias = host_machine.system() == 'windows' ? '@0@_v2=@0@' : '-Wl,--defsym=@0@_v2=@0@'
 foreach name : [
   'cuCtxCreate',
   'cuCtxDestroy',
@@ -40,12 +53,36 @@ foreach name : [
   'cuStreamBeginCapture',
   'cuStreamDestroy',
 ]
-  sim_aliases += '-Wl,--defsym=@0@_v2=@0@'.format(name)
+  sim_aliases += sim_alias.format(name)
 endforeach
 
-# The simulated GPU. It takes the driver's soname, so that the real CUDA back end loads it.
+# The simulated GPU takes the driver's file name, so that the real CUDA back end loads it.
+if host_machine.system() == 'windows'
+  sim_name = 'nvcuda'
+  sim_linking = {
+    'name_prefix': '',
+    'vs_module_defs': configure_file(
+      input: 'windows/nvcuda.def.in',
+      output: 'nvcuda.def',
+      configuration: {'ALIASES': '\n'.join(sim_aliases)},
+    ),
+  }
+  sim_user_link_args = []
+  sim_system_tests = []
+else
+  sim_name = 'cuda'
+  sim_linking = {
+    'soversion': '1',
+    # Like the real driver, it hands out its own functions whatever is preloaded, and stays loaded.
+    'link_args': ['-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete'] + sim_aliases,
+  }
+  # An old-style run path wins over an LD_LIBRARY_PATH that leads to a real driver.
+  sim_user_link_args = ['-Wl,--disable-new-dtags']
+  sim_system_tests = ['linux/system_test.cc']
+endif
+
 sim_library = shared_library(
-  'cuda',
+  sim_name,
   'address_space.cc',
   'calls.cc',
   'cuda_allocation.cc',
@@ -68,27 +105,25 @@ sim_library = shared_library(
   'scheduler.cc',
   'sim.cc',
   'state.cc',
-  soversion: '1',
   include_directories: root_include,
   implicit_include_directories: false,
   dependencies: threads_dep,
   gnu_symbol_visibility: 'hidden',
-  # Like the real driver, it hands out its own functions whatever is preloaded, and stays loaded.
-  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete'] + sim_aliases,
+  link_with: sim_system,
   link_whole: sim_settings,
   # Unoptimized, it would take most of the time of a sanitized run.
   override_options: ['b_lundef=false', 'optimization=1'],
+  kwargs: sim_linking,
 )
 
-# For LD_LIBRARY_PATH, in tests of programs that do not link it.
+# For the library path, in tests of programs that do not link it.
 sim_library_dir = meson.current_build_dir()
 
 sim_dep = declare_dependency(
   link_with: sim_library,
   include_directories: root_include,
   dependencies: threads_dep,
-  # An old-style run path wins over an LD_LIBRARY_PATH that leads to a real driver.
-  link_args: '-Wl,--disable-new-dtags',
+  link_args: sim_user_link_args,
 )
 
 test(
@@ -102,6 +137,8 @@ test(
     'judge_test.cc',
     'memory_test.cc',
     'schedule_test.cc',
+    sim_system_tests,
+    link_with: sim_system,
     implicit_include_directories: false,
     dependencies: [gtest_dep, sim_dep, dl_dep],
     override_options: test_options,

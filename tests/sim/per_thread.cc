@@ -66,16 +66,14 @@ struct ParametersOf<Result(Parameters...)> {
       X(name, 9), X(name, 10)
 #define PAGER_SIM_PARAMETER(name, index) ParametersOf<decltype(name)>::At<index> argument##index
 #define PAGER_SIM_ARGUMENT(name, index) argument##index
-#define PAGER_SIM_VARIANT(name, suffix, count)                                    \
-  Result name##suffix(PAGER_SIM_EACH_##count(PAGER_SIM_PARAMETER, name)) {        \
-    return CallPerThread(name, PAGER_SIM_EACH_##count(PAGER_SIM_ARGUMENT, name)); \
+#define PAGER_SIM_VARIANT(name, suffix, count)                                              \
+  PAGER_SIM_EXPORT Result name##suffix(PAGER_SIM_EACH_##count(PAGER_SIM_PARAMETER, name)) { \
+    return CallPerThread(name, PAGER_SIM_EACH_##count(PAGER_SIM_ARGUMENT, name));           \
   }
 
-#pragma GCC visibility push(default)
 extern "C" {
 PAGER_SIM_PER_THREAD_CALLS(PAGER_SIM_VARIANT)
 }
-#pragma GCC visibility pop
 
 void* PerThreadVariant(std::string_view name) {
 #define PAGER_SIM_MATCH(call, suffix, count) \

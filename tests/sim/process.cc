@@ -1,36 +1,39 @@
 // The process's one driver: its first settings, its lock, and what becomes of it in a fork.
-#include <pthread.h>
-
 #include <bit>
 
 #include "tests/sim/environment.h"
 #include "tests/sim/state.h"
+#include "tests/sim/system.h"
 
 namespace libpager::sim {
 namespace {
 
 // Neither is ever destroyed, since the program may call us from its own static destructors.
-constinit std::mutex mutex;
+std::mutex& TheLock() {
+  static auto* const mutex = new std::mutex;
+  return *mutex;
+}
 constinit Driver* driver = nullptr;
 
 // As with the real driver, a child cannot use what its parent initialized.
 void EnterChild() {
   if (driver != nullptr) driver->forked = driver->initialized;
-  mutex.unlock();
+  TheLock().unlock();
 }
 
-[[gnu::constructor]] void WatchForks() {
-  pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, EnterChild);
-}
+[[maybe_unused]] const bool kWatchesForks = [] {
+  WatchForks([] { TheLock().lock(); }, [] { TheLock().unlock(); }, EnterChild);
+  return true;
+}();
 
 }  // namespace
 
 LockedDriver::LockedDriver() {
-  mutex.lock();
-  if (driver == nullptr) driver = new Driver(ConfigFromEnvironment(), mutex, nullptr);
+  TheLock().lock();
+  if (driver == nullptr) driver = new Driver(ConfigFromEnvironment(), TheLock(), nullptr);
 }
 
-LockedDriver::~LockedDriver() { mutex.unlock(); }
+LockedDriver::~LockedDriver() { TheLock().unlock(); }
 
 Driver& LockedDriver::operator*() const { return *driver; }
 
@@ -41,7 +44,7 @@ bool LockedDriver::Replace(const Config& config) {
   live.abandoned = 0;
   if (live != Resources{}) return false;
   const std::unique_ptr<Driver> previous(driver);
-  driver = new Driver(config, mutex, previous.get());
+  driver = new Driver(config, TheLock(), previous.get());
   return true;
 }
 

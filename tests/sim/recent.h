@@ -39,13 +39,12 @@ struct ArrayMapping {
   unsigned char rest[24];
 };
 
-#pragma GCC visibility push(default)
 extern "C" {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define PAGER_SIM_DECLARE(name, version, parameters, suffix) Result name##suffix parameters;
+#define PAGER_SIM_DECLARE(name, version, parameters, suffix) \
+  PAGER_SIM_EXPORT Result name##suffix parameters;
 PAGER_SIM_RECENT_CALLS(PAGER_SIM_DECLARE)
 #undef PAGER_SIM_DECLARE
 }
-#pragma GCC visibility pop
 
 }  // namespace libpager::sim

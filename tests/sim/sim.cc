@@ -88,9 +88,7 @@ bool IsOnHost(Pointer address) {
 
 uint64_t Calls() { return LockedDriver()->calls.total(); }
 uint64_t Calls(std::string_view name) { return LockedDriver()->calls.count(CallNamed(name)); }
-uint64_t DeviceWideWaits(std::thread::id thread) {
-  return LockedDriver()->device_wide_waits[thread];
-}
+uint64_t DeviceWideWaits() { return LockedDriver()->device_wide_waits[std::this_thread::get_id()]; }
 uint64_t VirtualNanoseconds() { return LockedDriver()->scheduler.observed().nanoseconds(); }
 
 void InjectFault(const Fault& fault) { LockedDriver()->calls.Inject(fault); }

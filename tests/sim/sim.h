@@ -1,4 +1,4 @@
-// Controls the simulated GPU, which loads as libcuda.so.1. All of it is thread-safe.
+// Controls the simulated GPU, which loads as the CUDA driver. All of it is thread-safe.
 //
 // The simulator has no thread of its own. Queued work runs only when a poll or a wait needs it, in
 // a seeded order. Each call is judged when it is made, by what streams, events and the host's
@@ -17,7 +17,6 @@
 
 #include "tests/sim/driver.h"
 
-#pragma GCC visibility push(default)
 namespace libpager::sim {
 
 // Faults that drivers are reported to have.
@@ -71,13 +70,13 @@ struct Config {
 };
 
 // A machine by its name in profiles.cc. An unknown name ends the process.
-Config Profile(std::string_view name);
+PAGER_SIM_EXPORT Config Profile(std::string_view name);
 
 // Starts afresh. Returns false and changes nothing if anything is live or `config` is invalid.
 // Until the first Reset, violations are fatal and the settings come from PAGER_SIM_PROFILE,
 // CUDA_VISIBLE_DEVICES, PAGER_SIM_SEED, PAGER_SIM_DEVICES, PAGER_SIM_MEMORY and
 // PAGER_SIM_GRANULARITY (sizes such as 65536, 64k, 2GiB).
-[[nodiscard]] bool Reset(const Config& config = {});
+[[nodiscard]] PAGER_SIM_EXPORT bool Reset(const Config& config = {});
 
 // A kernel that every module has, besides the product's. Its parameters are (Pointer from, uint64_t
 // bytes, Pointer to, uint32_t passes, uint32_t flags), and it writes the 64-bit checksum of the
@@ -105,11 +104,11 @@ struct Violation {
   Offence offence;
   std::string message;
 };
-std::ostream& operator<<(std::ostream& out, Offence offence);
-std::ostream& operator<<(std::ostream& out, const Violation& violation);
+PAGER_SIM_EXPORT std::ostream& operator<<(std::ostream& out, Offence offence);
+PAGER_SIM_EXPORT std::ostream& operator<<(std::ostream& out, const Violation& violation);
 
 // Those since the last call, up to the first thousand.
-std::vector<Violation> TakeViolations();
+PAGER_SIM_EXPORT std::vector<Violation> TakeViolations();
 
 // Accounting.
 
@@ -136,27 +135,27 @@ struct Resources {
 
   bool operator==(const Resources&) const = default;
 };
-std::ostream& operator<<(std::ostream& out, const Resources& resources);
+PAGER_SIM_EXPORT std::ostream& operator<<(std::ostream& out, const Resources& resources);
 
-Resources Live();
-uint64_t DeviceBytes(int device = 0);
-uint64_t PeakDeviceBytes(int device = 0);
-void ResetPeakDeviceBytes();
+PAGER_SIM_EXPORT Resources Live();
+PAGER_SIM_EXPORT uint64_t DeviceBytes(int device = 0);
+PAGER_SIM_EXPORT uint64_t PeakDeviceBytes(int device = 0);
+PAGER_SIM_EXPORT void ResetPeakDeviceBytes();
 // What cuMemCreate has placed on the host.
-uint64_t HostLocatedBytes();
+PAGER_SIM_EXPORT uint64_t HostLocatedBytes();
 // Whether `address` is mapped to host memory, be it host-located, pinned or registered.
-bool IsOnHost(cuda::Pointer address);
+PAGER_SIM_EXPORT bool IsOnHost(cuda::Pointer address);
 
 // Calls since the last Reset, failed ones included. An unknown name aborts.
-uint64_t Calls();
-uint64_t Calls(std::string_view name);
+PAGER_SIM_EXPORT uint64_t Calls();
+PAGER_SIM_EXPORT uint64_t Calls(std::string_view name);
 
-// Calls that waited for a whole device or context: cuMemFree, cuMemFreeHost, cuMemHostUnregister
-// and cuCtxSynchronize.
-uint64_t DeviceWideWaits(std::thread::id thread = std::this_thread::get_id());
+// The calling thread's waits for a whole device or context: cuMemFree, cuMemFreeHost,
+// cuMemHostUnregister and cuCtxSynchronize.
+PAGER_SIM_EXPORT uint64_t DeviceWideWaits();
 
 // The virtual time at which the latest work that the host has seen complete ended.
-uint64_t VirtualNanoseconds();
+PAGER_SIM_EXPORT uint64_t VirtualNanoseconds();
 
 // Faults.
 
@@ -171,23 +170,23 @@ struct Fault {
 };
 
 // Replaces any earlier fault. The failed call has no effect, even if it is a free.
-void InjectFault(const Fault& fault);
+PAGER_SIM_EXPORT void InjectFault(const Fault& fault);
 // The name of the call that the fault failed, if it has.
-std::optional<std::string> FiredFault();
-void ClearFault();
+PAGER_SIM_EXPORT std::optional<std::string> FiredFault();
+PAGER_SIM_EXPORT void ClearFault();
 
 // Drops all queued work. Until Reset, calls return `error`, though frees still release. As on real
 // hardware, cuGetErrorName and the calls on the thread's context stack keep working.
-void InjectStickyError(cuda::Result error = kIllegalAddress);
+PAGER_SIM_EXPORT void InjectStickyError(cuda::Result error = kIllegalAddress);
 
 // Frees a range that Bugs::fragile_ranges has broken, so that a Reset is possible.
-void FreeBrokenRange(cuda::Pointer address);
+PAGER_SIM_EXPORT void FreeBrokenRange(cuda::Pointer address);
 
 // Sets how much of a device another process holds. Returns false if that much is not free.
-[[nodiscard]] bool SetForeignBytes(uint64_t bytes, int device = 0);
+[[nodiscard]] PAGER_SIM_EXPORT bool SetForeignBytes(uint64_t bytes, int device = 0);
 
 // Lets only that much more be pinned than is now.
-void LeavePinnable(uint64_t bytes);
+PAGER_SIM_EXPORT void LeavePinnable(uint64_t bytes);
 
 // Order. Waits and frees that need held work block, as on real hardware, until another thread
 // lets that work go.
@@ -195,37 +194,36 @@ void LeavePinnable(uint64_t bytes);
 // Holds the work that is queued on a stream from now on, until it is opened or destroyed.
 class Gate {
  public:
-  explicit Gate(cuda::StreamHandle stream);
+  PAGER_SIM_EXPORT explicit Gate(cuda::StreamHandle stream);
   ~Gate() { Open(); }
   Gate(const Gate&) = delete;
   Gate& operator=(const Gate&) = delete;
 
-  void Open();
+  PAGER_SIM_EXPORT void Open();
 
  private:
   uint64_t id_ = 0;
 };
 
 // Has each such call run `work` first, as if it were that slow. It may call the driver.
-void BeforeEach(std::string_view name, std::function<void()> work);
+PAGER_SIM_EXPORT void BeforeEach(std::string_view name, std::function<void()> work);
 
-void StallCopies();
-void ReleaseCopies();
+PAGER_SIM_EXPORT void StallCopies();
+PAGER_SIM_EXPORT void ReleaseCopies();
 
 // How many polls and waits have found their work held.
-uint64_t BlockedPolls();
+PAGER_SIM_EXPORT uint64_t BlockedPolls();
 // Blocks until BlockedPolls() reaches `total`, or some thread is blocked in a wait. Returns false
 // after a minute, so that a broken test fails and does not hang.
-[[nodiscard]] bool AwaitBlockedPolls(uint64_t total = BlockedPolls() + 1);
+[[nodiscard]] PAGER_SIM_EXPORT bool AwaitBlockedPolls(uint64_t total = BlockedPolls() + 1);
 
 // Runs all work that is not held, and returns whether none is left. This orders nothing: the judge
 // still expects the program to learn for itself that the work is complete.
-bool Drain();
-uint64_t PendingOperations();
+PAGER_SIM_EXPORT bool Drain();
+PAGER_SIM_EXPORT uint64_t PendingOperations();
 
 // Read and write device memory as it is now, unjudged. They return false if it is not all mapped.
-[[nodiscard]] bool Peek(cuda::Pointer address, void* bytes, size_t size);
-[[nodiscard]] bool Poke(cuda::Pointer address, const void* bytes, size_t size);
+[[nodiscard]] PAGER_SIM_EXPORT bool Peek(cuda::Pointer address, void* bytes, size_t size);
+[[nodiscard]] PAGER_SIM_EXPORT bool Poke(cuda::Pointer address, const void* bytes, size_t size);
 
 }  // namespace libpager::sim
-#pragma GCC visibility pop
