@@ -20,7 +20,20 @@ project(
 
 cpp = meson.get_compiler('cpp')
 # Designated initializers leave out the fields whose defaults are right.
-add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
+add_project_arguments(
+  cpp.get_supported_arguments('-Wno-missing-field-initializers'),
+  language: ['c', 'cpp'],
+)
+
+windows = host_machine.system() == 'windows'
+if windows
+  add_project_arguments('-D_WIN32_WINNT=0x0A00', '-DNOMINMAX', language: ['c', 'cpp'])
+  if cpp.get_argument_syntax() == 'gcc'
+    add_project_arguments('-Wa,-mbig-obj', language: 'cpp')
+    # Users have none of the compiler's DLLs.
+    add_project_link_arguments('-static', language: ['c', 'cpp'])
+  endif
+endif
 
 root_include = include_directories('.')
 public_include = include_directories('include')
@@ -34,7 +47,7 @@ endforeach
 if get_option('b_sanitize').contains('address')
   header_deps += dependency('absl_raw_logging_internal')
 endif
-cpp.has_header('boost/interprocess/mapped_region.hpp', required: true)
+cpp.has_header('boost/locale/utf.hpp', required: true)
 threads_dep = dependency('threads')
 dl_dep = cpp.find_library('dl', required: false)
 
@@ -50,9 +63,11 @@ if meson.is_subproject()
   subdir_done()
 endif
 if get_option('tools_from') == '' or not get_option('python')
-  subdir('libpager/preload')
   subdir('tools/pagerctl')
-  subdir('tools/pagerd')
+  if not windows
+    subdir('libpager/preload')
+    subdir('tools/pagerd')
+  endif
 endif
 if get_option('python')
   subdir('python')
@@ -65,7 +80,9 @@ endif
 if get_option('examples')
   subdir('examples')
 endif
-subdir('bench')
+if not windows
+  subdir('bench')
+endif
 if get_option('tests').allowed()
   subdir('tests')
 endif

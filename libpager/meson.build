@@ -4,6 +4,8 @@ layer_includes = [root_include, public_include]
 # A parent project's defaults would replace ours.
 layer_options = meson.is_subproject() ? ['cpp_std=c++20', 'unity=on', 'unity_size=12'] : []
 
+api_args = ['-DPAGER_VERSION="@0@"'.format(meson.project_version()), '-DPAGER_EXPORTS']
+
 layers = ['base', 'os', 'model', 'plan', 'share', 'device', 'pack']
 layers += ['host', 'transfer', 'source', 'memory', 'paging', 'experts', 'alloc', 'api']
 foreach layer : layers
@@ -11,7 +13,7 @@ foreach layer : layers
   archive = static_library(
     'pager-' + layer,
     layer_sources,
-    cpp_args: layer == 'api' ? '-DPAGER_VERSION="@0@"'.format(meson.project_version()) : [],
+    cpp_args: layer == 'api' ? api_args : [],
     dependencies: layer_deps,
     include_directories: layer_includes,
     gnu_symbol_visibility: 'hidden',
@@ -33,7 +35,7 @@ pager_library = shared_library(
   'pager',
   link_whole: archive,
   dependencies: alloc_dep,
-  link_args: '-Wl,--version-script=' + exports,
+  link_args: windows ? [] : '-Wl,--version-script=' + exports,
   link_depends: exports,
   version: meson.project_version(),
   install: true,

@@ -14,11 +14,13 @@ subdir('plan')
 subdir('pack')
 subdir('sim')
 subdir('hip')
-subdir('nvml')
 subdir('paging')
 subdir('planner')
-subdir('preload')
-subdir('share')
+if not windows
+  subdir('nvml')
+  subdir('preload')
+  subdir('share')
+endif
 if get_option('ggml') != ''
   subdir('ggml')
 endif

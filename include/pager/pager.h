@@ -24,7 +24,13 @@
 extern "C" {
 #endif
 
+#ifndef _WIN32
 #define PAGER_API __attribute__((visibility("default")))
+#elif defined(PAGER_EXPORTS)
+#define PAGER_API __declspec(dllexport)
+#else
+#define PAGER_API
+#endif
 
 typedef enum pager_status {
   PAGER_OK = 0,

@@ -79,9 +79,11 @@ void ShareOnePool(Machine& machine) {
 
 }  // namespace
 
-Machine CompleteMachine(Machine machine, const std::string& device, std::optional<Bytes> ram,
-                        const std::filesystem::path& root) {
-  const HostMemory host = ram ? HostMemory{*ram} : ReadHostMemory(root);
+Machine CompleteMachine(Machine machine, const std::string& device, std::optional<Bytes> ram) {
+  return CompleteMachine(std::move(machine), device, ram ? HostMemory{*ram} : ReadHostMemory());
+}
+
+Machine CompleteMachine(Machine machine, const std::string& device, const HostMemory& host) {
   machine.ram = host.available;
   machine.ram_limit = host.limit;
   const Options options = WithEnvironment({.device = device, .host_budget = machine.host_budget});

@@ -55,7 +55,6 @@ Options WithEnvironment(Options options) {
   Override("PAGER_STALL_LIMIT", options.stall_limit, ParseDuration);
   Override("PAGER_CHECK", options.check, ParseSwitch);
   Override("PAGER_SYNC", options.sync, ParseSwitch);
-  Override("PAGER_TRACE", options.trace_path, [](const char* text) { return text; });
   if (options.host_budget) CheckHostBudget(*options.host_budget);
   if (!(options.stall_limit.count() > 0)) {
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "the stall limit must be above zero");

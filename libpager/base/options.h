@@ -54,7 +54,6 @@ struct Options {
   Seconds stall_limit{60};
   bool check = false;
   bool sync = false;
-  std::string trace_path;
 };
 
 // Applies the PAGER_* variables. They win, so that a user can steer a program they cannot change.

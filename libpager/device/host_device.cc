@@ -8,6 +8,7 @@
 #include "libpager/base/background.h"
 #include "libpager/base/error.h"
 #include "libpager/device/codec_on_host.h"
+#include "libpager/os/aliasable_memory.h"
 #include "libpager/os/host_memory.h"
 #include "libpager/os/mapping.h"
 #include "libpager/os/process.h"
@@ -64,12 +65,18 @@ class Streams {
 class HostDevice final : public Device {
  public:
   HostDevice(std::string description, std::optional<MemoryPath> path) {
+    constexpr const char* kNoAliases = "this system cannot map memory into reserved addresses";
+    if (memory_ == nullptr && path.value_or(MemoryPath::kPlain) != MemoryPath::kPlain) {
+      Fail(PAGER_ERROR_UNSUPPORTED, "the {} memory path was asked for, and does not work here: {}",
+           NameOf(*path), kNoAliases);
+    }
+    const char* reason = memory_ == nullptr ? kNoAliases : "";
     info_ = {.name = "host",
              .description = std::move(description),
              .granularity = SystemPageBytes(),
              .is_host = true,
-             .path = path.value_or(MemoryPath::kAliased),
-             .path_reason = path ? "it was asked for" : ""};
+             .path = path.value_or(memory_ == nullptr ? MemoryPath::kPlain : MemoryPath::kAliased),
+             .path_reason = path ? "it was asked for" : reason};
   }
 
   DeviceMemory ReadMemory() override {
@@ -78,7 +85,7 @@ class HostDevice final : public Device {
   }
 
   Address Reserve(Bytes bytes) override {
-    return reinterpret_cast<Address>(ReserveAddresses(bytes));
+    return reinterpret_cast<Address>(memory_->Reserve(bytes));
   }
 
   void Unreserve(Address address, Bytes bytes) noexcept override {
@@ -87,33 +94,31 @@ class HostDevice final : public Device {
 
   Memory Create(Bytes bytes) override {
     const Bytes offset = next_offset_.fetch_add(bytes);
-    memory_.Allocate(offset, bytes);
+    memory_->Allocate(offset, bytes);
     Meter(bytes, 0);
     return Memory{offset};
   }
 
   void Release(Memory memory, Bytes bytes) override {
-    memory_.Free(static_cast<Bytes>(memory), bytes);
+    memory_->Free(static_cast<Bytes>(memory), bytes);
     Meter(0, bytes);
   }
 
   void Map(Address address, Memory memory, Bytes bytes) override {
-    memory_.Map(Resolve(address), static_cast<Bytes>(memory), bytes);
+    memory_->Map(Resolve(address), static_cast<Bytes>(memory), bytes);
   }
 
-  void Unmap(Address address, Bytes bytes) override {
-    AliasableMemory::Unmap(Resolve(address), bytes);
-  }
+  void Unmap(Address address, Bytes bytes) override { memory_->Unmap(Resolve(address), bytes); }
 
   bool StartSharing() override { return info_.path != MemoryPath::kPlain; }
 
   // A copy, since a descriptor for every frame would be more than a process may have.
   Descriptor Export(Memory /*memory*/, Address address, Bytes bytes) override {
-    return CreateConstantMemory("libpager shared", {Resolve(address), bytes});
+    return memory_->Export({Resolve(address), bytes});
   }
 
   void MapShared(Address address, const Descriptor& exported, Bytes bytes) override {
-    MapConstantMemory(Resolve(address), exported, bytes);
+    memory_->MapExported(Resolve(address), exported, bytes);
   }
 
   Address Allocate(Bytes bytes) override {
@@ -224,7 +229,8 @@ class HostDevice final : public Device {
   }
 
  private:
-  AliasableMemory memory_;
+  // Null if there is none. The plain path never calls it.
+  const std::unique_ptr<AliasableMemory> memory_ = AliasableMemory::Create();
   std::atomic<Bytes> next_offset_ = 0;  // Offsets are never reused; the gaps cost nothing.
   Background undertaker_;               // Waits for destroyed streams to finish their work.
 };

@@ -2,6 +2,6 @@
 #pragma once
 
 // PTX, which the driver compiles for whatever card it has.
-extern "C" const char kPtxKernels[];
+extern const void* const kPtxKernels;
 // A bundle with a code object for each AMD architecture.
-extern "C" const char kAmdKernels[];
+extern const void* const kAmdKernels;

@@ -30,7 +30,7 @@ Link::Link(Device& device, Log& log, const Options& options)
     : device_(device),
       log_(log),
       stall_limit_(options.stall_limit),
-      trace_(Trace::At(options.trace_path)),
+      trace_(Trace::At(ReadVariable("PAGER_TRACE").value_or(""))),
       events_(device),
       demand_(device.info().name + " demand", Lane::Direction::kUpload, device, events_, trace_),
       prefetch_(device.info().name + " prefetch", Lane::Direction::kUpload, device, events_,

@@ -1,14 +1,11 @@
-fs = import('fs')
-kernels = configure_file(
-  input: 'embedded.cc.in',
+kernels = custom_target(
+  input: ['embed.py', 'kernels.ptx', 'kernels.hipfb'],
   output: 'embedded.cc',
-  configuration: {
-    'FOLDER': meson.current_source_dir(),
-    # The compiler does not report what the assembler includes.
-    'HASH': fs.hash('kernels.ptx', 'md5') + fs.hash('kernels.hipfb', 'md5'),
-  },
+  command: [
+    find_program('python3'),
+    ['@INPUT0@', '@OUTPUT@', 'kPtxKernels', '@INPUT1@', 'kAmdKernels', '@INPUT2@'],
+  ],
 )
-fs.read('kernels.ptx')  # So that a change configures again.
 
 layer_sources = [kernels] + files(
   'cuda_driver.cc',

@@ -19,8 +19,8 @@ HostArena::~HostArena() {
 // A GPU's driver pins in units of its granularity, whatever is asked for.
 Bytes HostArena::granule() const {
   const DeviceInfo& device = link_.device().info();
-  const Bytes usual = RoundUp(device.is_host ? 1 : device.granularity, DirectFile::kBlock);
-  return usual <= ledger_->limit() / 16 ? usual : DirectFile::kBlock;
+  const Bytes usual = RoundUp(device.is_host ? 1 : device.granularity, kDirectBlock);
+  return usual <= ledger_->limit() / 16 ? usual : kDirectBlock;
 }
 
 Bytes HostArena::IdleBytes() {
@@ -157,7 +157,7 @@ void HostArena::FreeSlab(std::byte* data, Bytes bytes) {
 
 std::shared_ptr<HostBuffer> HostBuffer::Promise(HostArena& arena, Bytes bytes,
                                                 std::atomic<Bytes>& tally, bool may_overdraw) {
-  bytes = RoundUp(bytes, DirectFile::kBlock);
+  bytes = RoundUp(bytes, kDirectBlock);
   std::shared_ptr<HostBuffer> buffer(new HostBuffer(arena, tally));
   if (!arena.Promise(bytes, may_overdraw)) return nullptr;
   buffer->bytes_ = bytes;

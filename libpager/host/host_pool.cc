@@ -35,7 +35,7 @@ void HostPool::LeaveToDevice(Bytes bytes) {
 }
 
 std::shared_ptr<const DirectFile> HostPool::OpenDirect(std::shared_ptr<const File> file,
-                                                       DirectFile::Mode mode) {
+                                                       FileAccess mode) {
   const auto warn = [this](const std::string& message) {
     if (!warned_of_buffering_.exchange(true)) link_.log().Warn(message);
   };

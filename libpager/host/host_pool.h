@@ -50,7 +50,7 @@ class HostPool {
   void LeaveToDevice(Bytes bytes);
 
   std::shared_ptr<const DirectFile> OpenDirect(std::shared_ptr<const File> file,
-                                               DirectFile::Mode mode = DirectFile::Mode::kRead);
+                                               FileAccess mode = FileAccess::kRead);
   void WarnOfFailedCopy(const std::string& cause);
 
   // Unless it is dropped first.

@@ -5,14 +5,15 @@
 #include <algorithm>
 
 #include "libpager/base/error.h"
+#include "libpager/os/page_cache.h"
 
 namespace libpager {
 
 std::vector<Blocks> WholeBlocks(std::span<const Blocks> parts) {
   std::map<std::shared_ptr<const DirectFile>, RangeSet> files;
   for (const auto& [file, offset, bytes] : parts) {
-    const Bytes begin = RoundDown(offset, DirectFile::kBlock);
-    files[file].Add(begin, RoundUp(offset + bytes, DirectFile::kBlock) - begin);
+    const Bytes begin = RoundDown(offset, kDirectBlock);
+    files[file].Add(begin, RoundUp(offset + bytes, kDirectBlock) - begin);
   }
   std::vector<Blocks> runs;
   for (const auto& [file, ranges] : files) {
@@ -132,7 +133,7 @@ std::shared_ptr<CachedCopy> CachedCopy::Reserve(std::shared_ptr<HostLedger> ledg
 }
 
 CachedCopy::~CachedCopy() {
-  for (const Blocks& run : runs_) run.file->file()->DropBlocksFromCache(run.offset, run.bytes);
+  for (const Blocks& run : runs_) DropBlocksFromCache(*run.file->file(), run.offset, run.bytes);
   if (ledger_ != nullptr) ledger_->GiveBack(SizeOf(runs_));
 }
 

@@ -1,15 +1,12 @@
 #include "libpager/model/file_name.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "libpager/base/error.h"
 #include "libpager/model/names.h"
 
 namespace libpager {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr std::string_view kOf = "-of-";
 
@@ -88,14 +85,8 @@ std::optional<FileName> ParseFileName(std::string_view name) {
 }
 
 std::vector<std::string> ListFolder(const std::string& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder.empty() ? "." : folder, error);
-       !error && entry != fs::directory_iterator(); entry.increment(error)) {
-    std::string name = entry->path().filename();
-    if (!name.starts_with('.')) names.push_back(std::move(name));
-  }
-  if (error) Fail(PAGER_ERROR_IO, "cannot list {}: {}", Printable(folder), error.message());
+  std::vector<std::string> names = NamesIn(folder);
+  std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
   std::ranges::sort(names);
   return names;
 }
@@ -107,35 +98,6 @@ std::vector<FileName> ListModelFiles(const std::string& folder) {
     if (parsed && !IsFolder(JoinPath(folder, name))) files.push_back(*std::move(parsed));
   }
   return files;
-}
-
-std::string JoinPath(const std::string& folder, std::string_view name) {
-  return fs::path(folder) / name;
-}
-std::string FolderOf(const std::string& path) { return fs::path(path).parent_path(); }
-std::string BaseName(const std::string& path) { return fs::path(path).filename(); }
-
-bool Exists(const std::string& path) {
-  std::error_code error;
-  return fs::exists(path, error);
-}
-
-bool IsFolder(const std::string& path) {
-  std::error_code error;
-  return fs::is_directory(path, error);
-}
-
-std::optional<std::string> LinkTarget(const std::string& path) {
-  std::error_code error;
-  const fs::path target = fs::read_symlink(path, error);
-  if (error) return std::nullopt;
-  return JoinPath(FolderOf(path), target.native());
-}
-
-bool StaysInside(std::string_view relative) {
-  const fs::path path(relative);
-  return !path.empty() && path.is_relative() && relative.find('\0') == relative.npos &&
-         std::find(path.begin(), path.end(), "..") == path.end();
 }
 
 }  // namespace libpager

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "libpager/model/sniff.h"
+#include "libpager/os/path.h"
 
 namespace libpager {
 
@@ -30,15 +31,5 @@ std::optional<FileName> ParseFileName(std::string_view name);
 // Hugging Face cache keeps the contents under hashes in another folder.
 std::vector<std::string> ListFolder(const std::string& folder);
 std::vector<FileName> ListModelFiles(const std::string& folder);
-
-std::string JoinPath(const std::string& folder, std::string_view name);
-std::string FolderOf(const std::string& path);  // Empty for the working folder.
-std::string BaseName(const std::string& path);
-bool Exists(const std::string& path);
-bool IsFolder(const std::string& path);
-std::optional<std::string> LinkTarget(const std::string& path);
-
-// Whether `relative`, which a file supplied, names something under that file's folder.
-bool StaysInside(std::string_view relative);
 
 }  // namespace libpager

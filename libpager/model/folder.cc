@@ -177,7 +177,7 @@ std::optional<Pipeline> FindPipeline(const std::string& path) {
   Pipeline pipeline;
   for (const auto& [name, values] : index.entries()) {
     // A component is [library, class], and may add an object that says where it is.
-    if (name.empty() || name.starts_with('_') || ContainsAny(name, {".", "/"}) ||
+    if (name.empty() || name.starts_with('_') || ContainsAny(name, {".", "/", "\\", ":"}) ||
         values.strings.size() < 2)
       continue;
     std::string subfolder = index.String(name + ".subfolder");

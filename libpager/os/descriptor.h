@@ -1,15 +1,14 @@
 #pragma once
 
-#include <optional>
-#include <span>
+#include <string>
+#include <string_view>
 #include <utility>
 
-#include "libpager/base/units.h"
 #include "pager/pager.h"
 
 namespace libpager {
 
-// Owns a file descriptor, or none. What throws here throws PAGER_ERROR_IO.
+// Owns a file descriptor or a Windows handle, which has 32 significant bits. Or it owns none.
 class Descriptor {
  public:
   Descriptor() = default;
@@ -28,48 +27,11 @@ class Descriptor {
   int number_ = -1;
 };
 
-// Throws with errno's text.
+// Why this thread's last call to the system failed.
+std::string LastSystemError();
+
+// Throws with that.
 [[noreturn]] void FailTo(std::string_view action, std::string_view path = {},
                          pager_status status = PAGER_ERROR_IO);
-
-// Readable from Ring until Clear. Ring never blocks.
-class Bell {
- public:
-  Bell();
-  int descriptor() const { return descriptor_.get(); }
-  void Ring() const;
-  void Clear() const;
-
- private:
-  Descriptor descriptor_;
-};
-
-struct Watch {
-  int descriptor;  // A negative one is never ready.
-  bool to_write = false;
-  bool ready = false;  // Or closed.
-};
-
-// Returns when one is ready, the time is up, or a signal comes.
-void WaitForAny(std::span<Watch> watches, std::optional<Seconds> limit);
-
-// Memory for other processes to map. It is sealed, so that nobody can cut it under them.
-Descriptor CreateSealedMemory(const char* name, Bytes bytes);
-bool IsSealedMemory(const Descriptor& memory, Bytes bytes);
-// The same, with these bytes for good.
-Descriptor CreateConstantMemory(const char* name, std::span<const std::byte> bytes);
-bool IsConstantMemory(const Descriptor& memory, Bytes bytes);
-
-// Readable once this process has ended. None on old kernels.
-Descriptor WatchThisProcess();
-
-// Readable once the process is asked to end, which it then no longer does by itself. A signal that
-// it was started to ignore, as under nohup, stays ignored.
-Descriptor CatchTermination();
-
-// From now on, a write to a standard stream that is closed, or that has no reader, only fails.
-void OutliveStandardStreams();
-// Whether a line can be written there without waiting.
-bool HasRoomToWrite(int descriptor);
 
 }  // namespace libpager

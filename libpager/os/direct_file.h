@@ -13,13 +13,10 @@ namespace libpager {
 // it goes through the cache and cleans up behind itself. Thread-safe.
 class DirectFile {
  public:
-  // What direct I/O is aligned to, in the file and in memory.
-  static constexpr Bytes kBlock = 4 * kKiB;
-
-  enum class Mode { kRead, kReadAndWrite };
   using OnRefusal = std::function<void(const std::string& message)>;
 
-  DirectFile(std::shared_ptr<const File> file, OnRefusal on_refusal, Mode mode = Mode::kRead);
+  DirectFile(std::shared_ptr<const File> file, OnRefusal on_refusal,
+             FileAccess access = FileAccess::kRead);
 
   const std::shared_ptr<const File>& file() const { return file_; }
 
@@ -34,8 +31,6 @@ class DirectFile {
   void ReadIntoCache(Bytes offset, std::span<std::byte> out) const;
 
  private:
-  // Whether the call that has just failed should be repeated through the cache.
-  bool FallsBack() const;
   void Refuse() const;
 
   const std::shared_ptr<const File> file_;

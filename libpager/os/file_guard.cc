@@ -59,7 +59,7 @@ FileGuard::Hold FileGuard::Take(std::function<void()> drain) {
     const Lock lock(mutex_);
     Await(kPatience);
     if (state_ == State::kWatched) {
-      lease = std::make_unique<ReadLease>(history_.file(), [weak = weak_from_this()] {
+      lease = ReadLease::For(history_.file(), [weak = weak_from_this()] {
         if (const std::shared_ptr<FileGuard> guard = weak.lock()) guard->Yield();
       });
       const ReadLease::Outcome outcome = lease->Take();

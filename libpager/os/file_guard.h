@@ -11,7 +11,7 @@
 namespace libpager {
 
 // Stands between a file's readers in this process and its writers anywhere. While it is held, and
-// Linux grants a lease, a writer gets in only once all reads have ended, and none starts again
+// the system grants a lease, a writer gets in only once all reads have ended, and none starts again
 // until the bytes are known to be the same. Otherwise it finds a change afterwards. Thread-safe.
 class FileGuard : public std::enable_shared_from_this<FileGuard> {
  public:

@@ -3,18 +3,9 @@
 #include <vector>
 
 #include "libpager/os/file.h"
+#include "libpager/os/file_watch.h"
 
 namespace libpager {
-
-// Running counts of what programs on this machine have done to one file.
-struct FileEvents {
-  uint64_t writes = 0;         // Not those through a mapping.
-  uint64_t writers_gone = 0;   // Closes of a file that was open for writing.
-  uint64_t other_changes = 0;  // Of its names, mode, owner or dates.
-  uint64_t overflows = 0;      // Times that events were lost.
-
-  bool operator==(const FileEvents&) const = default;
-};
 
 // The evidence of whether a file's bytes are still what they were. Not thread-safe.
 class FileHistory {
@@ -30,13 +21,7 @@ class FileHistory {
   // A hash of each part of it.
   using Fingerprint = std::vector<size_t>;
 
-  // Takes in this process's inotify events, and returns a count that moves whenever one came.
-  static uint64_t ReadEvents();
-
   FileHistory(std::shared_ptr<const Descriptor> file, std::string path);
-  ~FileHistory();
-  FileHistory(const FileHistory&) = delete;
-  FileHistory& operator=(const FileHistory&) = delete;
 
   const Descriptor& file() const { return *file_; }
   const std::string& path() const { return path_; }
@@ -59,15 +44,11 @@ class FileHistory {
       Clock::time_point deadline = Clock::time_point::max()) const noexcept;
 
  private:
-  class Inotify;
-
   std::optional<FileEvents> EventsSince(const Evidence& now) const;
 
   const std::shared_ptr<const Descriptor> file_;
   const std::string path_;
-  const bool is_local_;
-  Inotify& inotify_;
-  const std::optional<int> watch_;
+  const std::unique_ptr<FileWatch> watch_;
   Evidence accepted_;
   const Bytes size_;
 };

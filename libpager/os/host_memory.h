@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 
 #include "libpager/base/units.h"
@@ -9,13 +8,12 @@ namespace libpager {
 
 struct HostMemory {
   Bytes available = 0;  // Free or reclaimable, under the tightest limit. 0 if nothing can be read.
-  std::string limit;    // The file that sets that limit.
+  std::string limit;    // What sets that limit: on Linux, a file.
   Bytes total = 0;      // Of the machine.
 
-  bool is_limited_by_cgroup() const { return !limit.empty() && !limit.ends_with("meminfo"); }
+  bool is_limited_by_cgroup() const { return limit.find("cgroup") != limit.npos; }
 };
 
-// Reads available RAM and the limits of this process's cgroup (v1 or v2) and of its ancestors.
-HostMemory ReadHostMemory(const std::filesystem::path& root = "/");
+HostMemory ReadHostMemory();
 
 }  // namespace libpager

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "libpager/os/descriptor.h"
+#include "libpager/os/output_file.h"
 
 namespace libpager {
 
@@ -16,20 +16,16 @@ class JointOutput {
     std::string ending;
   };
 
-  JointOutput(std::string path, Frame frame);
+  JointOutput(const std::string& path, Frame frame);
 
   // An output that has failed, or has been left, takes no more.
   void Append(std::string_view text) noexcept;
   void Leave() noexcept;
 
  private:
-  bool HasOtherWriters() const;
-  bool Write(std::string_view text) const;
-
-  const std::string path_;
   const Frame frame_;
   const bool is_stream_;
-  Descriptor file_;
+  OutputFile file_;
 };
 
 }  // namespace libpager

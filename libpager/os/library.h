@@ -9,7 +9,7 @@ namespace libpager {
 // here throws PAGER_ERROR_NO_DEVICE.
 class Library {
  public:
-  // Loads the first that it can.
+  // Loads the first that it can. A bare name is looked for in the system's folders.
   explicit Library(const std::vector<std::string>& paths);
   explicit Library(const char* path) : Library(std::vector<std::string>{path}) {}
 

@@ -1,3 +1,4 @@
+# A header without a source here has one in each system's folder.
 layer_sources = files(
   'descriptor.cc',
   'direct_file.cc',
@@ -5,17 +6,10 @@ layer_sources = files(
   'file.cc',
   'file_guard.cc',
   'file_history.cc',
-  'host_memory.cc',
   'joint_output.cc',
   'library.cc',
-  'linux/drivers.cc',
   'mapping.cc',
-  'new_file.cc',
-  'page_cache.cc',
-  'poller.cc',
-  'process.cc',
-  'read_lease.cc',
+  'path.cc',
   'scratch_file.cc',
-  'shared_file.cc',
-  'socket.cc',
 )
+subdir(windows ? 'windows' : 'linux')

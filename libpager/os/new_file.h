@@ -1,7 +1,9 @@
 #pragma once
 
-#include <filesystem>
+#include <span>
+#include <string>
 
+#include "libpager/base/units.h"
 #include "libpager/os/descriptor.h"
 
 namespace libpager {
@@ -10,21 +12,21 @@ namespace libpager {
 // path. It is for commands, one at a time: it may catch the signals that end them, to clean up.
 class NewFile {
  public:
-  enum class Readers { kOwner, kAsUsual };
+  enum class Readers { kOwner, kAsUsual };  // On Windows, its folder decides.
 
-  NewFile(std::filesystem::path path, Readers readers);
+  NewFile(std::string path, Readers readers);
   ~NewFile();
   NewFile(const NewFile&) = delete;
   NewFile& operator=(const NewFile&) = delete;
 
-  const std::string& path() const { return path_.native(); }
+  const std::string& path() const { return path_; }
 
   // Thread-safe.
   void Write(Bytes offset, std::span<const std::byte> bytes) const;
   void Publish();
 
  private:
-  const std::filesystem::path path_;
+  const std::string path_;
   const std::string draft_;
   const Readers readers_;
   Descriptor file_;

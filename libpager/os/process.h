@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -39,22 +38,20 @@ T& PerProcess() {
 }
 
 // A name for this process, or for the oldest in an unbroken line of its ancestors that were started
-// with `setting`, such as "A=1", in their environment. No later process has that name.
+// with `setting`, such as "A=1", in their environment. No later process has that name. Windows does
+// not show the ancestors.
 std::string NameOfProcess(const std::string& setting = "");
 
-// A folder that only this user can write, made if need be. It may be gone after the next logout.
-std::filesystem::path PrivateFolder();
-// Where that is, or would be.
-std::filesystem::path PrivateFolderPath();
+// An environment variable, in UTF-8. Nothing if it is unset or empty.
+std::optional<std::string> ReadVariable(const char* name);
 
-// Ours among the user's caches, which need not exist. Nothing if the user has no home.
-std::optional<std::filesystem::path> CacheFolder();
+// Where this user's programs keep their caches. Nothing if the user has no home.
+std::optional<std::string> UsualCacheFolder();
+// For large temporary files.
+std::string UsualScratchFolder();
 
 uint32_t CurrentProcess();
-uint32_t CurrentUser();
 std::string ProgramName();
-// How many descriptors this process may open, once its limit has been raised as far as it goes.
-uint64_t RaiseDescriptorLimit();
 
 // The most memory that this process may lock with mlock. Nothing if there is no limit.
 std::optional<uint64_t> LockedMemoryLimit();

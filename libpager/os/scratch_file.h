@@ -7,7 +7,7 @@
 
 namespace libpager {
 
-// TMPDIR, or else not /tmp, which is often RAM.
+// TMPDIR, or else the system's.
 std::string ScratchFolder();
 
 // `purpose` completes "cannot ... FOLDER" if that fails. `fill` writes its first contents.

@@ -1,13 +1,14 @@
 // Unix sockets that keep the bounds of messages. No call here blocks. What throws throws
-// PAGER_ERROR_IO.
+// PAGER_ERROR_IO, or what ipc.h says.
 #pragma once
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "libpager/os/descriptor.h"
+#include "libpager/os/ipc.h"
 
 namespace libpager {
 
@@ -35,6 +36,7 @@ class Socket {
 
   Socket() = default;
   explicit Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
+  // In the private folder, only to a program of this user.
   static Socket Connect(const std::string& path);
 
   int descriptor() const { return descriptor_.get(); }
@@ -48,27 +50,6 @@ class Socket {
 
  private:
   Descriptor descriptor_;
-};
-
-// Holds a path for as long as it lives, against other listeners too. It then removes its socket,
-// unless another has taken that place.
-class Listener {
- public:
-  // Only this user, and the group if there is one, can connect. A socket that nobody holds is
-  // replaced. One that another listener holds throws PAGER_ERROR_BUSY.
-  Listener(std::string path, std::optional<uint32_t> group);
-  ~Listener();
-  Listener(const Listener&) = delete;
-  Listener& operator=(const Listener&) = delete;
-
-  int descriptor() const { return descriptor_.get(); }
-  // None if nobody is waiting.
-  Socket Accept();
-
- private:
-  const std::string path_;
-  Descriptor descriptor_;
-  std::pair<uint64_t, uint64_t> node_;  // Its volume and inode, which the socket keeps from reuse.
 };
 
 }  // namespace libpager

@@ -3,16 +3,14 @@
 #include <algorithm>
 
 #include "libpager/base/error.h"
-#include "libpager/os/process.h"
 #include "libpager/pack/cache_folder.h"
 
 namespace libpager {
 
 std::optional<Cache> Cache::Open(const std::shared_ptr<const File>& model) {
-  if (!CacheFolder()) return {};
-  const std::filesystem::path path = CachePath(*model);
-  if (std::error_code unreachable; !std::filesystem::exists(path, unreachable)) return {};
-  auto file = std::make_shared<const File>(path);
+  const std::optional<std::string> path = FindCache(*model);
+  if (!path) return {};
+  auto file = std::make_shared<const File>(*path);
   try {
     CacheDirectory directory = CacheDirectory::Read(*file);
     if (directory.model_file_bytes != model->size())
@@ -20,7 +18,7 @@ std::optional<Cache> Cache::Open(const std::shared_ptr<const File>& model) {
     return Cache(std::move(file), std::move(directory.blocks));
   } catch (const Error& error) {
     if (error.status() != PAGER_ERROR_BAD_FILE) throw;
-    Fail(PAGER_ERROR_BAD_FILE, "the packed cache {} of {} {}", Printable(path.string()),
+    Fail(PAGER_ERROR_BAD_FILE, "the packed cache {} of {} {}", Printable(*path),
          Printable(model->path()), error.what());
   }
 }

@@ -3,6 +3,7 @@
 #include "libpager/base/error.h"
 #include "libpager/os/new_file.h"
 #include "libpager/os/parallel.h"
+#include "libpager/os/path.h"
 #include "libpager/pack/cache_folder.h"
 #include "libpager/pack/cache_format.h"
 
@@ -16,7 +17,7 @@ bool IsWorthKeeping(const BlockCoding& coding) {
 
 class CacheWriter {
  public:
-  CacheWriter(const File& model, const std::filesystem::path& path, Packing& packing,
+  CacheWriter(const File& model, const std::string& path, Packing& packing,
               std::function<void(Bytes)> advance)
       : model_(model),
         packing_(packing),
@@ -36,7 +37,7 @@ class CacheWriter {
       packing_.by_dtype[dtype].raw += size.raw;
       packing_.by_dtype[dtype].packed += saves ? size.packed : size.raw;
     }
-    if (!saves) return RemoveCache(file_.path());
+    if (!saves) return RemoveFile(file_.path());
     const CacheHeader header = directory_.Header();
     file_.Write(end_, tail);
     file_.Write(0, std::as_bytes(std::span(&header, 1)));
@@ -104,7 +105,7 @@ class CacheWriter {
   NewFile file_;
   std::vector<Part> parts_;
   std::vector<std::promise<void>> turns_;
-  CacheDirectory directory_{model_.size(), RealPath(model_)};
+  CacheDirectory directory_{model_.size(), KnownPath(model_)};
   std::map<std::string, PackedSize> by_dtype_;
   Bytes kept_bytes_ = 0;  // Raw.
   Bytes end_ = sizeof(CacheHeader);
@@ -113,12 +114,12 @@ class CacheWriter {
 }  // namespace
 
 Packing WriteCaches(const Manifest& manifest, const std::function<void(Bytes)>& progress) {
-  std::map<std::filesystem::path, std::vector<const Tensor*>> by_cache;
-  std::map<const File*, std::filesystem::path> paths;
+  std::map<std::string, std::vector<const Tensor*>> by_cache;
+  std::map<const File*, std::string> paths;
   for (const Tensor& tensor : manifest.tensors()) {
     const auto* extent = std::get_if<FileExtent>(&tensor.origin);
     if (extent == nullptr || tensor.bytes == 0) continue;
-    std::filesystem::path& path = paths[extent->file.get()];
+    std::string& path = paths[extent->file.get()];
     if (path.empty()) path = CachePath(*extent->file);
     by_cache[path].push_back(&tensor);
   }
@@ -129,12 +130,7 @@ Packing WriteCaches(const Manifest& manifest, const std::function<void(Bytes)>& 
     if (progress) progress(done);
   };
   for (const auto& [path, tensors] : by_cache) {
-    std::error_code error;
-    std::filesystem::create_directories(path.parent_path(), error);
-    if (error) {
-      Fail(PAGER_ERROR_IO, "cannot make {}: {}", Printable(path.parent_path().native()),
-           error.message());
-    }
+    MakeFolders(FolderOf(path));
     CacheWriter(FileOf(*tensors.front()), path, packing, advance).Write(tensors);
   }
   return packing;

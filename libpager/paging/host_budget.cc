@@ -43,7 +43,7 @@ using Promise = HostBudget::Promise;
 Bytes MissingBytes(std::span<const Promise> promises) {
   Bytes bytes = 0;
   for (const Promise& promise : promises) {
-    if (promise.buffer == nullptr) bytes += RoundUp(promise.bytes, DirectFile::kBlock);
+    if (promise.buffer == nullptr) bytes += RoundUp(promise.bytes, kDirectBlock);
   }
   return bytes;
 }
@@ -60,7 +60,7 @@ bool PromiseAll(HostPool& pool, std::span<Promise> promises, bool may_overdraw) 
 [[noreturn]] void Refuse(std::span<const Promise> promises, std::string_view weight,
                          const HostPool& pool) {
   Bytes bytes = 0;
-  for (const Promise& promise : promises) bytes += RoundUp(promise.bytes, DirectFile::kBlock);
+  for (const Promise& promise : promises) bytes += RoundUp(promise.bytes, kDirectBlock);
   if (bytes > pool.ledger()->limit()) {
     Fail(PAGER_ERROR_BUDGET_TOO_SMALL, "a host budget of {} is too small to write to '{}' ({})",
          FormatSize(pool.budget()), Printable(weight), FormatSize(bytes));

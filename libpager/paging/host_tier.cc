@@ -87,7 +87,7 @@ void HostTier::DivideIfStale() {
 
 // In the form in which RAM would keep it.
 HostCandidate HostTier::CandidateOf(const AddressSpace& space, PageId page) const {
-  const Bytes packed = RoundUp(space.source.packed().BytesOf(page), DirectFile::kBlock);
+  const Bytes packed = RoundUp(space.source.packed().BytesOf(page), kDirectBlock);
   if (HasPackedCopy(space, page)) return {packed, true};
   const bool will_be_pinned = space.BufferOf(page) != nullptr && !space.StreamsFromCache(page) &&
                               space.pins_pages && MayPin(packed);

@@ -235,7 +235,7 @@ bool Sharing::Give(Model& model, Page& page, share::Speech& speech) {
 
 void Sharing::Announce(Model& model, share::Speech& speech) {
   for (const std::shared_ptr<const File>& file : model.image.files)
-    speech.Say({.verb = kFile}, file->descriptor(), file);
+    speech.Say({.verb = kFile}, file->descriptor().get(), file);
   speech.Say({.verb = kOpen,
               .model = model.number,
               .page = model.entries.size(),

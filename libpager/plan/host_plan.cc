@@ -14,8 +14,8 @@ Bytes AutomaticHostBudget(Bytes available) {
 
 // They take up to a sixteenth of the budget, or a fifth of the very smallest.
 Staging::Staging(Bytes host_budget)
-    : chunk(std::clamp(std::bit_floor(host_budget / 640), DirectFile::kBlock, 2 * kMiB)),
-      bounce(RoundUp(chunk / 4, DirectFile::kBlock)) {}
+    : chunk(std::clamp(std::bit_floor(host_budget / 640), kDirectBlock, 2 * kMiB)),
+      bounce(RoundUp(chunk / 4, kDirectBlock)) {}
 
 // A little is for what is not counted: our tables, our threads' stacks and the files' headers.
 Bytes HostRoom(Bytes host_budget, const Staging& staging) {

@@ -140,7 +140,7 @@ NetworkForecast Simulation::PlayNetwork(size_t index, const Plans& plans, HostSu
     forecast += played;
     // A page is read, and kept, in whole blocks of the disk.
     forecast.file_bytes +=
-        steady.file_bytes + (played.is_crowded_out ? 0 : steady.file_pages * DirectFile::kBlock);
+        steady.file_bytes + (played.is_crowded_out ? 0 : steady.file_pages * kDirectBlock);
     const Seconds own_time = played.timeline.step - pace.pause;
     forecast.step += own_time;
     forecast.first_step += played.is_crowded_out

@@ -24,7 +24,7 @@ SteadyPlan GiveCopies(const Plan& wanted, const DevicePlanner::Planned& planned,
     const Bytes packed = wanted.packed.empty() ? 0 : wanted.packed[page].streamed_bytes;
     const bool is_registered = page < planned.registered_pages;
     const bool wants_copy = packed > 0 || (!is_registered && planned.copies_raw_pages);
-    const Bytes copy = RoundUp(packed > 0 ? packed : raw, DirectFile::kBlock);
+    const Bytes copy = RoundUp(packed > 0 ? packed : raw, kDirectBlock);
     if (wants_copy && planned.pins_pages && steady.pinned_bytes + copy <= room) {
       has_copy[page] = true;
       steady.pinned_bytes += copy;

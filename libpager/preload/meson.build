@@ -1,4 +1,3 @@
-preload_settings = files('settings.cc')
 preload_exports = meson.current_source_dir() / 'exports.map'
 
 # It carries its own C++ runtime, since the program may have none, or an older one.

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
-#include <filesystem>
 
 #include "libpager/base/options.h"
+#include "libpager/os/path.h"
 #include "libpager/os/process.h"
 
 namespace libpager::share {
@@ -20,8 +20,8 @@ constexpr size_t kMostOffers = 64;  // Each takes one of the program's descripto
 
 int32_t ParsePriority(std::string_view text) {
   int32_t priority = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), priority);
-  if (error != std::errc() || end != text.end()) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), priority);
+  if (error != std::errc() || end != text.data() + text.size()) {
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is not a whole number", Printable(text));
   }
   return priority;
@@ -39,15 +39,6 @@ Hello Introduce(const std::string& device) {
 }
 
 }  // namespace
-
-Socket ConnectToDaemon(const std::string& path) {
-  Socket socket = Socket::Connect(path);
-  // Anybody may have made that folder in /tmp first.
-  if (path.starts_with(PrivateFolderPath().string() + "/") && socket.peer().user != CurrentUser()) {
-    Fail(PAGER_ERROR_IO, "another user listens at {}", Printable(path));
-  }
-  return socket;
-}
 
 std::string AwaitMessage(const Socket& socket, Seconds patience) {
   Socket::Message message;
@@ -69,11 +60,9 @@ std::unique_ptr<Client> Client::Join(Member& member, const std::string& device, 
   Override("PAGER_REQUIRE_DAEMON", is_required, ParseSwitch);
   const Hello hello = Introduce(device);
   const std::optional<std::string> path = SocketPath();
-  std::error_code unreadable;
-  if (!is_required && (!path || (!std::filesystem::exists(*path, unreadable) && !unreadable)))
-    return nullptr;
+  if (!is_required && (!path || StatusOf(*path).kind == PathStatus::Kind::kMissing)) return nullptr;
   try {
-    if (!path) Fail(PAGER_ERROR_IO, "PAGER_SOCKET is none");
+    if (!path) Fail(PAGER_ERROR_IO, "{}", WhyNoSocket());
     std::unique_ptr<Client> client(
         new Client(member, hello, *path, log, std::min(patience, kLongestPatience)));
     client->Connect();
@@ -102,7 +91,7 @@ Client::~Client() {
 
 // A new daemon counts from the start, and learns from the need what we hold.
 void Client::Connect() {
-  Socket socket = ConnectToDaemon(path_);
+  Socket socket = Socket::Connect(path_);
   {
     const Lock lock(mutex_);
     grant_.number = grant_.answers = grant_.releases = 0;

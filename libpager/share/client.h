@@ -157,9 +157,6 @@ class Client {
   std::thread thread_;
 };
 
-// To the daemon at that path. Throws PAGER_ERROR_IO, also if another user listens at the default
-// one.
-Socket ConnectToDaemon(const std::string& path);
 // Its next message, or an empty one once it has closed. Throws as RequireNoRefusal does, and
 // PAGER_ERROR_STALLED.
 std::string AwaitMessage(const Socket& socket, Seconds patience);

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "libpager/base/units.h"
-#include "libpager/os/shared_file.h"
+#include "libpager/os/linux/shared_file.h"
 
 namespace libpager {
 

@@ -1,7 +1,7 @@
 #include "libpager/share/protocol.h"
 
 #include "libpager/base/error.h"
-#include "libpager/os/process.h"
+#include "libpager/os/ipc.h"
 
 namespace libpager::share {
 
@@ -38,8 +38,12 @@ void RequireNoRefusal(std::string_view bytes) {
 
 std::optional<std::string> SocketPath() {
   const char* named = std::getenv("PAGER_SOCKET");
-  if (named == nullptr || *named == '\0') return PrivateFolderPath() / "pagerd.sock";
+  if (named == nullptr || *named == '\0') return UsualSocketPath();
   return std::string_view(named) != "none" ? std::optional<std::string>(named) : std::nullopt;
+}
+
+const char* WhyNoSocket() {
+  return UsualSocketPath() ? "PAGER_SOCKET is none" : "the daemon, pagerd, runs on Linux only";
 }
 
 }  // namespace libpager::share

@@ -145,5 +145,6 @@ void RequireNoRefusal(std::string_view bytes);
 
 // PAGER_SOCKET, or a place in the user's runtime folder. Nothing if that variable is "none".
 std::optional<std::string> SocketPath();
+const char* WhyNoSocket();
 
 }  // namespace libpager::share

@@ -3,18 +3,19 @@
 #include <bit>
 
 #include "libpager/base/error.h"
+#include "libpager/os/ipc.h"
 
 namespace libpager::share {
 namespace {
 
 using NameWords = std::array<uint64_t, sizeof(Name) / sizeof(uint64_t)>;
 
-MappedRegion MapSlot(const Descriptor& memory, MappedRegion::Access access) {
+MappedRegion MapSlot(const Descriptor& memory, FileAccess access) {
   if (!IsSealedMemory(memory, sizeof(Slot))) {
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "a slot of the ledger must be {} bytes of sealed memory",
          sizeof(Slot));
   }
-  return {memory.get(), access, 0, sizeof(Slot), "the ledger"};
+  return {memory, access, 0, sizeof(Slot), "the ledger"};
 }
 
 }  // namespace
@@ -32,11 +33,10 @@ std::string Slot::Model::ReadName() const {
 
 MappedSlot::MappedSlot()
     : memory_(CreateSealedMemory("libpager-ledger", sizeof(Slot))),
-      region_(MapSlot(memory_, MappedRegion::Access::kReadAndWrite)),
+      region_(MapSlot(memory_, FileAccess::kReadAndWrite)),
       slot_(new(region_.data()) Slot{}) {}
 
 MappedSlot::MappedSlot(const Descriptor& memory)
-    : region_(MapSlot(memory, MappedRegion::Access::kRead)),
-      slot_(reinterpret_cast<Slot*>(region_.data())) {}
+    : region_(MapSlot(memory, FileAccess::kRead)), slot_(reinterpret_cast<Slot*>(region_.data())) {}
 
 }  // namespace libpager::share

@@ -54,7 +54,7 @@ HeldFiles::HeldFiles(const Manifest& manifest, Link& link)
 void HeldFiles::BeforeUse(std::optional<TensorId> tensor) {
   if (are_all_leased()) return;
   const uint64_t alarms = FileGuard::alarms();
-  if (const uint64_t news = alarms + FileHistory::ReadEvents(); news != checked_at_) {
+  if (const uint64_t news = alarms + FileWatch::ReadAll(); news != checked_at_) {
     for (FileGuard* guard : guards_) guard->Check(patience_);
     if (std::ranges::all_of(guards_, &FileGuard::is_leased)) leased_at_ = alarms;
     checked_at_ = news;

@@ -12,8 +12,7 @@ constexpr Bytes kSpillStep = 16 * kMiB;  // Each step is watched for a stall by 
 
 std::shared_ptr<const DirectFile> CreateSpillFile(HostPool& pool) {
   const char* purpose = "spill edited weights, which the host budget cannot hold, to (see TMPDIR)";
-  return pool.OpenDirect(CreateScratchFile(ScratchFolder(), purpose),
-                         DirectFile::Mode::kReadAndWrite);
+  return pool.OpenDirect(CreateScratchFile(ScratchFolder(), purpose), FileAccess::kReadAndWrite);
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ bool PinnedPages::Has(PageId page, uint64_t content) const {
 }
 
 const PinnedPages::PinnedPage* PinnedPages::Promise(PageId page, uint64_t content, Bytes bytes) {
-  bytes = RoundUp(bytes, DirectFile::kBlock);
+  bytes = RoundUp(bytes, kDirectBlock);
   PinningBudget& pinning = pool_.registrar().budget();
   if (!pinning.Take(bytes)) return nullptr;
   absl::Cleanup give_back = [&] { pinning.GiveBack(bytes); };

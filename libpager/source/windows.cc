@@ -26,7 +26,8 @@ const FileExtent& ExtentOf(const Manifest& manifest, TensorId id) {
 // In their order of use.
 std::vector<Run> CutIntoRuns(const Manifest& manifest, std::vector<TensorId> tensors) {
   std::ranges::sort(tensors, {}, [&](TensorId id) {
-    return std::pair(ExtentOf(manifest, id).file->descriptor(), ExtentOf(manifest, id).offset);
+    return std::pair(ExtentOf(manifest, id).file->descriptor().get(),
+                     ExtentOf(manifest, id).offset);
   });
   const Bytes page = SystemPageBytes();
   const Bytes longest = std::clamp(manifest.bytes() / 32, 16 * page, kLargestRun);

@@ -5,6 +5,7 @@
 
 #include "libpager/base/error.h"
 #include "libpager/base/ordering.h"
+#include "libpager/os/page_cache.h"
 #include "libpager/os/process.h"
 
 namespace libpager {
@@ -136,7 +137,7 @@ std::shared_ptr<CacheDropper> CacheDropper::For(std::span<const Read> reads) {
 }
 
 CacheDropper::~CacheDropper() {
-  for (const auto& [extent, bytes] : extents_) extent.file->DropFromCache(extent.offset, bytes);
+  for (const auto& [extent, bytes] : extents_) DropFromCache(*extent.file, extent.offset, bytes);
 }
 
 Readers::~Readers() {

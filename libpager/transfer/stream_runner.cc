@@ -113,7 +113,7 @@ void StreamRunner::Stage(std::span<const Read> reads, const TransferPtr& transfe
       Read& part = jobs.back().reads.emplace_back(rest);
       if (!whole) {
         // So that no block of the disk is read by two jobs.
-        const Bytes over = rest.direct ? (rest.FileOffset() + room) % DirectFile::kBlock : 0;
+        const Bytes over = rest.direct ? (rest.FileOffset() + room) % kDirectBlock : 0;
         if (part.bytes > room) part.bytes = room > over ? room - over : room;
         room = part.bytes < rest.bytes ? 0 : room - part.bytes;
       }

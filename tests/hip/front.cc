@@ -245,7 +245,7 @@ FORWARD(hipModuleLaunchKernel, cuLaunchKernel,
         (a, b, c, d, e, f, g, h, i, j, k))
 // NOLINTEND(readability-identifier-naming)
 
-void PagerTestShutDownHip() {
+PAGER_SIM_EXPORT void PagerTestShutDownHip() {
   const std::lock_guard lock(Driver().mutex);
   for (const auto& [device, context] : std::exchange(Driver().contexts, {})) {
     Driver().cuDevicePrimaryCtxRelease(device);

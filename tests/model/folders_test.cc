@@ -133,7 +133,7 @@ TEST_F(FolderTest, TellsOfAChoiceBetweenCheckpoints) {
   for (const auto& [names, warning] : folders) {
     std::string path;
     for (const std::string& name : names) path = Put(names[1] + "/" + name + ".safetensors", both_);
-    const Manifest manifest = OpenModel(std::filesystem::path(path).parent_path());
+    const Manifest manifest = OpenModel(FolderOf(path));
     EXPECT_TRUE(warning != nullptr ? WarnsOnce(manifest, {warning})
                                    : ::testing::AssertionResult(manifest.warnings().empty()));
   }

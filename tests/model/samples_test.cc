@@ -61,7 +61,7 @@ TEST_F(SampleTest, CountsAreAsExpected) {
   ASSERT_FALSE(rows.empty());
   for (const Names& row : rows) {
     SCOPED_TRACE(row[0]);
-    const fs::path path = shared_ / "files" / row[0];
+    const std::string path = ToText(shared_ / "files" / row[0]);
     if (row[7].find("shards absent") != std::string::npos) {
       EXPECT_TRUE(IsRefused(path, {"00001-of-", "missing", "10 of 10"}));
       continue;
@@ -95,7 +95,7 @@ TEST_F(SampleTest, CountsAreAsExpected) {
 TEST_F(SampleTest, QuantizedSamplesAreRecognised) {
   for (const auto& [file, scheme] :
        {std::pair("gptq.safetensors", "gptq"), {"bnb_nf4.safetensors", "bitsandbytes-nf4"}}) {
-    const Model model = DescribeModel(shared_ / "files" / file);
+    const Model model = DescribeModel(ToText(shared_ / "files" / file));
     EXPECT_EQ(NamesOf(model.manifest.weights()), (Names{"model.layers.0", "model.norm"}));
     EXPECT_EQ(model.components[0].quantizations, Names{scheme});
   }

@@ -9,6 +9,7 @@
 #include "libpager/pack/cache_folder.h"
 #include "libpager/pack/cache_format.h"
 #include "libpager/pack/cache_writer.h"
+#include "tests/support/scoped_variable.h"
 #include "tests/support/temp_folder.h"
 
 namespace libpager {
@@ -21,11 +22,7 @@ class Caches : public ::testing::Test {
  protected:
   static constexpr Bytes kFirst = kTileBytes + 100;
 
-  void SetUp() override {
-    setenv("XDG_CACHE_HOME", fs::path(path_).parent_path().c_str(), 1);
-    Pack({kFirst, 50});
-  }
-  void TearDown() override { unsetenv("XDG_CACHE_HOME"); }
+  void SetUp() override { Pack({kFirst, 50}); }
 
   static std::string Contents() {
     std::string contents(8 + kFirst + 50, '\0');
@@ -66,14 +63,15 @@ class Caches : public ::testing::Test {
 
   test::TempFolder folder_;
   std::string path_ = folder_.Write("model.bin", Contents());
-  fs::path cache_path_;
+  const test::ScopedVariable caches_{"XDG_CACHE_HOME", folder_.path()};
+  std::string cache_path_;
 };
 
 // What users have stored must open in every later release. A new format needs a new version.
 TEST_F(Caches, FormatTwoIsFormatOneWithTheModelsPath) {
   const File cache(cache_path_);
   CacheDirectory directory = CacheDirectory::Read(cache);
-  EXPECT_EQ(directory.model_path, fs::canonical(path_));
+  EXPECT_EQ(directory.model_path, RealPath(path_));
   std::vector<std::byte> bytes(cache.size() - directory.Tail().size());
   cache.Read(0, bytes);
   directory.model_path.clear();
@@ -103,7 +101,8 @@ TEST_F(Caches, AWrongBitOutsideTheTilesIsFound) {
   for (Bytes at = 0; at < size; at += at < 48 || at + 16 > size ? 1 : 31) {
     if (at >= sizeof(CacheHeader) && at < size - tail) continue;
     Flip(cache_path_, at);
-    EXPECT_THAT(Fault(), ::testing::ContainsRegex("is damaged|from a newer")) << at;
+    EXPECT_THAT(Fault(), ::testing::AnyOf(HasSubstr("is damaged"), HasSubstr("from a newer")))
+        << at;
     Flip(cache_path_, at);
   }
   for (const Bytes length : {size + 1, size - 1, size / 2, Bytes{48}, Bytes{5}, Bytes{0}}) {
@@ -129,7 +128,7 @@ TEST_F(Caches, AFailedPackingLeavesTheOldCacheAndNothingElse) {
                     }),
                Error);
   EXPECT_EQ(Open()->Covering(8, kFirst + 50).size(), 2U);
-  EXPECT_EQ(std::distance(fs::directory_iterator(cache_path_.parent_path()), {}), 1);
+  EXPECT_EQ(NamesIn(FolderOf(cache_path_)).size(), 1U);
 }
 
 TEST_F(Caches, ALargeTensorThatDoesNotShrinkIsLeftOut) {

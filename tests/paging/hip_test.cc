@@ -1,6 +1,6 @@
 // What HIP has and CUDA has not.
 #include "libpager/device/open.h"
-#include "libpager/os/library.h"
+#include "libpager/os/drivers.h"
 #include "tests/paging/machines.h"
 
 namespace libpager::test {
@@ -10,8 +10,7 @@ class Hip : public Machines {
  protected:
   template <typename... Arguments>
   static int Call(const char* name, Arguments... arguments) {
-    return reinterpret_cast<int (*)(Arguments...)>(Library("libamdhip64.so.7").Require(name))(
-        arguments...);
+    return reinterpret_cast<int (*)(Arguments...)>(HipLibrary().Load().Require(name))(arguments...);
   }
 };
 

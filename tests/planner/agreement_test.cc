@@ -172,7 +172,7 @@ TEST_P(PackedAgreement, OnceThePagerHasSettled) {
   const TestModel model(
       std::vector(60, 2 * kPage),
       [](uint32_t, pager_tensor& tensor, const std::string&) { tensor.dtype = "BF16"; }, 3);
-  const ScopedVariable caches("XDG_CACHE_HOME", std::filesystem::path(model.path).parent_path());
+  const ScopedVariable caches("XDG_CACHE_HOME", FolderOf(model.path));
   const Manifest& manifest = *model.model.get()->manifest;
   if (has_cache) WriteCaches(manifest);
   const Bytes budget = 50 * kPage;
@@ -221,13 +221,13 @@ INSTANTIATE_TEST_SUITE_P(Hosts, PackedAgreement,
 
 TEST(ThisMachine, GivesItsFreeMemoryAndIsNotNeededForABudget) {
   ASSERT_TRUE(sim::Reset({.granularity = 4096}));
-  const Machine read = CompleteMachine({}, "auto", {});
+  const Machine read = CompleteMachine({}, "auto", std::nullopt);
   EXPECT_TRUE(read.is_whole_card);
   EXPECT_FALSE(read.kind.is_host);
   EXPECT_THAT(read.memory, ::testing::ElementsAre(::testing::Gt(0U)));
 
   sim::InjectFault({.name = "cuDevicePrimaryCtxRetain", .for_good = true});
-  EXPECT_THAT(CompleteMachine({.memory = {kGiB}}, "auto", {}).kind,
+  EXPECT_THAT(CompleteMachine({.memory = {kGiB}}, "auto", std::nullopt).kind,
               ::testing::Field(&DeviceKind::granularity, 2 * kMiB));
 }
 

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "libpager/os/shared_file.h"
+#include "libpager/os/linux/shared_file.h"
 
 namespace libpager {
 namespace {

@@ -3,7 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <gtest/gtest.h>
 
-#include "libpager/os/library.h"
+#include "libpager/os/drivers.h"
 
 namespace libpager::test {
 namespace {
@@ -14,7 +14,7 @@ constexpr int kCaptureModeGlobal = 0;
 template <typename... Arguments>
 void Call(const char* name, Arguments... arguments) {
   const auto find =
-      reinterpret_cast<cuda::GetProcAddress>(Library("libcuda.so.1").Require("cuGetProcAddress"));
+      reinterpret_cast<cuda::GetProcAddress>(CudaLibrary().Load().Require("cuGetProcAddress"));
   void* function = nullptr;
   ASSERT_EQ(find(name, &function, kVersion, 0), cuda::kSuccess) << name;
   EXPECT_EQ(reinterpret_cast<cuda::Result (*)(Arguments...)>(function)(arguments...),

@@ -40,7 +40,7 @@ class CachedModel : public PackableModel {
  private:
   static constexpr Bytes kPadding = 200;
 
-  const ScopedVariable caches_{"XDG_CACHE_HOME", std::filesystem::path(path).parent_path()};
+  const ScopedVariable caches_{"XDG_CACHE_HOME", FolderOf(path)};
 };
 
 }  // namespace libpager::test

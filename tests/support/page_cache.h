@@ -3,7 +3,7 @@
 
 #include <fstream>
 
-#include "libpager/os/mapping.h"
+#include "libpager/os/page_cache.h"
 
 namespace libpager::test {
 
@@ -20,15 +20,15 @@ inline Bytes BytesReadFromDisk() { return ReadCount("/proc/self/io", "read_bytes
 
 inline Bytes CachedBytes(const std::string& path) {
   const File file(path);
-  return FileMapping(file, 0, file.size()).CachedBytes();
+  return CachedBytes(file, 0, file.size()).value();
 }
 
-// Returns false on a file system that is RAM.
+// Returns false on a file system that is RAM, and where the system does not say.
 inline bool MakeCold(const std::string& path) {
   const File file(path);
   file.Flush();
-  file.DropFromCache(0, file.size());
-  return CachedBytes(path) == 0;
+  DropFromCache(file, 0, file.size());
+  return CachedBytes(file, 0, file.size()) == 0U;
 }
 
 }  // namespace libpager::test

@@ -40,12 +40,6 @@ TestModel::TestModel(const std::vector<Bytes>& sizes, const Adjust& adjust, char
   }
 }
 
-ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) {
-  setenv(name, value.c_str(), 1);
-}
-
-ScopedVariable::~ScopedVariable() { unsetenv(name_); }
-
 void Rig::Start(const Setting& setting) {
   if (const std::string absence = PrepareGpu(setting); !absence.empty()) GTEST_SKIP() << absence;
   Open((setting_ = setting).device);

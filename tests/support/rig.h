@@ -7,6 +7,7 @@
 
 #include "pager/pager.hpp"
 #include "tests/support/backend.h"
+#include "tests/support/scoped_variable.h"
 #include "tests/support/temp_folder.h"
 #include "tools/pagerctl/consumer.h"
 
@@ -27,16 +28,6 @@ struct TestModel {
   std::vector<std::string> contents;  // What each tensor should read as.
   Bytes bytes = 0;
   pager::Model model;
-};
-
-// Sets an environment variable until it is destroyed.
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const std::string& value);
-  ~ScopedVariable();
-
- private:
-  const char* name_;
 };
 
 struct Reversal {

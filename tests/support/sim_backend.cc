@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "libpager/os/aliasable_memory.h"
 #include "tests/hip/front.h"
 #include "tests/sim/sim.h"
 #include "tests/support/backend.h"
@@ -12,11 +13,13 @@ std::vector<Setting> SettingsUnderTest() {
                                 {"cuda_staged", "cuda", "", true},
                                 {"vgpu", "cuda", "vgpu"},
                                 {"rocm_quick_unmap", "hip", "rocm_quick_unmap"}};
-  if (kUnderSanitizer) return settings;  // The others run the same code.
-  settings.insert(settings.end(), {{"host_unaliased", "host", "", true, MemoryPath::kUnaliased},
-                                   {"host_plain", "host", "", true, MemoryPath::kPlain},
-                                   {"vgpu_staged", "cuda", "vgpu", true},
-                                   {"eighth_gpu", "cuda:7", "eight"}});
+  if (kUnderSanitizer) return settings;        // The others run the same code.
+  if (AliasableMemory::Create() != nullptr) {  // Or the host has only the plain path.
+    settings.push_back({"host_unaliased", "host", "", true, MemoryPath::kUnaliased});
+    settings.push_back({"host_plain", "host", "", true, MemoryPath::kPlain});
+  }
+  settings.insert(settings.end(),
+                  {{"vgpu_staged", "cuda", "vgpu", true}, {"eighth_gpu", "cuda:7", "eight"}});
   for (const char* profile : {"v100", "geforce", "wsl", "gb10", "no_kernels"}) {
     settings.push_back({profile, "cuda", profile});
   }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 SYSTEM_HEADER = re.compile(
-    r"#include <(sys/\w+|linux/\w+|unistd|fcntl|dlfcn|poll|sched|signal)\.h>"
+    r"#include <(sys/\w+|linux/\w+|unistd|fcntl|dlfcn|poll|sched|signal|windows|io)\.h>"
 )
 
 
@@ -55,11 +55,17 @@ def test_the_python_package_and_the_plug_in_use_the_c_abi_alone():
     assert outside("python/src", ["pager/", "python/src/"]) == []
 
 
-def test_only_os_and_the_shim_call_linux():
+def test_only_a_systems_own_folder_and_the_shim_call_it():
     callers = {
         path.parent.name for path in sources("libpager") if SYSTEM_HEADER.search(path.read_text())
     }
-    assert callers == {"os", "preload"}
+    assert callers == {"linux", "windows", "preload"}
+
+
+def test_no_code_asks_which_system_it_is_on():
+    folders = ("libpager", "tools", "python/src", "integrations")
+    asking = re.compile(r"\b(_WIN32|_WIN64|__linux__|__MINGW32__)\b")
+    assert [path for one in folders for path in sources(one) if asking.search(path.read_text())] == []
 
 
 def test_the_python_package_has_no_import_cycle_and_inspects_no_stack():

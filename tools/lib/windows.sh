@@ -52,7 +52,7 @@ exe_wrapper = 'wine'
 [properties]
 pkg_config_libdir = '$WINDOWS/pkgconfig'
 [built-in options]
-cpp_args = ['-isystem', '$WINDOWS/include']
+cpp_args = ['-isystem', '$WINDOWS/include', '-Wno-cpp']
 [host_machine]
 system = 'windows'
 cpu_family = 'x86_64'

@@ -3,29 +3,28 @@
 #include <set>
 
 #include "libpager/base/error.h"
+#include "libpager/os/path.h"
 #include "libpager/pack/cache_folder.h"
 #include "tools/pagerctl/output.h"
 
 namespace libpager {
 namespace {
 
-using Paths = std::set<std::filesystem::path>;
+using Paths = std::set<std::string>;
 
 // The caches that it is, that are of it or of files in it, or that a load of it would use.
 Paths NamedBy(const std::string& name, std::span<const ListedCache> caches) {
-  std::error_code error;
-  const std::filesystem::path real =
-      std::filesystem::weakly_canonical(std::filesystem::absolute(name, error), error);
+  const std::optional<std::string> real = RealPath(name);
   Paths used;
   try {
-    for (const auto& file : OpenModel(name).Files()) used.insert(CachePath(*file));
+    for (const auto& file : OpenModel(name).Files()) used.insert(FindCache(*file).value_or(""));
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a cache, or a model that is gone.
   }
   Paths named;
   for (const ListedCache& cache : caches) {
-    if (used.contains(cache.path) || name == cache.path.filename() ||
-        std::filesystem::equivalent(name, cache.path, error) ||
-        (!real.empty() && (cache.model == real || cache.model.starts_with((real / "").native())))) {
+    if (used.contains(cache.path) || name == BaseName(cache.path) ||
+        (real && (RealPath(cache.path) == real || cache.model == real ||
+                  cache.model.starts_with(JoinPath(*real, ""))))) {
       named.insert(cache.path);
     }
   }
@@ -40,7 +39,7 @@ OutputJson AsJson(std::span<const ListedCache> caches) {
   };
   OutputJson list = OutputJson::array();
   for (const ListedCache& cache : caches) {
-    list.push_back({{"path", cache.path.native()},
+    list.push_back({{"path", cache.path},
                     {"bytes", cache.bytes},
                     {"model", text_or_null(cache.model)},
                     {"problem", text_or_null(cache.problem)}});
@@ -49,7 +48,7 @@ OutputJson AsJson(std::span<const ListedCache> caches) {
 }
 
 void PrintCache(const char* label, const ListedCache& cache) {
-  PrintRow(label, Format("{}, {}{}", Printable(cache.path.native()), FormatSize(cache.bytes),
+  PrintRow(label, Format("{}, {}{}", Printable(cache.path), FormatSize(cache.bytes),
                          cache.problem.empty() ? "" : ", which " + cache.problem));
   if (!cache.model.empty()) PrintRow("", "of " + Printable(cache.model));
 }
@@ -66,7 +65,7 @@ void ManageCaches(const CacheOptions& options, bool as_json) {
   for (const ListedCache& cache : caches) {
     const bool goes =
         options.clear || named.contains(cache.path) || (options.prune && cache.is_orphan);
-    if (goes) RemoveCache(cache.path);
+    if (goes) RemoveFile(cache.path);
     if (!goes) bytes += cache.bytes;
     (goes ? removed : kept).push_back(cache);
   }

@@ -1,10 +1,9 @@
 #include "tools/pagerctl/control.h"
 
-#include <unistd.h>
-
 #include <thread>
 
 #include "libpager/base/error.h"
+#include "libpager/os/console.h"
 #include "libpager/share/client.h"
 #include "tools/pagerctl/output.h"
 
@@ -19,10 +18,11 @@ constexpr Seconds kWatchInterval{1};
 OutputJson AskDaemon(const ControlOptions& options, const Command& command) {
   const std::string path =
       options.socket.empty() ? share::SocketPath().value_or("") : options.socket;
+  if (!UsualSocketPath()) Fail(PAGER_ERROR_UNSUPPORTED, "{}", share::WhyNoSocket());
   if (path.empty()) Fail(PAGER_ERROR_INVALID_ARGUMENT, "PAGER_SOCKET is none, so name a --socket");
   Socket socket;
   try {
-    socket = share::ConnectToDaemon(path);
+    socket = Socket::Connect(path);
   } catch (const Error& error) {
     Fail(error.status(), "{}; is pagerd running?", error.what());
   }
@@ -100,7 +100,7 @@ void ShowStatus(const ControlOptions& options, bool json) {
     if (json) {
       std::puts(status.dump().c_str());
     } else {
-      std::fputs(isatty(STDOUT_FILENO) != 0 ? "\x1b[H\x1b[2J" : "\n", stdout);
+      std::fputs(IsTerminal(stdout) ? "\x1b[H\x1b[2J" : "\n", stdout);
       PrintStatus(status);
     }
     if (std::fflush(stdout) != 0) return;

@@ -1,6 +1,7 @@
 // The commands that talk to the daemon.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 

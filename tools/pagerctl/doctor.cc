@@ -1,6 +1,8 @@
 #include "tools/pagerctl/doctor.h"
 
 #include "libpager/device/open.h"
+#include "libpager/os/direct_file.h"
+#include "libpager/os/page_cache.h"
 #include "libpager/os/parallel.h"
 #include "libpager/paging/vbar.h"
 #include "tools/pagerctl/consumer.h"
@@ -13,16 +15,16 @@ namespace {
 constexpr Bytes kFileBytes = 128 * kMiB;
 constexpr Bytes kWeightBytes = 8 * kMiB;
 
-double MeasureDiskRate(const File& file) {
-  file.Flush();
-  file.DropFromCache(0, file.size());
+// As a step reads it. Not every system can drop a file from its cache.
+double MeasureDiskRate(const std::shared_ptr<const File>& file) {
+  file->Flush();
+  DropFromCache(*file, 0, file->size());
+  const DirectFile direct(file, [](const std::string& /*why*/) {});
   const auto start = Clock::now();
-  ParallelFor(file.size() / kWeightBytes, [&](size_t i) {
-    std::vector<std::byte> chunk(kMiB);
-    for (Bytes done = 0; done < kWeightBytes; done += kMiB)
-      file.Read(i * kWeightBytes + done, chunk);
+  ParallelFor(file->size() / kWeightBytes, [&](size_t i) {
+    direct.ReadBlocks(i * kWeightBytes, BlockBuffer(kWeightBytes).span());
   });
-  return static_cast<double>(file.size()) / Seconds(Clock::now() - start).count();
+  return static_cast<double>(file->size()) / Seconds(Clock::now() - start).count();
 }
 
 // A model to measure with: the test file, or memory if there is none.
@@ -107,7 +109,7 @@ Diagnosis Diagnose(const std::string& folder) {
   try {
     Random random;
     file = WriteRandomFile(folder, kFileBytes, random);
-    diagnosis.disk_rate = MeasureDiskRate(*file);
+    diagnosis.disk_rate = MeasureDiskRate(file);
   } catch (const Error& error) {
     diagnosis.disk_problem = error.what();
   }

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "libpager/base/error.h"
+#include "libpager/os/linux/service.h"
 #include "libpager/os/process.h"
 #include "libpager/preload/settings.h"
 

@@ -6,6 +6,8 @@
 #include <random>
 
 #include "libpager/base/error.h"
+#include "libpager/os/console.h"
+#include "libpager/os/path.h"
 #include "tools/pagerctl/caches.h"
 #include "tools/pagerctl/control.h"
 #include "tools/pagerctl/doctor.h"
@@ -81,18 +83,18 @@ class CommandLine {
     AddControl();
   }
 
-  int Execute(int argc, char** argv) {
-    const std::string_view command = argc > 1 ? argv[1] : "";
+  int Execute(std::vector<std::string> arguments) {
+    const std::string command = arguments.size() > 1 ? arguments[1] : "";
     // The parser would read brackets in a command's arguments as lists.
     if (command == "exec") {
-      char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
-      exec_.command.assign(std::min(dashes + 1, argv + argc), argv + argc);
-      argc = static_cast<int>(dashes - argv);
+      const auto dashes = std::ranges::find(arguments, "--");
+      if (dashes != arguments.end()) exec_.command.assign(dashes + 1, arguments.end());
+      arguments.erase(dashes, arguments.end());
     }
+    const bool takes_paths = command == "plan" || command == "cache";
     std::vector<std::string> last_first;
-    for (int i = argc - 1; i > 0; --i) {
-      last_first.push_back(command == "plan" || command == "cache" ? AsPath(argv[i]) : argv[i]);
-    }
+    for (size_t i = arguments.size(); i-- > 1;)
+      last_first.push_back(takes_paths ? AsPath(arguments[i]) : arguments[i]);
     try {
       app_.parse(last_first);
     } catch (const CLI::ParseError& error) {
@@ -152,7 +154,9 @@ class CommandLine {
                                    "pagerctl doctor --folder ~/models");
     command
         ->add_option("--folder", folder_, "On the disk to measure; it gets a 128 MiB file briefly")
-        ->check(CLI::ExistingDirectory)
+        ->type_name("DIR")
+        ->check(
+            [](const std::string& path) { return IsFolder(path) ? "" : path + " is not a folder"; })
         ->capture_default_str();
     command->callback([this] { Report(Diagnose(folder_), json_); });
   }
@@ -342,8 +346,9 @@ class CommandLine {
 }  // namespace libpager
 
 int main(int argc, char** argv) {
+  const std::shared_ptr<void> terminal = libpager::PrepareTerminal();
   try {
-    return libpager::AfterOutput(libpager::CommandLine().Execute(argc, argv));
+    return libpager::AfterOutput(libpager::CommandLine().Execute(libpager::Arguments(argc, argv)));
   } catch (const libpager::Error& error) {
     return libpager::Complain(error.what(), libpager::ExitStatusFor(error.status()));
   } catch (const std::exception& error) {

@@ -1,30 +1,28 @@
 #include "tools/pagerctl/page_file.h"
 
-#include <fstream>
-
 #include "libpager/base/error.h"
+#include "libpager/os/file_io.h"
 #include "libpager/os/new_file.h"
+#include "libpager/os/output_file.h"
+#include "libpager/os/path.h"
 
 namespace libpager {
 namespace {
 
 // Every page is the same up to the end of its title.
-bool MayReplace(const std::filesystem::path& path, const std::string& page) {
-  std::error_code error;
-  const std::filesystem::file_status status = std::filesystem::status(path, error);
-  if (status.type() == std::filesystem::file_type::not_found) return true;
-  if (!is_regular_file(status)) return false;
+bool MayReplace(const std::string& path, const std::string& page) {
+  const PathStatus::Kind kind = StatusOf(path).kind;
+  if (kind != PathStatus::Kind::kFile) return kind == PathStatus::Kind::kMissing;
   std::string start(page.find("</title>"), '\0');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  return page.starts_with(start) || std::filesystem::is_empty(path, error);
+  const Bytes bytes = ReadAt(OpenToRead(path), 0, std::as_writable_bytes(std::span(start)), path);
+  return bytes == 0 || page.starts_with(start);
 }
 
 }  // namespace
 
 void WritePage(const std::string& path, const std::string& page) {
-  std::error_code error;
-  if (std::filesystem::is_fifo(path, error) || std::filesystem::is_character_file(path, error)) {
-    if (!(std::ofstream(path, std::ios::binary) << page).flush()) FailTo("write", path);
+  if (StatusOf(path).kind == PathStatus::Kind::kStream) {
+    if (!OutputFile(path, /*is_stream=*/true).Write(page)) FailTo("write", path);
     return;
   }
   if (!MayReplace(path, page)) {
@@ -32,10 +30,9 @@ void WritePage(const std::string& path, const std::string& page) {
          "--html: {} is not a page of pagerctl's, and is not overwritten; name a new file",
          Printable(path));
   }
-  const auto target =
-      std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
-  if (error) Fail(PAGER_ERROR_IO, "cannot write {}: {}", Printable(path), error.message());
-  NewFile file(target, NewFile::Readers::kAsUsual);
+  const std::optional<std::string> target = RealPath(path);
+  if (!target) FailTo("write", path);
+  NewFile file(*target, NewFile::Readers::kAsUsual);
   file.Write(0, std::as_bytes(std::span(page)));
   file.Publish();
 }

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <cstdio>
 #include <string>
+
+#include "libpager/os/console.h"
 
 namespace libpager {
 
@@ -20,7 +20,7 @@ class Progress {
   }
 
  private:
-  const bool on_terminal_ = isatty(STDERR_FILENO) != 0;
+  const bool on_terminal_ = IsTerminal(stderr);
 };
 
 }  // namespace libpager

@@ -16,13 +16,13 @@ void FillRandom(Random& random, std::span<std::byte> bytes, uint8_t mask) {
   }
 }
 
-std::shared_ptr<const File> WriteRandomFile(const std::filesystem::path& folder, Bytes bytes,
-                                            Random& random, uint8_t mask) {
+std::shared_ptr<const File> WriteRandomFile(const std::string& folder, Bytes bytes, Random& random,
+                                            uint8_t mask) {
   return CreateScratchFile(folder, "write to", [&](const Descriptor& file) {
     std::vector<std::byte> chunk(std::min(bytes, kMiB));
     for (Bytes done = 0; done < bytes; done += chunk.size()) {
       FillRandom(random, chunk, mask);
-      WriteAt(file, done, chunk, Format("{} to {}", FormatSize(bytes), folder.string()));
+      WriteAt(file, done, chunk, Format("{} to {}", FormatSize(bytes), folder));
     }
   });
 }

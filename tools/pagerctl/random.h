@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <random>
 
@@ -18,7 +17,7 @@ inline bool OneIn(Random& random, uint64_t odds) { return Below(random, odds) ==
 void FillRandom(Random& random, std::span<std::byte> bytes, uint8_t mask = 0xff);
 
 // A file of random bytes that has no name once this returns.
-std::shared_ptr<const File> WriteRandomFile(const std::filesystem::path& folder, Bytes bytes,
-                                            Random& random, uint8_t mask = 0xff);
+std::shared_ptr<const File> WriteRandomFile(const std::string& folder, Bytes bytes, Random& random,
+                                            uint8_t mask = 0xff);
 
 }  // namespace libpager

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "libpager/device/host_device.h"
+#include "libpager/os/scratch_file.h"
 
 namespace libpager {
 namespace {
@@ -14,9 +15,7 @@ int ReadFromMemory(void* user, uint64_t offset, void* out, uint64_t bytes) {
 }
 
 std::shared_ptr<const File> WriteTemporaryFile(Bytes bytes, Random& random, bool packs) try {
-  const char* folder = std::getenv("TMPDIR");
-  return WriteRandomFile(folder != nullptr && *folder != '\0' ? folder : "/tmp", bytes, random,
-                         packs ? 0x1f : 0xff);
+  return WriteRandomFile(ScratchFolder(), bytes, random, packs ? 0x1f : 0xff);
 } catch (const Error& error) {
   Fail(error.status(), "{}; set TMPDIR to a folder with room", error.what());
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "libpager/base/error.h"
+#include "libpager/os/linux/service.h"
 #include "libpager/os/process.h"
 
 namespace libpager {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "libpager/os/linux/service.h"
+
 namespace libpager {
 namespace {
 

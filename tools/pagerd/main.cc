@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "libpager/device/open.h"
+#include "libpager/os/linux/service.h"
 #include "libpager/os/process.h"
 #include "tools/pagerd/server.h"
 

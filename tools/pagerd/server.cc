@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "libpager/base/error.h"
+#include "libpager/os/linux/service.h"
 #include "libpager/os/process.h"
 #include "libpager/share/client.h"
 #include "tools/pagerd/commands.h"

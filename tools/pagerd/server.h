@@ -1,7 +1,8 @@
 #pragma once
 
 #include "libpager/base/log.h"
-#include "libpager/os/poller.h"
+#include "libpager/os/linux/listener.h"
+#include "libpager/os/linux/poller.h"
 #include "tools/pagerd/division.h"
 
 namespace libpager {

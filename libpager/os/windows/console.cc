@@ -1,0 +1,71 @@
+#include "libpager/os/console.h"
+
+#include <io.h>
+
+#include "libpager/os/windows/win32.h"
+// It needs windows.h first.
+#include <shellapi.h>
+
+namespace libpager {
+namespace {
+
+HANDLE ConsoleOf(std::FILE* stream) {
+  const int number = _fileno(stream);
+  return number < 0 ? INVALID_HANDLE_VALUE : reinterpret_cast<HANDLE>(_get_osfhandle(number));
+}
+
+// The console outlives the program, and so gets its settings back.
+struct ConsoleSettings {
+  UINT code_page = 0;
+  std::vector<std::pair<HANDLE, DWORD>> modes;  // Latest first: both streams may be one console.
+};
+ConsoleSettings found;
+
+void RestoreConsole() {
+  for (const auto& [console, mode] : found.modes) SetConsoleMode(console, mode);
+  SetConsoleOutputCP(found.code_page);
+}
+
+BOOL WINAPI RestoreAtInterrupt(DWORD /*event*/) {
+  RestoreConsole();
+  return FALSE;
+}
+
+}  // namespace
+
+// main() gets them in the legacy code page, which lacks most characters.
+std::vector<std::string> Arguments(int /*count*/, char** /*arguments*/) {
+  int count = 0;
+  wchar_t** wide = CommandLineToArgvW(GetCommandLineW(), &count);
+  if (wide == nullptr) FailTo("read the command line");
+  std::vector<std::string> arguments;
+  for (int next = 0; next < count; ++next) arguments.push_back(win32::Narrow(wide[next]));
+  LocalFree(wide);
+  return arguments;
+}
+
+std::shared_ptr<void> PrepareTerminal() {
+  found = {GetConsoleOutputCP()};
+  for (HANDLE console : {ConsoleOf(stdout), ConsoleOf(stderr)}) {
+    DWORD mode = 0;
+    if (!GetConsoleMode(console, &mode)) continue;
+    found.modes.emplace(found.modes.begin(), console, mode);
+    SetConsoleMode(console, mode | ENABLE_PROCESSED_OUTPUT | ENABLE_VIRTUAL_TERMINAL_PROCESSING);
+  }
+  if (found.modes.empty()) return nullptr;
+  SetConsoleOutputCP(CP_UTF8);
+  SetConsoleCtrlHandler(RestoreAtInterrupt, TRUE);
+  return {&found, [](void* /*settings*/) {
+            std::fflush(stdout);
+            SetConsoleCtrlHandler(RestoreAtInterrupt, FALSE);
+            RestoreConsole();
+          }};
+}
+
+bool IsTerminal(std::FILE* stream) {
+  DWORD mode = 0;
+  return GetConsoleMode(ConsoleOf(stream), &mode) &&
+         (mode & ENABLE_VIRTUAL_TERMINAL_PROCESSING) != 0;
+}
+
+}  // namespace libpager

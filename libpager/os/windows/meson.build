@@ -1,0 +1,15 @@
+layer_sources += files(
+  'absent.cc',
+  'console.cc',
+  'drivers.cc',
+  'file_io.cc',
+  'host_memory.cc',
+  'library.cc',
+  'mapping.cc',
+  'new_file.cc',
+  'output_file.cc',
+  'path.cc',
+  'process.cc',
+  'read_lease.cc',
+  'win32.cc',
+)

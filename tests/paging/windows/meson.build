@@ -1,0 +1,4 @@
+system_contract = []
+system_tests = []
+system_link_args = []
+system_needs = {}
