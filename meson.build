@@ -32,6 +32,8 @@ if windows
     add_project_arguments('-Wa,-mbig-obj', language: 'cpp')
     # Users have none of the compiler's DLLs.
     add_project_link_arguments('-static', language: ['c', 'cpp'])
+  else
+    add_project_arguments('/bigobj', '/utf-8', '/Zc:preprocessor', language: 'cpp')
   endif
 endif
 

@@ -37,8 +37,9 @@ pager_library = shared_library(
   dependencies: alloc_dep,
   link_args: windows ? [] : '-Wl,--version-script=' + exports,
   link_depends: exports,
-  version: meson.project_version(),
   install: true,
+  # Every compiler then gives the DLL one name.
+  kwargs: windows ? {'name_prefix': 'lib'} : {'version': meson.project_version()},
 )
 pager_dep = declare_dependency(link_with: pager_library, include_directories: public_include)
 meson.override_dependency('libpager', pager_dep)

@@ -1,3 +1,7 @@
+if windows
+  error('the llama.cpp plug-in is for Linux only')
+endif
+
 fs = import('fs')
 # Either llama.cpp's folder, or ggml's own.
 ggml_root = meson.project_source_root() / fs.expanduser(get_option('ggml'))

@@ -8,5 +8,29 @@
 #else
 #define PAGER_ANY_DEVICE
 #define PAGER_DEVICE_MEMORY
+#ifdef __GNUC__
 #define PAGER_UNROLL _Pragma("GCC unroll 16")
+#else
+#define PAGER_UNROLL
 #endif
+#endif
+
+namespace libpager {
+
+// What a GPU's thread loads and stores at once.
+#ifdef __GNUC__
+using Vector = unsigned __attribute__((vector_size(16), may_alias));
+#else
+struct alignas(16) Vector {
+  unsigned words[4];
+
+  unsigned& operator[](unsigned index) { return words[index]; }
+  unsigned operator[](unsigned index) const { return words[index]; }
+  Vector operator^(Vector other) const {
+    for (unsigned index = 0; index < 4; ++index) other[index] ^= words[index];
+    return other;
+  }
+};
+#endif
+
+}  // namespace libpager

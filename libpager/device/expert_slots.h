@@ -342,8 +342,7 @@ PAGER_ANY_DEVICE inline void CopyLane(const ExpertRun& run, unsigned long long f
   const unsigned long long end = 1ULL * run.end_tile * kTileBytes;
   const unsigned long long bytes = (end < run.bytes ? end : run.bytes) - start;
   const unsigned long long all = run.to | from | bytes;
-  using Sixteen = unsigned __attribute__((vector_size(16)));
-  if (all % 16 == 0) return CopyWords<Sixteen>(run.to + start, from + start, bytes, lane);
+  if (all % 16 == 0) return CopyWords<Vector>(run.to + start, from + start, bytes, lane);
   if (all % 8 == 0) return CopyWords<unsigned long long>(run.to + start, from + start, bytes, lane);
   if (all % 2 == 0) return CopyWords<unsigned short>(run.to + start, from + start, bytes, lane);
   CopyWords<unsigned char>(run.to + start, from + start, bytes, lane);

@@ -12,8 +12,7 @@ inline constexpr unsigned kTileLanes =
 inline constexpr unsigned kLongestCode = 11;
 inline constexpr unsigned kTableEntries = 1 << kLongestCode;
 
-// What a GPU's thread loads and stores at once. A tile's lanes take turns at these.
-using Vector = unsigned __attribute__((vector_size(16), may_alias));
+// A tile's lanes take turns at these.
 inline constexpr unsigned kTileVectors = kTileBytes / sizeof(Vector);
 inline constexpr unsigned kLaneStartsBytes = kTileLanes * sizeof(unsigned short);
 

@@ -25,8 +25,9 @@ std::string DottedKey(JsonPath path) {
 
 std::optional<double> NumberIn(std::string_view text) {
   double number = 0;
-  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && stop == text.end() ? std::optional(number) : std::nullopt;
+  const char* const end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
 }
 
 // People and other tools also write 8 as 8.0 or "8".

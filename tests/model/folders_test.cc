@@ -9,6 +9,7 @@ namespace fs = std::filesystem;
 constexpr const char* kFirst = "model-00001-of-00002.safetensors";
 constexpr const char* kSecond = "model-00002-of-00002.safetensors";
 constexpr const char* kIndex = "model.safetensors.index.json";
+constexpr const char* kNoLinks = "symbolic links cannot be made here";
 
 std::string Index(const std::string& file_of_a, const std::string& file_of_b) {
   return Format("{{\n\"weight_map\": {{\n\"a\": \"{}\",\n\"b\": \"{}\"}}}}\n", file_of_a,
@@ -30,6 +31,12 @@ class FolderTest : public ReaderTest {
   }
   Names TensorsAt(const std::string& name = "") const {
     return NamesOf(OpenModel(folder_ / name).tensors());
+  }
+
+  bool Link(const std::string& target, const std::string& name) const {
+    std::error_code error;
+    fs::create_symlink(target, folder_ / name, error);
+    return !error;
   }
 
   const Names both_ = {"a", "b"};
@@ -140,8 +147,8 @@ TEST_F(FolderTest, TellsOfAChoiceBetweenCheckpoints) {
 }
 
 TEST_F(FolderTest, RefusesNamesThatLeaveTheFolder) {
-  for (const std::string& shard :
-       {std::string("x/../../out.safetensors"), Put("out.safetensors", both_)}) {
+  for (const std::string& shard : {std::string("x/../../out.safetensors"),
+                                   ToPath(Put("out.safetensors", both_)).generic_string()}) {
     EXPECT_TRUE(
         IsRefused(folder_.Write("in/index.json", Index(shard, shard)), {"outside its folder"}));
   }
@@ -179,9 +186,9 @@ TEST_F(FolderTest, ReadsAHuggingFaceCache) {
   Put("snapshots/earlier/model.safetensors", {"old"});
   fs::create_directories(folder_ / "snapshots/new");
   const std::string snapshot = "snapshots/new/";
-  fs::create_symlink("../../blobs/1", folder_ / (snapshot + kFirst));
-  fs::create_symlink("../../blobs/2", folder_ / (snapshot + kSecond));
-  fs::create_symlink("../../blobs/3", folder_ / (snapshot + kIndex));
+  if (!Link("../../blobs/1", snapshot + kFirst)) GTEST_SKIP() << kNoLinks;
+  ASSERT_TRUE(Link("../../blobs/2", snapshot + kSecond));
+  ASSERT_TRUE(Link("../../blobs/3", snapshot + kIndex));
   for (const std::string& entry : Names{"", snapshot, snapshot + kSecond, snapshot + kIndex})
     EXPECT_EQ(TensorsAt(entry), both_);
   fs::remove(folder_ / "blobs/2");
@@ -202,9 +209,10 @@ TEST_F(FolderTest, FindsTheSplitsOfAGgufFromAnywhere) {
   folder_.Write("m-00003-of-00003.gguf", GgufWriter().Split(2, 3, 2).Add("b").Build());
   folder_.Write("mmproj-m.gguf", GgufWriter().Add("v").Build());
   fs::create_directory(folder_ / "links");
-  fs::create_symlink("../m-00002-of-00003.gguf", folder_ / "links/current.gguf");
-  for (const char* entry :
-       {"", "m-00001-of-00003.gguf", "m-00003-of-00003.gguf", "links/current.gguf"}) {
+  Names entries{"", "m-00001-of-00003.gguf", "m-00003-of-00003.gguf"};
+  if (Link("../m-00002-of-00003.gguf", "links/current.gguf"))
+    entries.emplace_back("links/current.gguf");
+  for (const std::string& entry : entries) {
     const Model model = DescribeModel(folder_ / entry);
     EXPECT_EQ(NamesOf(model.manifest.tensors()), both_);
     EXPECT_EQ(ReadData(TensorNamed(model.manifest, "b")), Pattern("b", 32));

@@ -4,6 +4,7 @@ model_test = executable(
   'formats_test.cc',
   'fuzz_readers.cc',
   'meaning_test.cc',
+  'paths_test.cc',
   'samples_test.cc',
   dependencies: [model_dep, test_deps],
   override_options: test_options,

@@ -49,7 +49,8 @@ class SampleTest : public ReaderTest {
                        header.empty() ? '{' : ',', row[0], row[1], row[2], begin, end);
     }
     const std::string path = Write(RawSafetensors(header + "}"));
-    fs::resize_file(path, fs::file_size(path) + end);
+    WriteAt(Reopen(OpenToRead(path), FileAccess::kReadAndWrite), fs::file_size(path) + end - 1,
+            std::array{std::byte{0}}, path);
     return DescribeModel(path);
   }
 
@@ -61,7 +62,7 @@ TEST_F(SampleTest, CountsAreAsExpected) {
   ASSERT_FALSE(rows.empty());
   for (const Names& row : rows) {
     SCOPED_TRACE(row[0]);
-    const std::string path = ToText(shared_ / "files" / row[0]);
+    const std::string path = ToText((shared_ / "files" / row[0]).make_preferred());
     if (row[7].find("shards absent") != std::string::npos) {
       EXPECT_TRUE(IsRefused(path, {"00001-of-", "missing", "10 of 10"}));
       continue;

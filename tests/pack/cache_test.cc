@@ -61,6 +61,17 @@ class Caches : public ::testing::Test {
     file.seekp(static_cast<std::streamoff>(at)).put(static_cast<char>(byte ^ bits));
   }
 
+  static void SetModelPath(const std::string& cache, const std::string& model) {
+    CacheDirectory directory = CacheDirectory::Read(File(cache));
+    const Bytes tiles_end = fs::file_size(cache) - directory.Tail().size();
+    fs::resize_file(cache, tiles_end);
+    directory.model_path = model;
+    const CacheHeader header = directory.Header();
+    const Descriptor file = Reopen(OpenToRead(cache), FileAccess::kReadAndWrite);
+    WriteAt(file, 0, std::as_bytes(std::span(&header, 1)), cache);
+    WriteAt(file, tiles_end, directory.Tail(), cache);
+  }
+
   test::TempFolder folder_;
   std::string path_ = folder_.Write("model.bin", Contents());
   const test::ScopedVariable caches_{"XDG_CACHE_HOME", folder_.path()};
@@ -84,12 +95,26 @@ TEST_F(Caches, FormatTwoIsFormatOneWithTheModelsPath) {
             std::pair(size_t{10288}, uint64_t{5956088529587471549}));
 }
 
+TEST_F(Caches, OneFromTheOtherSystemIsFoundByItsModelsBytesAndIsNoOrphan) {
+  const std::string foreign = JoinPath(FolderOf(cache_path_), "model.bin-0123456789abcdef.pack");
+  const std::string local = CacheDirectory::Read(File(cache_path_)).model_path;
+  fs::rename(cache_path_, foreign);
+  EXPECT_FALSE(Open()) << "that could be the cache of another file on this system";
+
+  SetModelPath(foreign, local.starts_with('/') ? R"(D:\models\model.bin)" : "/models/model.bin");
+  EXPECT_EQ(Open().value().Covering(8, kFirst + 50).size(), 2U);
+  EXPECT_FALSE(ListCaches().at(0).is_orphan);
+  Flip(path_, 8);
+  EXPECT_FALSE(Open()) << "it is of another model with that name and size";
+}
+
 TEST_F(Caches, OnlyWhatWasPackedIsCovered) {
-  const std::optional<Cache> cache = Open();
+  std::optional<Cache> cache = Open();
   EXPECT_EQ(cache->Covering(8, kFirst + 50).size(), 2U);
   EXPECT_EQ(cache->Covering(9, kFirst - 1).size(), 1U);
   EXPECT_TRUE(cache->Covering(7, 2).empty());
   EXPECT_TRUE(cache->Covering(8 + kFirst, 51).empty());
+  cache.reset();
   fs::remove(cache_path_);
   EXPECT_FALSE(Open());
 }

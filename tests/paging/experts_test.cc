@@ -296,7 +296,8 @@ TEST_P(Experts, TensorsThatWereNotDeclaredRoutedLeaveThePlan) {
 TEST_P(Experts, AChangedFileFailsTheNextPin) {
   Open(kSomeExperts);
   Tokens(2);
-  std::fstream(model_->path, std::ios::in | std::ios::out) << "changed";
+  if (!(std::fstream(model_->path, std::ios::in | std::ios::out) << "changed"))
+    GTEST_SKIP() << "this system refuses the writer";
   EXPECT_FAILS(layers_[0].Queue(*experts_, stream_), PAGER_ERROR_FILE_CHANGED, "");
   Finish(stream_);  // The ids were queued.
 }

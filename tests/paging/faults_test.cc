@@ -194,9 +194,8 @@ TEST_F(Faults, AStickyErrorIsReportedOnceAndEverythingStillCloses) {
 
     const auto [status, message] = Outcome([&] { (void)vbar.Pin(2, stream); });
     EXPECT_EQ(status, PAGER_ERROR_DEVICE_LOST);
-    EXPECT_THAT(message,
-                ::testing::MatchesRegex(
-                    "device lost: cu[A-Za-z]+ failed with .*700.*newest first: 'w1', 'w0'"));
+    EXPECT_THAT(message, ::testing::MatchesRegex(
+                             "device lost: cu\\w+ failed with .*700.*newest first: 'w1', 'w0'"));
     EXPECT_FAILS(vbar.Pin(1), PAGER_ERROR_DEVICE_LOST, "device lost");
     EXPECT_FAILS(pager.SetBudget(4 * page()), PAGER_ERROR_DEVICE_LOST, "device lost");
     EXPECT_FAILS(pager::Vbar(pager, model.model), PAGER_ERROR_DEVICE_LOST, "device lost");

@@ -72,7 +72,7 @@ TEST_P(ShortOfRam, WhatIsResidentGivesItsRamToWhatStreams) {
 
 TEST_P(ShortOfRam, ModelsThatFitAreReadOnce) {
   const std::array models{&ModelOf(16), &ModelOf(16)};
-  if (!sees_the_cache()) GTEST_SKIP() << "the folder for temporary files is in RAM";
+  if (!sees_the_cache()) GTEST_SKIP() << "the page cache of temporary files cannot be seen";
   if (device().info().is_unified) GTEST_SKIP() << "resident pages have no second copy";
   pager::Pager pager(Budgets(8, 40));
   std::array vbars{pager::Vbar(pager, models[0]->model), pager::Vbar(pager, models[1]->model)};
@@ -160,12 +160,14 @@ TEST_P(ShortOfRam, WhatIsWrittenSpillsAndComesBack) {
     EXPECT_GT(stats.spilled_bytes, 0U);
     EXPECT_EQ(stats.spilled_bytes + stats.overlay_bytes, model.bytes);
   }
-  EXPECT_TRUE(std::filesystem::is_empty(spills.path()));
   ExpectWithinBudget(pager);
   vbar.Revert();
   model.contents = original;
   Steps(vbar, model, streams[1], 2);
   EXPECT_EQ(pager.Stats().spilled_bytes, 0U);
+  CheckReads();
+  vbar.Close();
+  EXPECT_TRUE(std::filesystem::is_empty(spills.path()));
 }
 
 TEST_P(ShortOfRam, WhatIsWrittenTakesThePlaceOfTheFileInRam) {

@@ -146,6 +146,12 @@ TEST_P(Agreement, TwoModels) {
     Step(first, model_);
   }
   const Forecast together = Predict({{llama_.view(), draft.view()}}, budget);
+  if (first.get()->vbar->pager().link().device().info().path == MemoryPath::kPlain) {
+    // A slot may find no hole between the other model's frames.
+    const auto streamed = static_cast<double>(pager.Stats().streamed_bytes_per_step);
+    EXPECT_NEAR(static_cast<double>(together.streamed_bytes), streamed, streamed / 20);
+    return;
+  }
   ExpectSame(together.networks[0], first.Stats());
   ExpectSame(together.networks[1], second.Stats());
 }

@@ -111,6 +111,12 @@ class Contract : public Rig, public ::testing::WithParamInterface<Setting> {
   void SetUp() override { Start(GetParam()); }
 };
 
+inline std::vector<Setting> OneOfEachWayToRead() {
+  std::vector<Setting> settings = SettingsUnderTest();
+  settings.resize(std::min<size_t>(settings.size(), 5));
+  return settings;
+}
+
 // Runs on the simulated GPU.
 class Simulated : public Rig {
  protected:

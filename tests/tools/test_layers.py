@@ -65,7 +65,9 @@ def test_only_a_systems_own_folder_and_the_shim_call_it():
 def test_no_code_asks_which_system_it_is_on():
     folders = ("libpager", "tools", "python/src", "integrations")
     asking = re.compile(r"\b(_WIN32|_WIN64|__linux__|__MINGW32__)\b")
-    assert [path for one in folders for path in sources(one) if asking.search(path.read_text())] == []
+    assert [
+        path for one in folders for path in sources(one) if asking.search(path.read_text())
+    ] == []
 
 
 def test_the_python_package_has_no_import_cycle_and_inspects_no_stack():

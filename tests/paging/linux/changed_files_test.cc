@@ -12,12 +12,6 @@ using ::testing::HasSubstr;
 
 class ChangedFiles : public Contract {};
 
-std::vector<Setting> OneOfEachWayToRead() {
-  std::vector<Setting> settings = SettingsUnderTest();
-  settings.resize(std::min<size_t>(settings.size(), 5));
-  return settings;
-}
-
 INSTANTIATE_TEST_SUITE_P(On, ChangedFiles, ::testing::ValuesIn(OneOfEachWayToRead()),
                          ::testing::PrintToStringParamName());
 
