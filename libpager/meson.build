@@ -19,6 +19,7 @@ foreach layer : layers
     gnu_symbol_visibility: 'hidden',
     override_options: layer_options,
     pic: true,
+    build_by_default: not get_option('python'),
   )
   layer_dep = declare_dependency(
     link_with: archive,
@@ -29,6 +30,9 @@ foreach layer : layers
   layer_deps = [layer_dep]
 endforeach
 pager_static_dep = api_dep
+if get_option('python')
+  subdir_done()
+endif
 
 exports = meson.current_source_dir() / 'api' / 'exports.map'
 pager_library = shared_library(

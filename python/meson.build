@@ -23,11 +23,36 @@ nanobind = static_library(
   'nanobind',
   nanobind_root / 'src/nb_combined.cpp',
   cpp_args: nanobind_args + ['-fno-strict-aliasing', '-ffunction-sections', '-fdata-sections'],
-  dependencies: python.dependency(),
+  dependencies: python.dependency().partial_dependency(compile_args: true, includes: true),
   gnu_symbol_visibility: 'hidden',
   override_options: ['warning_level=0'],
 )
 
+# What the wheel holds beside the package, by where a build leaves it.
+tools_from = get_option('tools_from')
+if windows
+  tool_paths = ['tools/pagerctl/pagerctl.exe']
+else
+  tool_paths = ['tools/pagerctl/pagerctl', 'tools/pagerd/pagerd']
+  tool_paths += 'libpager/preload/libpager-preload.so'
+endif
+if tools_from == ''
+  tools = windows ? [pagerctl] : [pagerctl, pagerd, preload_library]
+  library_dep = pager_static_dep
+  archives = []
+else
+  tools = []
+  foreach path : tool_paths
+    tools += files(tools_from / path)
+  endforeach
+  archives = []
+  foreach layer : layers
+    archives = [tools_from / 'libpager/libpager-@0@.a'.format(layer)] + archives
+  endforeach
+  library_dep = declare_dependency(link_args: archives, dependencies: [threads_dep, dl_dep])
+endif
+
+# On Windows, only what asks for it is exported.
 exports = meson.current_source_dir() / 'src/exports.map'
 python.extension_module(
   '_core',
@@ -36,7 +61,7 @@ python.extension_module(
     'src/binding.cc',
     'src/experts.cc',
     'src/fast_path.cc',
-    'src/imports.cc',
+    'src' / host_machine.system() / 'imports.cc',
     'src/leases.cc',
     'src/model.cc',
     'src/module.cc',
@@ -51,11 +76,12 @@ python.extension_module(
     'src/views.cc',
   ),
   cpp_args: nanobind_args,
-  dependencies: [pager_static_dep, python.dependency()],
+  dependencies: [library_dep, header_deps, python.dependency()],
   include_directories: [root_include, public_include],
   link_with: nanobind,
-  link_args: ['-Wl,--gc-sections', '-Wl,--version-script=' + exports],
-  link_depends: exports,
+  link_args: cpp.get_supported_link_arguments('-Wl,--gc-sections')
+  + (windows ? [] : ['-Wl,--version-script=' + exports]),
+  link_depends: [exports, archives],
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_tag: 'python-runtime',
@@ -75,29 +101,22 @@ python.install_sources(
   pure: false,
   subdir: 'libpager',
 )
-install_subdir(
-  'libpager/torch',
-  exclude_directories: '__pycache__',
-  install_dir: python.get_install_dir(pure: false) / 'libpager',
-  install_tag: 'python-runtime',
-)
+foreach folder : ['libpager/_system', 'libpager/torch']
+  install_subdir(
+    folder,
+    exclude_directories: '__pycache__',
+    install_dir: python.get_install_dir(pure: false) / 'libpager',
+    install_tag: 'python-runtime',
+  )
+endforeach
 
 # pip puts bindir's files on the PATH, and datadir's in the folder above that.
-tools_from = get_option('tools_from')
-if tools_from == ''
-  tools = [pagerctl, pagerd, preload_library]
-else
-  tools = files(
-    tools_from / 'tools/pagerctl/pagerctl',
-    tools_from / 'tools/pagerd/pagerd',
-    tools_from / 'libpager/preload/libpager-preload.so',
-  )
-endif
-foreach name, tool : {'pagerctl': tools[0], 'pagerd': tools[1], 'libpager-preload.so': tools[2]}
+foreach index : range(tools.length())
+  name = tool_paths[index].split('/')[-1]
   custom_target(
-    input: tool,
+    input: tools[index],
     output: name,
-    command: ['cp', '@INPUT@', '@OUTPUT@'],
+    command: [python, '-c', 'import shutil, sys; shutil.copy(*sys.argv[1:])', '@INPUT@', '@OUTPUT@'],
     install: true,
     install_dir: name.endswith('.so') ? get_option('datadir') / 'lib' : get_option('bindir'),
     install_tag: 'python-runtime',

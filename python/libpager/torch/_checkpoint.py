@@ -11,8 +11,8 @@ import torch
 
 from libpager._errors import BadFileError, UnsupportedError
 from libpager._model import Model, TensorInfo
+from libpager._system import system
 from libpager.torch._dtypes import DTYPES
-from libpager.torch._files import map_privately
 
 # Each in its framework's order of preference.
 _TRANSFORMERS_FILES = (
@@ -32,8 +32,8 @@ class MappedFile:
     def __init__(self, path: str, tensors: list[TensorInfo]) -> None:
         self.path = path
         self._tensors = {tensor.name: tensor for tensor in tensors}
-        with open(path, "rb") as file:
-            self._mapping = map_privately(file.fileno())
+        with open(system.open_to_read(os.fsencode(path)), "rb") as file:
+            self._mapping = system.map_privately(file.fileno())
 
     def __enter__(self) -> "MappedFile":
         return self

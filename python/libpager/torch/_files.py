@@ -4,12 +4,10 @@ A loader renames, ties and converts mapped tensors as it likes. Afterwards, one 
 into a mapping, and has not been written to, is known to be those bytes of that file.
 """
 
-import bisect
 import ctypes
 import itertools
 import mmap
 import os
-import re
 import stat
 import threading
 import weakref
@@ -20,13 +18,10 @@ import torch
 
 from libpager import _core
 from libpager._errors import BadFileError
+from libpager._system import Mapping, system
 from libpager.torch._modes import Plainly
 
-# Without it, Linux refuses a private mapping larger than RAM. Older Pythons lack the name.
-_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 _CHUNK = 16 << 20
-# The last byte of a page's entry in pagemap, unless the page is swapped, or present and private.
-_CLEAN_PAGES = bytes(byte for byte in range(256) if not byte & 0x40 and byte & 0xA0 != 0x80)
 
 Stamp = tuple[int, int, int, int]
 
@@ -38,13 +33,8 @@ def stamp_of(status: os.stat_result) -> Stamp:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def map_privately(descriptor: int) -> mmap.mmap:
-    """Writable, so that an edit in place neither faults nor reaches the file."""
-    return mmap.mmap(descriptor, 0, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
-
-
 class File:
-    """It stays readable when it is renamed, replaced or deleted. With no path it is in RAM."""
+    """It stays readable when it is renamed, replaced or deleted. With no path it is temporary."""
 
     def __init__(self, descriptor: int, path: bytes | None) -> None:
         weakref.finalize(self, os.close, descriptor).atexit = False
@@ -57,7 +47,7 @@ class File:
 
     @staticmethod
     def open(path: bytes) -> "File":
-        opened = File(os.open(path, os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK), path)
+        opened = File(system.open_to_read(path), path)
         known = _open_files.get(opened.inode)
         if known is None or known.has_changed():
             known = _open_files[opened.inode] = opened
@@ -79,11 +69,11 @@ class File:
         """One by which this process can open it now."""
         self.check()
         is_there = self.is_at_its_path()
-        return self.path if self.path and is_there else b"/proc/self/fd/%d" % self.descriptor
+        return self.path if self.path and is_there else system.name_of(self.descriptor)
 
     def map(self) -> mmap.mmap:
         self.check()
-        return map_privately(self.descriptor)
+        return system.map_privately(self.descriptor)
 
     def map_for_reading(self) -> mmap.mmap:
         """Its readers share it, since each mapping takes a descriptor. See confirm_reads()."""
@@ -152,9 +142,9 @@ def step_aside(path: str | bytes | os.PathLike[str]) -> None:
         status = os.stat(path)
     except (OSError, ValueError):
         return
-    if stamp_of(status)[:2] in _open_files and os.access(path, os.W_OK):
-        real = os.path.realpath(path)
-        os.unlink(real)
+    if (file := _open_files.get(stamp_of(status)[:2])) and os.access(path, os.W_OK):
+        real = os.fsencode(os.path.realpath(path))
+        system.unlink(real, file.descriptor)
         os.close(os.open(real, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         os.chmod(real, stat.S_IMODE(status.st_mode))
 
@@ -163,100 +153,53 @@ def bytes_of(window: torch.Tensor) -> memoryview:
     return memoryview((ctypes.c_ubyte * len(window)).from_address(window.data_ptr())).cast("B")
 
 
-class Mapping(NamedTuple):
-    start: int
-    end: int
-    offset: int
-    inode: int
-    path: bytes
+def holds(mapping: Mapping, window: torch.Tensor) -> bool:
+    return window.is_cpu and mapping.start <= window.data_ptr() <= mapping.end - len(window)
 
-    def holds(self, window: torch.Tensor) -> bool:
-        return window.is_cpu and self.start <= window.data_ptr() <= self.end - len(window)
 
-    def open(self) -> File | None:
-        """Nothing unless the file is still at its path."""
-        try:
-            if not stat.S_ISREG(os.stat(self.path).st_mode):
-                return None
-            file = File.open(self.path)
-        except OSError:
+def file_of(mapping: Mapping) -> File | None:
+    """Nothing unless the file is still at its path."""
+    try:
+        if not stat.S_ISREG(os.stat(mapping.path).st_mode):
             return None
-        # An overlay file system puts its layer's number in the high bits.
-        return file if (file.inode[1] ^ self.inode) & 0xFFFF_FFFF == 0 else None
+        file = File.open(mapping.path)
+    except OSError:
+        return None
+    return file if system.is_mapping_of(mapping, file.descriptor) else None
 
-    def extent(self, file: File, window: torch.Tensor) -> Extent:
-        return Extent(file, self.offset + window.data_ptr() - self.start, len(window))
+
+def extent_in(file: File, mapping: Mapping, window: torch.Tensor) -> Extent:
+    return Extent(file, mapping.offset + window.data_ptr() - mapping.start, len(window))
 
 
 def mappings_of(windows: list[torch.Tensor]) -> list[Mapping | None]:
-    """A shared, writable one is left out: a write to it may not change the file's date."""
-    line = re.compile(rb"(?m)^([0-9a-f]+)-([0-9a-f]+) (?:...p|r-.s) ([0-9a-f]+) \S+ (\d+) +(/.*)$")
-    with open("/proc/self/maps", "rb") as maps:
-        mappings = [
-            Mapping(int(start, 16), int(end, 16), int(offset, 16), int(inode), path)
-            for start, end, offset, inode, path in line.findall(maps.read())
-        ]
-    starts = [mapping.start for mapping in mappings]
-    nearest = (mappings[bisect.bisect(starts, window.data_ptr()) - 1] for window in windows)
-    return [one if one.holds(w) else None for one, w in zip(nearest, windows, strict=True)]
+    """Only those through which the file cannot be written."""
+    found = system.mappings_at([window.data_ptr() for window in windows])
+    return [one if one and holds(one, w) else None for one, w in zip(found, windows, strict=True)]
 
 
 def locate(windows: list[torch.Tensor]) -> list[Extent | None]:
     holders = mappings_of(windows)
-    files = {mapping: mapping.open() for mapping in set(holders) if mapping}
-    edited = _edited_mappings({mapping.start for mapping, file in files.items() if file})
+    files = {mapping: file_of(mapping) for mapping in set(holders) if mapping}
+    # Version counters would miss a write through `.data`.
+    edited = system.edited({mapping for mapping, file in files.items() if file})
 
     def extent_of(window: torch.Tensor, mapping: Mapping | None) -> Extent | None:
         if mapping is None or (file := files[mapping]) is None:
             return None
-        extent = mapping.extent(file, window)
-        return extent if mapping.start not in edited or is_as_in_file(window, extent) else None
+        extent = extent_in(file, mapping, window)
+        return extent if mapping not in edited or is_as_in_file(window, extent) else None
 
     return list(map(extent_of, windows, holders))
 
 
 def is_as_in_file(window: torch.Tensor, extent: Extent) -> bool:
     """Of a window in a private mapping of that extent."""
-    if not _may_be_written(window):
+    if not system.may_be_written(window.data_ptr(), len(window)):
         return True
     memory, descriptor = bytes_of(window), extent.file.descriptor
     return all(
-        os.pread(descriptor, min(_CHUNK, extent.size - at), extent.offset + at)
+        system.read_at(descriptor, min(_CHUNK, extent.size - at), extent.offset + at)
         == memory[at : at + _CHUNK].tobytes()
         for at in range(0, extent.size, _CHUNK)
     )
-
-
-def _may_be_written(window: torch.Tensor) -> bool:
-    first = window.data_ptr() // mmap.PAGESIZE
-    count = (window.data_ptr() + len(window) - 1) // mmap.PAGESIZE - first + 1
-    try:
-        with open("/proc/self/pagemap", "rb", buffering=0) as pages:
-            entries = os.pread(pages.fileno(), 8 * count, 8 * first)
-    except OSError:
-        return True
-    return len(entries) < 8 * count or bool(entries[7::8].translate(None, _CLEAN_PAGES))
-
-
-def _edited_mappings(addresses: set[int]) -> set[int]:
-    """Those that may have been written to. Version counters would miss a write through `.data`."""
-    if not addresses:
-        return set()
-    unseen = set(addresses)
-    edited = set()
-    header = re.compile(rb"([0-9a-f]+)-")
-    start = 0
-    try:
-        with open("/proc/self/smaps", "rb") as lines:
-            for line in lines:
-                if match := header.match(line):
-                    start = int(match[1], 16)
-                    if not unseen:
-                        break  # The kernel walks the pages of each mapping that is read.
-                elif start in addresses and line.startswith((b"Anonymous:", b"Swap:")):
-                    unseen.discard(start)
-                    if int(line.split()[1]) > 0:
-                        edited.add(start)
-    except OSError:
-        return addresses
-    return edited | unseen

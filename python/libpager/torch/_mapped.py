@@ -10,9 +10,18 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from libpager._system import Mapping
 from libpager.torch._budget import is_disabled
 from libpager.torch._deferred import deferred, show
-from libpager.torch._files import Extent, File, Mapping, is_as_in_file, mappings_of
+from libpager.torch._files import (
+    Extent,
+    File,
+    extent_in,
+    file_of,
+    holds,
+    is_as_in_file,
+    mappings_of,
+)
 from libpager.torch._gguf import mapping_gguf
 from libpager.torch._layout import Layout, window_of
 from libpager.torch._modes import Plainly
@@ -101,13 +110,13 @@ class _Adopting(TorchFunctionMode):
         return extent and in_place_of_a_copy(layout.over(self._window_of_its_own(extent)))
 
     def _extent_of(self, window: torch.Tensor) -> Extent | None:
-        mapping = next((one for one in self._theirs if one.holds(window)), None)
+        mapping = next((one for one in self._theirs if holds(one, window)), None)
         if mapping is None:
             if (mapping := mappings_of([window])[0]) is None:
                 return None
-            self._theirs[mapping] = mapping.open(), window
+            self._theirs[mapping] = file_of(mapping), window
         file = self._theirs[mapping][0]
-        extent = file and mapping.extent(file, window)
+        extent = file and extent_in(file, mapping, window)
         return extent if extent and is_as_in_file(window, extent) else None
 
     def _window_of_its_own(self, extent: Extent) -> torch.Tensor:

@@ -16,6 +16,7 @@ import torch
 from libpager import _core
 from libpager._errors import OutOfMemoryError
 from libpager._pager import Pager, gpu_vendor
+from libpager._system import system
 from libpager.torch._modes import is_capturing
 
 _Result = TypeVar("_Result")
@@ -51,7 +52,8 @@ def share_with_pytorch(pager: Pager, device: torch.device) -> None:
 
 @functools.cache
 def _watch_allocations() -> list[str]:
-    library = os.path.join(os.path.dirname(torch.__file__), "lib", f"libc10_{gpu_vendor()}.so")
+    name = system.library_file(f"c10_{gpu_vendor()}")
+    library = os.path.join(os.path.dirname(torch.__file__), "lib", name)
     return _core.watch_allocations(library, gpu_vendor())
 
 

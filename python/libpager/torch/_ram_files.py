@@ -1,6 +1,5 @@
 """Moves bytes that are in no file into files in RAM, which the driver can copy from directly."""
 
-import ctypes
 import itertools
 import os
 from collections.abc import Callable
@@ -9,10 +8,10 @@ from typing import Protocol
 
 import torch
 
-from libpager.torch._files import Extent, File, bytes_of, map_privately
+from libpager._system import system
+from libpager.torch._files import Extent, File, bytes_of
 
 _ALIGNMENT = 512  # As in a vbar, so that neighbours go in one copy.
-_MFD_CLOEXEC = 1
 _MOST_FILES = 8
 _SMALLEST_FILE = 32 << 20
 
@@ -44,33 +43,27 @@ def _split(items: list[Homeless]) -> list[list[Homeless]]:
     return list(runs.values())
 
 
-def _new_file() -> File:
-    """The Pythons of conda and uv are built without os.memfd_create."""
-    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"libpager-weights", _MFD_CLOEXEC)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return File(descriptor, None)
-
-
 def _move_all(items: list[Homeless]) -> None:
-    file = _new_file()
-    extents, end = [], 0
+    offsets, end = [], 0
     for item in items:
-        extents.append(Extent(file, -(-end // _ALIGNMENT) * _ALIGNMENT + item.lead, item.size))
-        end = extents[-1].offset + item.size
-    os.ftruncate(file.descriptor, end)
-    mapping = map_privately(file.descriptor)
-    for item, extent in zip(items, extents, strict=True):
-        assert isinstance(item.source, torch.Tensor)
-        was_on_cpu = item.source.is_cpu
-        _write(item.source.cpu(), extent)
-        item.source = (extent,)
-        if was_on_cpu and item.on_moved:
-            item.on_moved(extent.window(mapping))
+        offsets.append(-(-end // _ALIGNMENT) * _ALIGNMENT + item.lead)
+        end = offsets[-1] + item.size
+    reader, writer = system.new_file(end)
+    try:
+        file = File(reader, None)
+        mapping = system.map_privately(reader)
+        for item, offset in zip(items, offsets, strict=True):
+            assert isinstance(item.source, torch.Tensor)
+            extent, was_on_cpu = Extent(file, offset, item.size), item.source.is_cpu
+            _write(item.source.cpu(), writer, offset)
+            item.source = (extent,)
+            if was_on_cpu and item.on_moved:
+                item.on_moved(extent.window(mapping))
+    finally:
+        os.close(writer)
 
 
-def _write(window: torch.Tensor, extent: Extent) -> None:
-    rest = bytes_of(window)
-    while rest:
-        written = os.pwrite(extent.file.descriptor, rest, extent.offset + extent.size - len(rest))
-        rest = rest[written:]
+def _write(window: torch.Tensor, descriptor: int, offset: int) -> None:
+    data, done = bytes_of(window), 0
+    while done < len(data):
+        done += system.write_at(descriptor, data[done:], offset + done)
