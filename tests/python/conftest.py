@@ -1,4 +1,14 @@
+import sys
+
 import pytest
+
+# Other systems keep writers out. See tests/windows.
+collect_ignore = [] if sys.platform == "linux" else ["test_changed_files.py"]
+
+
+def pytest_runtest_setup(item):
+    if sys.platform != "linux" and (mark := item.get_closest_marker("linux")):
+        pytest.skip(f"it needs Linux's {mark.args[0]}")
 
 
 @pytest.fixture(params=["cpu", "cuda"], scope="session")

@@ -119,6 +119,7 @@ def test_an_edit_shows_at_an_address_that_is_leased(device):
     assert same_state(paged, plain)
 
 
+@pytest.mark.linux("procfs")
 def test_outside_a_call_an_address_is_an_identity_that_is_never_mapped(device):
     module = page(raw_stack(), "20%", device)
     first, second = (block.up.weight for block in module.blocks[:2])

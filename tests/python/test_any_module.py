@@ -74,6 +74,7 @@ def test_weights_of_another_dtype_are_converted_and_say_so(device, stack_file):
     assert same_bits(module.run(device), plain.bfloat16().run(device))
 
 
+@pytest.mark.linux("procfs")
 def test_a_mapped_model_is_paged_from_its_files(saved, plain, device):
     model = type(plain).from_pretrained(saved("llama"))
     before = open_files()
@@ -184,6 +185,7 @@ def test_a_recurrent_layer(device):
 
 @pytest.mark.parametrize("origin", ["memory", "file"])
 @torch.no_grad()
+@pytest.mark.linux("procfs")
 def test_release_leaves_nothing(device, stack_file, origin):
     plain, module = pair(Stack, device)
     pager = libpager.Pager("16MiB", device)

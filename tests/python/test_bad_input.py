@@ -40,6 +40,7 @@ def test_foreign_file(folder):
         load_paged(folder, "cpu")
 
 
+@pytest.mark.linux("changes to open files")
 def test_a_file_that_changes_while_open(folder, device):
     paged = load_paged(folder, device)
     logits(paged)

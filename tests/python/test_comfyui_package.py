@@ -306,7 +306,9 @@ def manage(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
-@pytest.mark.parametrize("earlier", ["link", "copy", None])
+@pytest.mark.parametrize(
+    "earlier", [pytest.param("link", marks=pytest.mark.linux("symbolic links")), "copy", None]
+)
 def test_installing_and_removing(tmp_path, earlier):
     nodes = tmp_path / "Comfy UI/custom_nodes"
     nodes.mkdir(parents=True)

@@ -8,6 +8,8 @@ from torch.nn import functional
 from libpager.torch import page, set_budget, stats
 from tiny_models import Stack, logits, same_bits, tokens
 
+NEEDS_A_COMPILER = pytest.mark.linux("C++ compiler, for Inductor")
+
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():
@@ -22,7 +24,7 @@ def stacks(device):
     return modules[0].to(device), page(modules[1], "50%" if device == "cpu" else "8MiB", device)
 
 
-@pytest.mark.parametrize("backend", ["eager", "inductor"])
+@pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=NEEDS_A_COMPILER)])
 @torch.no_grad()
 def test_ten_steps_compile_once(device, backend):
     plain, paged = stacks(device)
@@ -48,6 +50,7 @@ def test_blocks_share_one_graph_for_any_size(device):
             torch.testing.assert_close(paged(x), plain(x))
 
 
+@NEEDS_A_COMPILER
 @pytest.mark.parametrize("noise", [lambda w: functional.dropout(w, 0.5), torch.randn_like])
 @torch.no_grad()
 def test_random_draws_stay_apart(device, noise):

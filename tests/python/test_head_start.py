@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import pytest
 import torch
@@ -43,7 +44,7 @@ def test_a_model_that_is_as_in_its_files_arrives_before_its_first_step(
     paged = load_paged(saved(name), device)
     assert early_vbars == [vbar_of(paged)]
     while libpager.torch.stats(paged)["loaded_bytes"] == 0:
-        os.sched_yield()
+        time.sleep(0)
     assert same_weights(paged, load_plain(saved(name), device))
 
 
@@ -55,6 +56,7 @@ def test_a_converted_model_gets_its_own_vbar_and_the_whole_budget(saved, device,
     assert same_weights(paged, load_plain(saved("llama"), device, dtype=torch.float16))
 
 
+@pytest.mark.linux("changes to open files")
 def test_a_file_that_is_replaced_meanwhile_is_the_one_that_is_paged(
     saved, device, early_vbars, tmp_path, monkeypatch
 ):

@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 
+import pytest
 import torch
 
 import libpager
@@ -57,6 +58,7 @@ def test_a_view_outlives_its_model_and_pager(saved, plain, device):
     assert same_bits(view, plain.lm_head.weight.T)
 
 
+@pytest.mark.linux("fork")
 def test_fork_and_exit(saved, device):
     command = [sys.executable, "-c", FORK_THEN_EXIT, saved("llama"), device]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

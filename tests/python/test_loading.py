@@ -21,6 +21,7 @@ def is_mapped_writable(folder):
     return any(str(folder) in line and "w" in line.split()[1] for line in lines)
 
 
+@pytest.mark.linux("procfs")
 def test_shards_variant_subfolder_and_generation_config(device, tmp_path):
     model = build("llama")
     model.generation_config.max_new_tokens = 3
@@ -96,6 +97,7 @@ def test_renamed_tensors_are_paged_from_the_file(saved, plain, device, tmp_path)
     assert all(map(same_bits, paged.parameters(), plain.parameters()))
 
 
+@pytest.mark.linux("procfs")
 def test_a_model_larger_than_ram_loads_without_being_read(tmp_path):
     config = transformers.LlamaConfig(
         hidden_size=16384, intermediate_size=65536, num_hidden_layers=16, dtype="bfloat16"
@@ -122,6 +124,7 @@ def test_a_model_larger_than_ram_loads_without_being_read(tmp_path):
     assert not is_mapped_writable(tmp_path)
 
 
+@pytest.mark.linux("procfs")
 def test_buffers_from_the_file_go_to_the_device(device, tmp_path):
     torch.manual_seed(0)
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])

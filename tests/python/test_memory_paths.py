@@ -11,7 +11,7 @@ from libpager.torch import _device
 from tiny_models import generate, load_paged, load_plain, logits, same_bits, tokens
 
 
-@pytest.fixture(params=["unaliased", "plain"])
+@pytest.fixture(params=[pytest.param("unaliased", marks=pytest.mark.linux("host device")), "plain"])
 def path(request, monkeypatch):
     monkeypatch.setenv("PAGER_MEMORY_PATH", request.param)
     return request.param

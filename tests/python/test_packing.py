@@ -6,6 +6,7 @@ import torch
 import libpager.torch
 
 
+@pytest.mark.linux("host device")  # On the plain path, it goes on streaming.
 def test_a_module_from_memory_packs_as_its_type_does(device, monkeypatch):
     monkeypatch.setenv("PAGER_PACKING", "always")
     torch.manual_seed(0)

@@ -45,6 +45,7 @@ def test_saving_over_the_files_in_use(saved, device, tmp_path):
     [("model.safetensors", save_file, load_file), ("model.bin", torch.save, torch.load)],
 )
 @torch.no_grad()
+@pytest.mark.linux("symbolic links")
 def test_saving_a_state_dict_over_its_own_file(device, tmp_path, name, save, load):
     plain = Stack(blocks=6)
     save(plain.state_dict(), tmp_path / name)

@@ -36,7 +36,7 @@ import ctypes, sys, libpager
 from libpager import _core
 
 PAGE = 4096
-file, library, way = sys.argv[1:]
+file, runtime, library, way = sys.argv[1:]
 user = ctypes.CDLL(library)
 pager, model = libpager.Pager("auto", "cuda"), _core.Model()
 for page in range(16):
@@ -49,7 +49,8 @@ print(*_core.watch_allocations(library, "cuda"))
 for pages in (0, 14, 18):
     status = pages and getattr(user, way)(ctypes.c_size_t(pages * PAGE))
     print(status, vbar.stats()["device_bytes"] // PAGE)
-print("refused", ctypes.c_int.in_dll(user, "refusals").value, "of", _core.requested_bytes() // PAGE)
+refusals = ctypes.c_int.in_dll(ctypes.CDLL(runtime), "refusals")
+print("refused", refusals.value, "of", _core.requested_bytes() // PAGE)
 """
 
 
@@ -76,7 +77,8 @@ def test_weights_give_way_before_pytorch_allocates(build, small_model, tmp_path,
     subprocess.run([*shared, "-DSTAND_IN_RUNTIME", driver, "-o", runtime], check=True)
     subprocess.run([*shared, runtime, f"-Wl,-z,relro,-z,{binding}", "-o", library], check=True)
     # Of 32 pages, the headroom takes 8 and the margin 1.
-    assert simulate(build, "128k", ALLOCATING, small_model, library, way).splitlines() == [
+    output = simulate(build, "128k", ALLOCATING, small_model, runtime, library, way)
+    assert output.splitlines() == [
         "cudaMalloc cudaMallocAsync cuMemCreate",
         *("0 16", "0 9", "0 0"),
         "refused 0 of 32",
