@@ -68,6 +68,8 @@ END
     -Dpython.build_config="$WINDOWS/python/build-details.json" -Dtools_from="$WINDOWS/build"
     -Doptimization="$([[ -n ${QUICK:-} ]] && echo 0 || echo 3)" -Dcpp_link_args=-s)
   [[ -z ${CI:-} ]] || options+=(-Dwerror=true)
+  # Its symbols would be most of the wheel.
+  "$WINDOWS/gcc/bin/x86_64-w64-mingw32-strip" "$WINDOWS/build/tools/pagerctl/pagerctl.exe"
   rm -f build/libpager-*-win_amd64.whl
   _PYTHON_HOST_PLATFORM=win-amd64 builder_pip wheel --no-deps --no-build-isolation \
     --wheel-dir build . -Cbuild-dir="$WINDOWS/wheel" "${options[@]/#/-Csetup-args=}"
