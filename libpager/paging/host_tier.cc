@@ -168,7 +168,10 @@ bool HostTier::MakeRoom(Bytes bytes, Need need) {
     if (space->source.copies().kept_bytes() == 0) continue;
     for (const Page& page : space->pages) {
       const PageId id = page.id;
-      const Need needed = NeedOf(page);
+      // It may have been read again while its packed copy was on its way.
+      const bool is_superseded =
+          space->BufferOf(id) != nullptr && space->source.packed().HasCopy(id);
+      const Need needed = is_superseded ? Need::kResident : NeedOf(page);
       if (needed >= need || !space->source.copies().IsKept(id)) continue;
       const double order = needed == Need::kOnDevice
                                ? -space->cache.Worth(page)
