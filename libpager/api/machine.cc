@@ -3,19 +3,38 @@
 #include "libpager/base/error.h"
 #include "libpager/base/options.h"
 #include "libpager/device/open.h"
+#include "libpager/device/wddm.h"
 #include "libpager/os/host_memory.h"
 #include "libpager/plan/packing_choice.h"
 
 namespace libpager {
 namespace {
 
+// `cap` is this machine's, which does not hold for RAM that the caller has replaced.
+void ApplyWddm(Machine& machine, Bytes margin, Bytes cap) {
+  machine.pinning_cap = machine.ram_limit.empty() ? WddmPinningCap(machine.ram) : cap;
+  // A budget has no headroom, and on unified memory the default is far more.
+  const bool is_card = machine.is_whole_card || machine.memory.empty();
+  if (is_card && (machine.headroom || !machine.kind.is_unified))
+    machine.headroom = std::max(machine.headroom.value_or(0), margin);
+  machine.assumptions.push_back(
+      Format("It runs under WDDM, so up to {} of RAM is pinned, and any budget gives way to keep "
+             "{} of the one that Windows sets free.",
+             FormatSize(*machine.pinning_cap), FormatSize(margin)));
+}
+
 void AssumeAnyGpu(Machine& machine, const Options& options) {
+  const bool is_wddm = UsesWddm();
   machine.kind = {.path = options.memory_path.value_or(UsualPathOf(options.device)),
                   .is_unified = options.unified.value_or(false),
-                  .registers_files = options.registration};
+                  .registers_files = options.registration.value_or(!is_wddm)};
   machine.assumptions.push_back(Format("The device is a GPU, which maps memory in units of {}.",
                                        FormatSize(machine.kind.granularity)));
-  if (options.registration && !machine.kind.is_unified) {
+  if (is_wddm) {
+    ApplyWddm(machine, WddmMargin(std::ranges::max(machine.memory)),
+              WddmPinningCap(ReadHostMemory().total));
+  }
+  if (machine.kind.registers_files && !machine.kind.is_unified) {
     machine.assumptions.emplace_back(
         "Its driver registers files. For one that does not, such as a GeForce's, plan with "
         "PAGER_REGISTRATION=0.");
@@ -43,6 +62,7 @@ void AskDevice(Machine& machine, const Options& options) {
     machine.assumptions.push_back(
         Format("The device is {} ({}).", info.name, Printable(info.description)));
   }
+  if (info.pinning_cap) ApplyWddm(machine, info.margin, *info.pinning_cap);
   if (!machine.memory.empty()) return;
   const DeviceMemory memory = info.is_host ? DeviceMemory{machine.ram} : device->ReadMemory();
   // What is free of unified memory goes by this machine's RAM, which the caller may have replaced.

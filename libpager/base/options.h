@@ -46,8 +46,8 @@ struct Options {
   void* context = nullptr;
   std::optional<MemoryPath> memory_path;  // By default, the best that passes the self-test.
   std::optional<bool> unified;            // By default, as the driver says.
-  bool registration = true;               // Whether files are registered, where the driver can.
-  bool kernels = true;                    // Whether our device code may run.
+  std::optional<bool> registration;  // Of files, where the driver can. By default, not under WDDM.
+  bool kernels = true;               // Whether our device code may run.
   PackingUse packing = PackingUse::kAuto;
   bool joins_shim = true;  // Off for the shim's own use of a device.
   Log::Sink log;

@@ -28,6 +28,7 @@ inline constexpr Result kContextIsDestroyed = 709;
 inline constexpr Result kNotSupported = 801;
 
 inline constexpr int kAttributeIntegrated = 18;
+inline constexpr int kAttributeTcc = 35;
 inline constexpr int kAttributeRegistration = 99;
 inline constexpr int kAttributeVirtualMemory = 102;
 inline constexpr int kAttributeSharesByDescriptor = 103;
@@ -104,6 +105,7 @@ struct AccessDescription {
   X(cuMemcpyDtoDAsync, 3020, (Pointer, Pointer, size_t, StreamHandle), hipMemcpyDtoDAsync)         \
   X(cuStreamCreate, 2000, (StreamHandle*, unsigned), hipStreamCreateWithFlags)                     \
   X(cuStreamDestroy, 4000, (StreamHandle), hipStreamDestroy)                                       \
+  X(cuStreamQuery, 2000, (StreamHandle), hipStreamQuery)                                           \
   X(cuStreamIsCapturing, 10000, (StreamHandle, int*), hipStreamIsCapturing)                        \
   X(cuStreamWaitEvent, 3020, (StreamHandle, EventHandle, unsigned), hipStreamWaitEvent)            \
   X(cuStreamAddCallback, 5000, (StreamHandle, StreamCallback, void*, unsigned),                    \
@@ -138,6 +140,9 @@ struct AccessDescription {
   X(cuCtxGetDevice, 2000, (int*), )                    \
   X(cuCtxPushCurrent, 4000, (Context), )               \
   X(cuCtxPopCurrent, 4000, (Context*), )
+
+// Likewise, but only Windows' drivers need have them.
+#define PAGER_CUDA_WDDM(X) X(cuDeviceGetLuid, 10000, (char*, unsigned*, int), )
 
 // The one symbol that we look up by name. It gives all the others.
 using GetProcAddress = Result (*)(const char* name, void** function, int version, uint64_t flags);

@@ -11,9 +11,8 @@ constexpr uint64_t kLegacyStream = 1;  // Stream 0 means the legacy stream, as i
 // Calls run in the caller's own context, or in the device's primary one.
 class CudaDriver final : public Driver {
  public:
-  CudaDriver() {
-    const auto get =
-        reinterpret_cast<GetProcAddress>(CudaLibrary().Load().Require("cuGetProcAddress"));
+  CudaDriver() : Driver(CudaLibrary().Load()) {
+    const auto get = reinterpret_cast<GetProcAddress>(library().Require("cuGetProcAddress"));
     const auto find = [get](auto& entry, const char* name, int version) {
       void* address = nullptr;
       if (get(name, &address, version, kLegacyStream) != kSuccess) address = nullptr;
@@ -28,6 +27,7 @@ class CudaDriver final : public Driver {
     PAGER_GPU_SHARING(PAGER_CUDA_REQUIRE)
     PAGER_CUDA_ONLY(PAGER_CUDA_REQUIRE)
     PAGER_GPU_OPTIONAL(PAGER_CUDA_WISH)
+    PAGER_CUDA_WDDM(PAGER_CUDA_WISH)
     Require(cuInit(0));
   }
 
@@ -102,7 +102,19 @@ class CudaDriver final : public Driver {
     return cuGetErrorName(result, &error).result == kSuccess ? error : nullptr;
   }
 
+  // A card in TCC mode is no display adapter, and behaves as it would on Linux.
+  std::optional<wddm::Luid> ReadLuid(int device) const override {
+    if (Attribute(kAttributeTcc, device)) return {};
+    wddm::Luid luid;
+    unsigned nodes = 0;
+    if (cuDeviceGetLuid.function == nullptr) return luid;
+    const Result result = cuDeviceGetLuid(reinterpret_cast<char*>(&luid), &nodes, device).result;
+    if (result == kNotSupported) return {};
+    return result == kSuccess ? luid : wddm::Luid{};
+  }
+
   PAGER_CUDA_ONLY(PAGER_DECLARE)
+  PAGER_CUDA_WDDM(PAGER_DECLARE)
   Context context_ = nullptr;
   int device_ = 0;
   bool retained_ = false;

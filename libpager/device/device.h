@@ -12,6 +12,7 @@
 #include "libpager/device/checksum.h"
 #include "libpager/device/expert_slots.h"
 #include "libpager/os/descriptor.h"
+#include "libpager/os/video_adapter.h"
 
 namespace libpager {
 
@@ -24,6 +25,25 @@ inline constexpr uint64_t kUnknownStream = ~uint64_t{0};
 
 // Whether a new stream and the null stream wait for each other.
 enum class NullStream { kIndependent, kOrdered };
+
+// The least that the self-test saw each take, for one granule.
+struct MappingTimes {
+  Seconds map{};
+  Seconds first_use{};           // A small copy to a fresh mapping, and back.
+  std::optional<Seconds> alias;  // A second mapping of the same memory.
+  Seconds unmap{};
+};
+
+// What was found of a GPU under WDDM when it was opened, for people.
+struct WddmFindings {
+  std::optional<VideoMemory> memory;
+  std::optional<VideoMemory> pinned;
+  std::string why_no_budget;  // Then the driver's count of free memory is followed.
+  Bytes drivers_free = 0;
+  Seconds read_time{};  // Of ReadMemory.
+  std::optional<bool> schedules_in_hardware;
+  std::optional<MappingTimes> times;
+};
 
 struct DeviceInfo {
   std::string name;         // "host", "cuda:N" or "hip:N".
@@ -38,12 +58,17 @@ struct DeviceInfo {
   MemoryPath path = MemoryPath::kAliased;
   std::string path_reason;  // Why it is not the best one.
   Seconds self_test_time{};
+  Bytes margin = 0;                  // Of its free memory, to be left whatever the budget.
+  std::optional<Bytes> pinning_cap;  // The most that a pinning budget may be.
+  std::optional<WddmFindings> wddm;
 };
 
 struct DeviceMemory {
   Bytes free = 0;
   Bytes total = 0;
-  Bytes owed = 0;  // Under the preloaded shim: what the program's waiting allocations lack.
+  // What has to be given back before any is free. Under the preloaded shim, it is what the
+  // program's waiting allocations lack, and under WDDM what the process holds above its budget.
+  Bytes owed = 0;
 };
 
 // What paging needs of a device. Every method is thread-safe, leaves the thread's current context
@@ -109,6 +134,7 @@ class Device {
   virtual Event CreateTimer() = 0;
   virtual Seconds Elapsed(Event start, Event end) = 0;
   virtual void DestroyEvent(Event event) noexcept = 0;
+  // The work before it then runs with no further call, so the event can be waited for.
   virtual void Record(Event event, Stream stream) = 0;
   virtual bool Query(Event event) = 0;
   // On the host's null stream, which is the calling thread, this blocks.

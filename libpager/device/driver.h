@@ -8,6 +8,7 @@
 
 #include "libpager/base/units.h"
 #include "libpager/device/cuda_abi.h"
+#include "libpager/os/video_adapter.h"
 
 namespace libpager::gpu {
 
@@ -60,6 +61,7 @@ class Driver {
     bool had_error = false;
   };
 
+  explicit Driver(Library library) : library_(std::move(library)) {}
   virtual ~Driver() = default;
 
   // NOLINTNEXTLINE(bugprone-macro-parentheses): these are parts of a declarator.
@@ -68,6 +70,7 @@ class Driver {
   PAGER_GPU_OPTIONAL(PAGER_DECLARE)  // Null where the driver is too old.
   PAGER_GPU_SHARING(PAGER_DECLARE)   // Null unless it claims to share memory.
 
+  const Library& library() const { return library_; }
   virtual const char* name() const = 0;
   virtual std::string Version() const = 0;
   virtual const void* kernels() const = 0;
@@ -75,6 +78,11 @@ class Driver {
   // These throw PAGER_ERROR_NO_DEVICE, or PAGER_ERROR_OUT_OF_MEMORY, if the driver fails.
   int CountDevices() const;
   virtual std::string UuidOf(int ordinal) const = 0;
+  // Nothing unless the device runs under WDDM, Windows' driver model. Zero if the driver does not
+  // say which adapter it is.
+  std::optional<wddm::Luid> AdapterOf(int ordinal) const {
+    return VideoAdapter::MayExist(library_) ? ReadLuid(FindDevice(ordinal)) : std::nullopt;
+  }
   // With no ordinal: the device of `own`, or else the thread's current one. Returns the ordinal.
   virtual int Bind(std::optional<int> ordinal, Context own) = 0;
   virtual Claims ReadClaims() const = 0;
@@ -99,11 +107,15 @@ class Driver {
  protected:
   virtual void Leave(const Visit& visit, Result result) const = 0;
   virtual const char* NameOfError(Result result) const = 0;
+  virtual std::optional<wddm::Luid> ReadLuid(int device) const = 0;
 
   void Require(Outcome outcome) const;
   // The driver's handle of that device.
   int FindDevice(int ordinal) const;
   bool Attribute(int attribute, int device) const;
+
+ private:
+  const Library library_;
 };
 
 // Load and initialize the driver, or throw PAGER_ERROR_NO_DEVICE.

@@ -8,6 +8,7 @@
 #include "libpager/base/error.h"
 #include "libpager/device/self_test.h"
 #include "libpager/device/unified.h"
+#include "libpager/device/wddm.h"
 #include "libpager/os/mapping.h"
 #include "libpager/os/preload_services.h"
 #include "libpager/os/process.h"
@@ -56,6 +57,8 @@ class GpuDevice final : public Device {
     const int device = driver_->Bind(ordinal, options.context);
     claims_ = driver_->ReadClaims();
     properties_ = {.type = kAllocationPinned, .location = {kLocationDevice, device}};
+    if (const std::optional<wddm::Luid> luid = driver_->AdapterOf(device))
+      wddm_ = std::make_unique<Wddm>(driver_->library(), *luid, ReadDriversMemory());
     std::array<char, 256> model{};
     PAGER_CALL(cuDeviceGetName, model.data(), static_cast<int>(model.size()) - 1, device);
     const bool unified = options.unified.value_or(
@@ -65,13 +68,16 @@ class GpuDevice final : public Device {
              .granularity = ReadGranularity(),
              .is_unified = unified,
              // On unified memory, a file that is locked in RAM is a second copy of the model.
-             .registers_files = claims_.registers_files && options.registration && !unified,
+             .registers_files = claims_.registers_files &&
+                                options.registration.value_or(wddm_ == nullptr) && !unified,
              .ordinal = device,
              .uuid = driver_->UuidOf(device)};
+    if (wddm_ != nullptr) NoteWddm();
     const auto start = Clock::now();
     PathChoice choice = ChooseMemoryPath(*this, claims_, options);
     info_.self_test_time = Clock::now() - start;
     info_.path = choice.path;
+    if (info_.wddm) info_.wddm->times = choice.times;
     info_.path_reason = std::move(choice.reason);
     // Only now, since the self-test must see the driver's own count of memory.
     if (options.joins_shim) shim_ = FindPreloadServices();
@@ -96,15 +102,16 @@ class GpuDevice final : public Device {
   }
 
   DeviceMemory ReadMemory() override {
-    size_t free = 0;
-    size_t total = 0;
-    PAGER_CALL(cuMemGetInfo, &free, &total);
-    DeviceMemory memory{free, total};
+    ThrowIfLost();
+    const std::optional<DeviceMemory> budgeted =
+        wddm_ != nullptr ? wddm_->ReadMemory() : std::nullopt;
+    DeviceMemory memory = budgeted ? *budgeted : ReadDriversMemory();
+    const Bytes owed = memory.owed;
     if (info_.is_unified)
-      memory = UnifiedMemory(memory, ReadHostMemory(), claims_.counts_page_cache);
+      memory = UnifiedMemory(memory, ReadHostMemory(), claims_.counts_page_cache && !budgeted);
     PreloadServices::Memory granted{.total = memory.total, .free = memory.free};
     if (shim_ != nullptr) shim_->limit(driver_->name(), info_.ordinal, &granted);
-    return {granted.free, granted.total, granted.owed};
+    return {granted.free, granted.total, granted.owed + owed};
   }
 
   Address Reserve(Bytes bytes) override {
@@ -180,6 +187,7 @@ class GpuDevice final : public Device {
   // The driver holds up its other calls while it pins. It takes a tenth of the time for memory that
   // has been touched.
   std::byte* AllocatePinned(Bytes bytes) override {
+    const std::unique_lock turn = Admit(wddm::Segment::kNonLocal, bytes);
     if (bytes >= kLeastToRegister && claims_.registers_memory && !info_.is_unified) {
       const PinnableRegion region(bytes);
       const Lock lock(regions_mutex_);
@@ -203,6 +211,7 @@ class GpuDevice final : public Device {
   }
 
   void Register(std::byte* read_only_mapping, Bytes bytes) override {
+    const std::unique_lock turn = Admit(wddm::Segment::kNonLocal, bytes);
     PAGER_CALL(cuMemHostRegister, read_only_mapping, bytes, kHostDeviceMap | kHostRegisterReadOnly);
   }
 
@@ -271,6 +280,7 @@ class GpuDevice final : public Device {
 
   void Record(Event event, Stream stream) override {
     Check(TryOn(stream, PAGER_BIND(cuEventRecord, Handle(event), Handle(stream))));
+    if (wddm_ != nullptr) Flush(stream);
   }
 
   bool Query(Event event) override {
@@ -364,7 +374,47 @@ class GpuDevice final : public Device {
     }
   }
 
+  DeviceMemory ReadDriversMemory() {
+    size_t free = 0;
+    size_t total = 0;
+    PAGER_CALL(cuMemGetInfo, &free, &total);
+    return {free, total};
+  }
+
+  void NoteWddm() {
+    const auto start = Clock::now();
+    info_.margin = WddmMargin(ReadMemory().total);
+    const Seconds read_time = Clock::now() - start;
+    info_.pinning_cap = wddm_->PinningCap();
+    info_.wddm.emplace(wddm_->findings()).read_time = read_time;
+  }
+
+  // WDDM keeps a stream's work in a batch until something sends it, as a query of the stream does.
+  // All that we queue or wait for ends in an event, and a caller's stream may be gone by the time
+  // of the wait, so this follows each record. A query would end a capture, which runs nothing.
+  void Flush(Stream stream) {
+    if (IsCapturing(stream)) return;
+    const Outcome outcome = PAGER_TRY(cuStreamQuery, Handle(stream));
+    if (outcome.result != kNotReady) Check(outcome);
+  }
+
+  // WDDM refuses nothing that it can move to RAM, so we refuse in its place. Keep the result until
+  // the memory is taken, or another thread could be given the same room.
+  [[nodiscard]] std::unique_lock<std::mutex> Admit(wddm::Segment segment, Bytes bytes) {
+    if (wddm_ == nullptr) return {};
+    const bool is_local = segment == wddm::Segment::kLocal;
+    std::unique_lock turn(Wddm::TurnToTake(segment));
+    const Bytes room = is_local ? ReadMemory().free : wddm_->ReadPinnable();
+    if (bytes > room) {
+      Fail(PAGER_ERROR_OUT_OF_MEMORY,
+           "{} more of {} memory is asked for {}, and Windows leaves this process {}",
+           FormatSize(bytes), is_local ? "video" : "pinned", info_.name, FormatSize(room));
+    }
+    return turn;
+  }
+
   void Charged(Bytes bytes, const auto& take) {
+    const std::unique_lock turn = Admit(wddm::Segment::kLocal, bytes);
     if (shim_ != nullptr && !shim_->charge(driver_->name(), info_.ordinal, bytes)) {
       Fail(PAGER_ERROR_OUT_OF_MEMORY, "the preloaded shim's budget has no room for {} more on {}",
            FormatSize(bytes), info_.name);
@@ -461,6 +511,7 @@ class GpuDevice final : public Device {
   Log& log_;
   const std::unique_ptr<Driver> driver_;
   Claims claims_;
+  std::unique_ptr<const Wddm> wddm_;  // Null under any other driver model.
   AllocationProperties properties_{};
   const PreloadServices* shim_ = nullptr;
 

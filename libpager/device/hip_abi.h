@@ -20,6 +20,15 @@ inline constexpr int kAttributeIntegrated = 16;
 inline constexpr int kAttributeVirtualMemory = 89;
 constexpr unsigned MemoryTypeHost(int version) { return version < Version(6, 0) ? 0 : 1; }
 
+// hipDeviceProp_t, as hipGetDevicePropertiesR0600 fills it. HIP 5 has no such call.
+struct alignas(8) DeviceProperties {
+  char name[256];
+  cuda::Uuid uuid;
+  char luid[8];
+  char rest[1192];
+};
+using GetDeviceProperties = Result (*)(DeviceProperties*, int);
+
 // X(name, result, parameters), for calls that have no twin in CUDA's driver.
 #define PAGER_HIP_ONLY(X)                            \
   X(hipGetErrorName, const char*, (Result))          \

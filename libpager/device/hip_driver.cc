@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cctype>
 #include <functional>
 
@@ -15,17 +16,16 @@ namespace {
 
 class HipDriver final : public Driver {
  public:
-  HipDriver() {
-    const Library library = HipLibrary().Load();
+  HipDriver() : Driver(HipLibrary().Load()) {
     const auto set = [](auto& entry, void* address, const char* name) {
       entry = {reinterpret_cast<decltype(entry.function)>(address), name};
     };
 #define PAGER_HIP_REQUIRE(name, version, parameters, hip_name) \
-  set(name, library.Require(#hip_name), #hip_name);
+  set(name, library().Require(#hip_name), #hip_name);
 #define PAGER_HIP_WISH(name, version, parameters, hip_name) \
-  set(name, library.Find(#hip_name), #hip_name);
+  set(name, library().Find(#hip_name), #hip_name);
 #define PAGER_HIP_OWN(name, result, parameters) \
-  name = reinterpret_cast<decltype(name)>(library.Require(#name));
+  name = reinterpret_cast<decltype(name)>(library().Require(#name));
     PAGER_GPU_REQUIRED(PAGER_HIP_REQUIRE)
     PAGER_GPU_OPTIONAL(PAGER_HIP_WISH)
     PAGER_HIP_ONLY(PAGER_HIP_OWN)
@@ -99,6 +99,16 @@ class HipDriver final : public Driver {
     Require(
         {"hipDeviceGetPCIBusId", hipDeviceGetPCIBusId(address.data(), address.size() - 1, device)});
     return address.data();
+  }
+
+  std::optional<wddm::Luid> ReadLuid(int device) const override {
+    constexpr const char* kCall = "hipGetDevicePropertiesR0600";
+    const auto read = reinterpret_cast<hip::GetDeviceProperties>(library().Find(kCall));
+    if (read == nullptr) return wddm::Luid{};
+    hip::DeviceProperties properties{};
+    Require({kCall, read(&properties, device)});
+    const auto luid = std::bit_cast<wddm::Luid>(properties.luid);
+    return luid != wddm::Luid{} ? std::optional(luid) : std::nullopt;
   }
 
   // A failure of ours, even "not ready", would be found by the program's next check of a launch.

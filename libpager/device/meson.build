@@ -20,4 +20,5 @@ layer_sources = [kernels] + files(
   'open.cc',
   'self_test.cc',
   'trace.cc',
+  'wddm.cc',
 )

@@ -7,6 +7,7 @@
 #include "libpager/base/error.h"
 #include "libpager/device/gpu_device.h"
 #include "libpager/device/host_device.h"
+#include "libpager/os/drivers.h"
 
 namespace libpager {
 namespace {
@@ -85,6 +86,13 @@ bool NamesGpu(std::string_view name) { return ParseNumbered(name) || IsUuid(name
 
 MemoryPath UsualPathOf(std::string_view name) {
   return name.starts_with("hip") ? MemoryPath::kPlain : MemoryPath::kAliased;
+}
+
+bool UsesWddm() {
+  if (DisplayLibrary().names.empty()) return false;  // Starting a driver is slow.
+  std::string reasons;
+  const auto ask = [](auto driver) { return driver->AdapterOf(0); };
+  return OpenFirst(ask, reasons).has_value();
 }
 
 std::string NameOfGpu(int ordinal) {

@@ -21,6 +21,9 @@ bool NamesGpu(std::string_view name);
 // What the self-test finds on nearly every GPU that could have that name.
 MemoryPath UsualPathOf(std::string_view name);
 
+// Whether this machine's first GPU runs under WDDM. It takes no memory there.
+bool UsesWddm();
+
 // Such as "hip:2": that GPU of the vendor that "auto" would choose.
 std::string NameOfGpu(int ordinal);
 

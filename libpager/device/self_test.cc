@@ -15,6 +15,12 @@ constexpr int kRounds = 3;  // The first warms the driver up, so that the others
 constexpr Seconds kLongestUnmap{10e-3};
 constexpr Bytes kCountedBytes = 2 * kMiB;  // Less may not show in the driver's free memory.
 
+constexpr int kMostTimedRounds = 8;
+// For mapping a page and unmapping it. Without aliases each step pays that, which must not take
+// longer than the page's copy. With them each new plan does, which then takes a few steps' time.
+constexpr Seconds kSlowestUnaliased{1e-3};
+constexpr Seconds kSlowestAliased{5e-3};
+
 using Pattern = std::array<uint64_t, 32>;
 
 // Runs a step of cleaning up, whose failure adds nothing to what is known.
@@ -23,6 +29,12 @@ void Quietly(const auto& step) noexcept {
     step();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   }
+}
+
+Seconds TimeOf(const auto& step) {
+  const auto start = Clock::now();
+  step();
+  return Clock::now() - start;
 }
 
 // One frame, two places to map it, and a stream. Its copies are from pageable memory, since giving
@@ -172,11 +184,36 @@ class SelfTest {
     return "unmapping waits for unrelated work";
   }
 
+  // Other threads can only add to a time, so the least counts, and a slow one gets more rounds.
+  std::string Speed(MemoryPath path, std::optional<MappingTimes>& times) const {
+    const bool aliases = path == MemoryPath::kAliased;
+    const Seconds slowest = aliases ? kSlowestAliased : kSlowestUnaliased;
+    Bench bench(device_, device_.info().granularity, limit_);
+    MappingTimes least{Seconds::max(), Seconds::max(), {}, Seconds::max()};
+    const auto lower = [](Seconds& time, const auto& step) { time = std::min(time, TimeOf(step)); };
+    if (aliases) least.alias = Seconds::max();
+    Seconds cost{};
+    for (int round = 0; round < (cost > slowest ? kMostTimedRounds : kRounds); ++round) {
+      lower(least.map, [&] { bench.Map(0); });
+      lower(least.first_use, [&] { bench.Carries(0, 0); });
+      if (least.alias) {
+        lower(*least.alias, [&] { bench.Map(1); });
+        bench.Unmap(1);
+      }
+      lower(least.unmap, [&] { bench.Unmap(0); });
+      cost = std::max(least.map, least.alias.value_or(Seconds())) + least.unmap;
+    }
+    times = least;
+    if (cost <= slowest) return "";
+    return Format("mapping and unmapping a page takes {}, and the {} path pays only below {}",
+                  FormatDuration(cost), NameOf(path), FormatDuration(slowest));
+  }
+
   // One failed call condemns no path, and a full, lost or stalled device is no better on another.
-  std::string Try(std::string (SelfTest::*test)() const) const {
+  std::string Try(const auto& test) const {
     for (bool again = false;; again = true) {
       try {
-        return (this->*test)();
+        return std::invoke(test, *this);
       } catch (const Error& error) {
         if (error.status() != PAGER_ERROR_DEVICE && error.status() != PAGER_ERROR_OUT_OF_ADDRESSES)
           throw;
@@ -212,6 +249,14 @@ PathChoice StepDown(SelfTest test, const gpu::Claims& claims) {
   return {MemoryPath::kUnaliased, reason, claims.distrusts_aliases.empty()};
 }
 
+PathChoice UnlessTooSlow(PathChoice choice, SelfTest test) {
+  if (choice.path == MemoryPath::kPlain) return choice;
+  const std::string fault =
+      test.Try([&](const SelfTest& self) { return self.Speed(choice.path, choice.times); });
+  return fault.empty() ? choice
+                       : PathChoice{MemoryPath::kPlain, fault, !choice.times, choice.times};
+}
+
 PathChoice Force(MemoryPath path, SelfTest test, const gpu::Claims& claims) {
   std::string fault = path == MemoryPath::kPlain ? "" : claims.lacks_virtual_memory;
   if (!fault.empty()) fault = "no virtual memory: " + fault;
@@ -231,7 +276,9 @@ PathChoice ChooseMemoryPath(Device& device, const gpu::Claims& claims, const Opt
   const auto choose = [&] {
     device.AdoptThread();
     const SelfTest test(device, options.stall_limit);
-    return options.memory_path ? Force(*options.memory_path, test, claims) : StepDown(test, claims);
+    if (options.memory_path) return Force(*options.memory_path, test, claims);
+    const PathChoice choice = StepDown(test, claims);
+    return device.info().wddm ? UnlessTooSlow(choice, test) : choice;
   };
   return std::async(std::launch::async, choose).get();
 }

@@ -11,10 +11,16 @@ std::atomic<Bytes> taken_by_default_budgets = 0;
 
 }  // namespace
 
-PinningBudget::PinningBudget(std::optional<Bytes> limit, const HostMemory& host)
+PinningBudget::PinningBudget(std::optional<Bytes> limit, const HostMemory& host,
+                             std::optional<Bytes> cap)
     : limit_(limit.value_or(DefaultHostBudget(host.available))),
       reason_(limit ? "as set" : Format("{} leaves {}", host.limit, FormatSize(host.available))),
-      taken_(limit ? taken_here_ : taken_by_default_budgets) {}
+      is_capped_(cap && *cap < limit_),
+      taken_(limit ? taken_here_ : taken_by_default_budgets) {
+  if (!is_capped_) return;
+  limit_ = *cap;
+  reason_ = "Windows caps pinned memory";
+}
 
 bool PinningBudget::Take(Bytes bytes) {
   Bytes taken = taken_;

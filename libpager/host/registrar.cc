@@ -21,7 +21,8 @@ std::shared_ptr<Window> FirstPending(std::deque<std::weak_ptr<Window>>& queue) {
 
 Registrar::Registrar(Link& link, std::optional<Bytes> pinning_budget, const HostMemory& host)
     : link_(link),
-      shared_budget_(std::make_shared<PinningBudget>(pinning_budget, host)),
+      shared_budget_(
+          std::make_shared<PinningBudget>(pinning_budget, host, link.device().info().pinning_cap)),
       thread_([&link] { link.device().AdoptThread(); }) {}
 
 std::vector<std::shared_ptr<Window>> Registrar::Windows() {

@@ -19,5 +19,7 @@ struct DriverLibrary {
 
 DriverLibrary CudaLibrary();
 DriverLibrary HipLibrary();
+// Has the calls of wddm_abi.h. It has no names where the system has no such kernel.
+DriverLibrary DisplayLibrary();
 
 }  // namespace libpager

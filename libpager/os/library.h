@@ -15,6 +15,9 @@ class Library {
 
   static bool IsLoaded(const std::string& name);
 
+  // Where the system found it.
+  std::string FilePath() const;
+
   // Null if it is missing.
   void* Find(const char* symbol) const;
   void* Require(const char* symbol) const;

@@ -11,5 +11,6 @@ layer_sources = files(
   'mapping.cc',
   'path.cc',
   'scratch_file.cc',
+  'video_adapter.cc',
 )
 subdir(windows ? 'windows' : 'linux')

@@ -100,7 +100,10 @@ void Budget::Apply() {
   const Bytes own = std::min(Alone(), Allowance());
   const Bytes room = Less(std::min(Alone(), grant_.ceiling), own);
   table_.SetBudget(own + std::min(table_.pool().live_shared_bytes(), room), own);
-  scheduler_.SetBudget(table_.frame_budget(), affordable_.binds);
+  // A limit that the device has always had room for is as steady as one with no headroom.
+  has_fallen_short_ |= affordable_.binds && affordable_.bytes < limit_;
+  scheduler_.SetBudget(table_.frame_budget(),
+                       affordable_.binds && (!affordable_.is_margin || has_fallen_short_));
   SizeStore();
   table_.store().Trim();  // Before the new plans, which keep what that leaves.
 }

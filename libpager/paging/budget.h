@@ -12,8 +12,9 @@ class Budget {
   static constexpr Bytes kNoLimit = PAGER_BUDGET_AUTO;
 
   struct Affordable {
-    Bytes bytes = 0;     // What left the headroom free at the last look.
-    bool binds = false;  // Even beside a limit.
+    Bytes bytes = 0;         // What left the headroom free at the last look.
+    bool binds = false;      // Even beside a limit.
+    bool is_margin = false;  // The headroom is only the one that the device insists on.
   };
 
   struct Grant {
@@ -81,6 +82,7 @@ class Budget {
 
   Bytes limit_;
   Affordable affordable_;
+  bool has_fallen_short_ = false;  // What is affordable, of the limit.
   Grant grant_;
   std::array<Bytes, 2> most_pinned_{};  // In this step, and in the last.
   uint64_t most_pinned_round_ = 0;

@@ -24,7 +24,11 @@ Headroom::Headroom(PagerLock& lock, PageTable& table, const Scheduler& scheduler
       budget_(budget),
       device_(link.device()),
       log_(link.log()) {
-  if (budget.limit() == Budget::kNoLimit) SetDefault();
+  if (budget.limit() == Budget::kNoLimit) {
+    SetDefault();
+  } else if (least_ > 0) {
+    Set(least_);
+  }
   if (device_.info().shares_budget) JoinShim();
 }
 
@@ -34,7 +38,7 @@ Headroom::~Headroom() {
 
 // With a headroom the budget follows free memory, which is then what the shim's budget leaves.
 void Headroom::JoinShim() {
-  least_ = DivideUp(device_.ReadMemory().total, kHeadroomsInShimsBudget);
+  least_ = std::max(least_, DivideUp(device_.ReadMemory().total, kHeadroomsInShimsBudget));
   Set(bytes_);
   FindPreloadServices()->attach(this, [](void* attached) {
     Headroom& headroom = *static_cast<Headroom*>(attached);
@@ -109,11 +113,13 @@ void Headroom::Look(bool anew, Bytes incoming) {
     const bool in_band = before <= spare && spare - before <= headroom / 4;
     moves = std::exchange(is_stale_, false) || anew || !in_band;
     if (moves) {
-      budget_.affordable() = {Less(spare, headroom / 8), headroom > 0};
+      budget_.affordable() = {Less(spare, headroom / 8), headroom > 0,
+                              headroom > 0 && headroom == device_.info().margin};
       budget_.Apply();
     }
     const bool is_short = !scheduler_.spaces().empty() && table_.budget() > spare && headroom > 0;
     if (is_short && !std::exchange(has_warned_, true)) shortfall = DescribeShortfall(reachable);
+    if (shortfall.empty()) shortfall = WarningOfMargin();
   }
   if (!shortfall.empty()) log_.Warn(shortfall);
   if (moves) budget_.Await();
@@ -130,6 +136,18 @@ bool Headroom::GiveWayAfterRefusal() noexcept try {
   return budget() < before;
 } catch (...) {
   return false;  // The caller reports the first failure.
+}
+
+// Whoever set a budget and no headroom does not expect to get less. It is said once.
+std::string Headroom::WarningOfMargin() {
+  const Bytes limit = budget_.limit();
+  if (!budget_.affordable().is_margin || limit == Budget::kNoLimit || has_warned_of_margin_ ||
+      table_.budget() >= std::min(limit, scheduler_.LoadedBytes()))
+    return {};
+  has_warned_of_margin_ = true;
+  return Format(
+      "the budget of {} gives way to {} for now, or Windows would move video memory to RAM",
+      FormatSize(limit), FormatSize(table_.budget()));
 }
 
 // `reachable` is what is free, with all that the pager holds.

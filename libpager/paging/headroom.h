@@ -4,7 +4,8 @@
 
 namespace libpager {
 
-// Keeps some of the device free for others, by telling the budget what is affordable. Thread-safe.
+// Keeps some of the device free for others, by telling the budget what is affordable. It is never
+// less than the device's margin, so where there is one every budget gives way. Thread-safe.
 class Headroom {
  public:
   Headroom(PagerLock& lock, PageTable& table, const Scheduler& scheduler, Budget& budget,
@@ -36,6 +37,7 @@ class Headroom {
   void JoinShim();
   void Look(bool anew, Bytes incoming = 0);
   Obstacle RetireUntilFree(Bytes bytes);
+  std::string WarningOfMargin();
   std::string DescribeShortfall(Bytes reachable) const;
 
   PagerLock& lock_;
@@ -45,12 +47,13 @@ class Headroom {
   Device& device_;
   Log& log_;
 
-  std::atomic<Bytes> bytes_ = 0;
-  Bytes least_ = 0;
+  std::atomic<Bytes> bytes_ = device_.info().margin;
+  Bytes least_ = device_.info().margin;
   std::atomic<uint32_t> pins_ = 0;
   Bytes daemons_ = 0;
   bool is_stale_ = false;
   bool has_warned_ = false;
+  bool has_warned_of_margin_ = false;
 };
 
 }  // namespace libpager

@@ -19,6 +19,11 @@ std::string DescribeSlowdown(const Counters& step, HostPool& pool) {
   if (step.staged_bytes < std::max(kNoticeable, step.uploaded_bytes / 4) || pool.lockable() == 0)
     return {};
   const std::string cause = Format("the CPU copies {} in each step", FormatSize(step.staged_bytes));
+  if (pinning.is_capped()) {
+    return Format(
+        "{}, since Windows lets only {} be pinned: free some GPU memory, or use a smaller model",
+        cause, FormatSize(pinning.limit()));
+  }
   if (pool.was_refused()) {
     return Format(
         "{}, since the driver pins little of RAM, as it does under WSL: free some GPU memory, "

@@ -34,6 +34,7 @@ struct Machine {
   Bytes ram = 0;          // Available on the host.
   std::string ram_limit;  // The file that says so. Empty if the figure was given.
   std::optional<Bytes> pinning_budget;
+  std::optional<Bytes> pinning_cap;  // The system's, whatever the budgets.
   std::optional<Bytes> host_budget;
   std::vector<std::string> assumptions;  // Of whoever filled this in.
 };

@@ -48,10 +48,11 @@ Simulation::Simulation(const Workload& workload, const Machine& machine)
 // driver locks the files, a page's copy may also take its place in the page cache.
 void Simulation::OpenModels(Bytes host_room) {
   const DeviceKind& kind = machine_.kind;
-  const Bytes pinning = kind.is_host
-                            ? 0
-                            : machine_.pinning_budget.value_or(
-                                  machine_.host_budget.value_or(DefaultHostBudget(machine_.ram)));
+  const Bytes wanted = kind.is_host
+                           ? 0
+                           : machine_.pinning_budget.value_or(
+                                 machine_.host_budget.value_or(DefaultHostBudget(machine_.ram)));
+  const Bytes pinning = std::min(wanted, machine_.pinning_cap.value_or(wanted));
   const DevicePlanner::Host host{std::min(pinning, host_room), host_room, model_bytes_ > host_room};
   Bytes registered = kind.registers_files && !host.is_pool ? std::min(pinning, model_bytes_) : 0;
   host_.disk_rate = machine_.disk_rate;

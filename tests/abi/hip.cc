@@ -56,6 +56,11 @@ static_assert((HIP_VERSION >= hip::kFirstWithOurProperties) ==
               (offsetof(AllocationProperties, location) ==
                offsetof(hipMemAllocationProp, location)));
 
+#if HIP_VERSION >= 60000000
+static_assert(sizeof(hip::DeviceProperties) == sizeof(hipDeviceProp_tR0600));
+static_assert(offsetof(hip::DeviceProperties, luid) == offsetof(hipDeviceProp_tR0600, luid));
+#endif
+
 #if HIP_VERSION >= 50700000
 CHECK_VALUE(hip::kAttributeVirtualMemory, hipDeviceAttributeVirtualMemoryManagementSupported)
 CHECK_VALUE(kHostRegisterReadOnly, hipHostRegisterReadOnly)

@@ -27,7 +27,7 @@ int PlayedVersion() {
 }
 
 // The start of hipDeviceProp_t, as of HIP 6, and room for the rest.
-struct DeviceProperties {
+struct Properties {
   char name[256];
   Uuid uuid;
   char luid[8];
@@ -171,11 +171,13 @@ PAGER_SIM_EXPORT Result hipDeviceTotalMem(size_t* bytes, int device) {
   return Note(Started([&](Cuda& cuda) { return cuda.cuDeviceTotalMem(bytes, device); }));
 }
 
-PAGER_SIM_EXPORT Result hipGetDevicePropertiesR0600(DeviceProperties* properties, int device) {
+PAGER_SIM_EXPORT Result hipGetDevicePropertiesR0600(Properties* properties, int device) {
   if (properties == nullptr) return Note(kInvalidValue);
   *properties = {};
   if (const Result error = hipDeviceTotalMem(&properties->total_bytes, device)) return error;
   if (const Result error = hipDeviceGetUuid(&properties->uuid, device)) return error;
+  if (FindInCuda("D3DKMTOpenAdapterFromLuid") != nullptr)  // Or it stays zero, as on Linux.
+    Driver().cuDeviceGetLuid(properties->luid, &properties->luid_mask, device);
   return Note(Driver().cuDeviceGetName(properties->name, sizeof(properties->name), device));
 }
 
@@ -243,6 +245,15 @@ FORWARD(hipModuleLaunchKernel, cuLaunchKernel,
         (Function a, unsigned b, unsigned c, unsigned d, unsigned e, unsigned f, unsigned g,
          unsigned h, StreamHandle i, void** j, void** k),
         (a, b, c, d, e, f, g, h, i, j, k))
+
+// It answers for its adapters as the simulated GPU does. Behind a real card there are none.
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define FORWARD_TO_KERNEL(name, parameter)                                         \
+  PAGER_SIM_EXPORT wddm::Status name(wddm::parameter argument) {                   \
+    static const auto call = reinterpret_cast<decltype(&name)>(FindInCuda(#name)); \
+    return call != nullptr ? call(argument) : -1;                                  \
+  }
+PAGER_WDDM_CALLS(FORWARD_TO_KERNEL)
 // NOLINTEND(readability-identifier-naming)
 
 PAGER_SIM_EXPORT void PagerTestShutDownHip() {

@@ -18,7 +18,8 @@ inline uint64_t NextToFail(uint64_t nth) { return nth + (kUnderSanitizer && nth 
 inline const std::set<std::string> kNotInALifeCycle{
     "cuCtxGetDevice",   "cuDriverGetVersion", "cuEventElapsedTime",  "cuLaunchKernel",
     "cuMemAlloc",       "cuMemFree",          "cuMemcpyDtoDAsync",   "cuModuleGetFunction",
-    "cuModuleLoadData", "cuModuleUnload",     "cuStreamAddCallback", "cuStreamIsCapturing"};
+    "cuModuleLoadData", "cuModuleUnload",     "cuStreamAddCallback", "cuStreamIsCapturing",
+    "cuStreamQuery"};
 
 class Faults : public Simulated {
  protected:

@@ -21,7 +21,7 @@ class Headroom : public Simulated {
 
 class WithNoSetting : public Machines, public ::testing::WithParamInterface<const char*> {};
 INSTANTIATE_TEST_SUITE_P(On, WithNoSetting,
-                         ::testing::Values("geforce", "wsl", "rocm", "strix_halo"),
+                         ::testing::Values("geforce", "wsl", "wddm", "rocm", "strix_halo"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(WithNoSetting, EveryFeatureRunsOnAModelThatDoesNotFit) {

@@ -46,6 +46,7 @@ test(
     'self_test_test.cc',
     'several_gpus_test.cc',
     'stalls_test.cc',
+    'wddm_test.cc',
     system_tests,
     link_args: system_link_args,
     link_whole: contract,

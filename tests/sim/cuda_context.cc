@@ -1,5 +1,6 @@
 // Devices, contexts and each thread's stack of them.
 #include <cstdio>
+#include <cstring>
 #include <utility>
 
 #include "tests/sim/environment.h"
@@ -44,7 +45,7 @@ Result ServeContext(Call call, Context context, Body body) {
 std::optional<int> AttributeOf(const Config& config, int attribute) {
   switch (attribute) {
     case kAttributeSharesByDescriptor:
-      return config.virtual_memory && HasDescriptors();
+      return config.virtual_memory && HasDescriptors() && !config.wddm;
     case kAttributeVirtualMemory:
     case kAttributeRdmaOfHandles:
       return config.virtual_memory;
@@ -59,6 +60,7 @@ std::optional<int> AttributeOf(const Config& config, int attribute) {
     case kAttributePools:
       return 1;
     case kAttributeHostNode:
+    case kAttributeTcc:
       return 0;
     default:
       return std::nullopt;
@@ -87,6 +89,17 @@ Result cuDriverGetVersion(int* version) {
 Result cuDeviceGetUuid(Uuid* uuid, int device) {
   return ServeDevice(Call::cuDeviceGetUuid, uuid, device, [&](Driver& driver) {
     std::ranges::fill(uuid->bytes, UuidByte(driver.CardOf(device)));
+    return kSuccess;
+  });
+}
+
+Result cuDeviceGetLuid(char* luid, unsigned* nodes, int device) {
+  return ServeDevice(Call::cuDeviceGetLuid, luid, device, [&](Driver& driver) {
+    if (nodes == nullptr) return kInvalidValue;
+    if (!driver.config.wddm) return kNotSupported;
+    const wddm::Luid its = driver.LuidOf(device);
+    std::memcpy(luid, &its, sizeof its);
+    *nodes = 1;
     return kSuccess;
   });
 }

@@ -34,7 +34,8 @@ Result cuMemHostAlloc(void** bytes, size_t size, unsigned flags) {
       *bytes = nullptr;
       return kSuccess;
     }
-    const auto memory = driver.CanPin(size) ? Memory::Pinned(size, driver.random.Next()) : nullptr;
+    const auto memory =
+        driver.AskToPin(size) ? Memory::Pinned(size, driver.random.Next()) : nullptr;
     if (!memory) return kOutOfMemory;
     Pin(driver, memory);
     *bytes = memory->host_address();
@@ -64,7 +65,7 @@ Result cuMemHostRegister(void* bytes, size_t size, unsigned flags) {
     if (!taken.empty()) {
       return taken.first->second.memory->registered() ? kAlreadyRegistered : kInvalidValue;
     }
-    if (!driver.CanPin(size)) return kOutOfMemory;
+    if (!driver.AskToPin(size)) return kOutOfMemory;
     const auto memory = Memory::Registered(bytes, size, read_only);
     if (!memory) return kInvalidValue;
     Pin(driver, memory);

@@ -67,7 +67,10 @@ Result cuStreamGetCtx(StreamHandle handle, Context* context) {
 Result cuStreamQuery(StreamHandle handle) {
   return ServeOnStream(Call::cuStreamQuery, handle, [&](Driver& driver, StreamState& stream) {
     if (stream.capture.active()) return stream.capture.Invalidate(kCaptureUnsupported);
-    return driver.Poll(WorkOf(driver, stream), stream.polls_left);
+    const Clock& work = WorkOf(driver, stream);
+    if (!driver.IsBatched(work)) return driver.Poll(work, stream.polls_left);
+    driver.Flush(work);
+    return kNotReady;
   });
 }
 
@@ -118,6 +121,7 @@ Result cuEventRecord(EventHandle recorded, StreamHandle handle) {
       if (event.context != stream.context) return kInvalidHandle;
       event.capture = stream.capture.active() ? stream.capture : CapturePoint{};
       if (stream.capture.active()) return kSuccess;
+      if (driver.config.wddm) driver.Enqueue(stream, {});  // The record is in the batch too.
       driver.BeginCommand(stream);
       event.clock = stream.timeline.clock;
       event.nanoseconds =

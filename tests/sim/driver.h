@@ -4,6 +4,7 @@
 #pragma once
 
 #include "libpager/device/cuda_abi.h"
+#include "libpager/os/wddm_abi.h"
 #include "tests/sim/export.h"
 
 #define PAGER_SIM_APPLICATION_CALLS(X)                                                      \
@@ -15,7 +16,6 @@
   X(cuCtxSynchronize, 2000, (), )                                                           \
   X(cuStreamGetCtx, 9020, (StreamHandle, Context*), )                                       \
   X(cuMemPoolSetAccess, 11020, (Pool, const AccessDescription*, size_t), )                  \
-  X(cuStreamQuery, 2000, (StreamHandle), )                                                  \
   X(cuStreamSynchronize, 2000, (StreamHandle), )                                            \
   X(cuStreamBeginCapture, 10010, (StreamHandle, int), )                                     \
   X(cuStreamEndCapture, 10000, (StreamHandle, void**), )                                    \
@@ -57,7 +57,8 @@
 
 #define PAGER_SIM_CALLS(X) \
   PAGER_GPU_REQUIRED(X)    \
-  PAGER_GPU_OPTIONAL(X) PAGER_GPU_SHARING(X) PAGER_CUDA_ONLY(X) PAGER_SIM_APPLICATION_CALLS(X)
+  PAGER_GPU_OPTIONAL(X)    \
+  PAGER_GPU_SHARING(X) PAGER_CUDA_ONLY(X) PAGER_CUDA_WDDM(X) PAGER_SIM_APPLICATION_CALLS(X)
 
 // X(name, version, parameters, suffix of its symbol), for later signatures of those calls, newest
 // first. They are counted, and made to fail, under the name of the call that they replace.
@@ -147,6 +148,10 @@ PAGER_SIM_CALLS(PAGER_SIM_DECLARE)
 #define PAGER_SIM_DECLARE(name, version, parameters, suffix) \
   PAGER_SIM_EXPORT Result name##suffix parameters;
 PAGER_SIM_LATER_CALLS(PAGER_SIM_DECLARE)
+#undef PAGER_SIM_DECLARE
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define PAGER_SIM_DECLARE(name, parameter) PAGER_SIM_EXPORT wddm::Status name(wddm::parameter);
+PAGER_WDDM_CALLS(PAGER_SIM_DECLARE)
 #undef PAGER_SIM_DECLARE
 PAGER_SIM_EXPORT Result cuGetProcAddress(const char* name, void** function, int version,
                                          uint64_t flags);

@@ -10,6 +10,8 @@ namespace {
 constexpr size_t kMaxViolations = 1000;
 constexpr std::chrono::minutes kPatience{1};
 
+uint64_t Minus(uint64_t from, uint64_t taken) { return from - std::min(from, taken); }
+
 const char* Verb(bool writes) { return writes ? "write" : "read"; }
 
 Offence RaceBetween(const Touch& earlier, const Touch& later) {
@@ -32,7 +34,35 @@ uint64_t Machine::TotalBytes(int device) const {
 
 uint64_t Machine::FreeBytes(int device) const {
   const DeviceUsage& taken = usage[device];
-  return TotalBytes(device) - taken.used - taken.foreign - taken.display - taken.leaked;
+  return Minus(TotalBytes(device), taken.used + taken.foreign + taken.display + taken.leaked);
+}
+
+uint64_t Machine::BudgetWithNoDisplay(int device) const {
+  const uint64_t left = Minus(TotalBytes(device), usage[device].foreign);
+  return config.has_adapter ? std::min(left - left / 16, usage[device].budget_limit) : left;
+}
+
+uint64_t Machine::VideoBudget(int device) const {
+  return Minus(BudgetWithNoDisplay(device), usage[device].display);
+}
+
+// No program can help it if the display moves between its look at the budget and its allocation.
+bool Machine::AskForRoom(int device, uint64_t size) {
+  if (!config.wddm) return size <= FreeBytes(device);
+  if (const uint64_t room = Minus(BudgetWithNoDisplay(device), usage[device].used); size > room) {
+    Report(Offence::kSpill, "%" PRIu64 " bytes are allocated where the budget leaves %" PRIu64,
+           size, room);
+  }
+  return true;
+}
+
+bool Machine::AskToPin(uint64_t size) {
+  const uint64_t room = pinnable_bytes - pinned_bytes;
+  if (size > room && config.wddm && config.has_adapter) {
+    Report(Offence::kOverPinned,
+           "%" PRIu64 " bytes are to be pinned where the budget leaves %" PRIu64, size, room);
+  }
+  return size <= room;
 }
 
 void Machine::TickDisplay() {
@@ -43,7 +73,7 @@ void Machine::TickDisplay() {
 }
 
 std::shared_ptr<Memory> Machine::Allocate(int device, uint64_t size) {
-  if (device == Memory::kHostLocated ? !CanPin(size) : size > FreeBytes(device)) return nullptr;
+  if (device == Memory::kHostLocated ? !AskToPin(size) : !AskForRoom(device, size)) return nullptr;
   auto memory = Memory::OnDevice(device, size, random.Next());
   if (!memory) return nullptr;
   if (!memory->on_device()) {
@@ -122,6 +152,7 @@ void Machine::JudgeFree(Offence offence, const char* action, const Users& users)
 }
 
 Clock Machine::Finish(Clock target) {
+  Flush(target);
   if (scheduler.RunUntil(target)) return target;
   NoteBlockedPoll();
   ++blocked_threads_;

@@ -15,6 +15,7 @@ struct DeviceUsage {
   uint64_t foreign = 0;
   uint64_t display = 0;
   uint64_t leaked = 0;  // By a bug of the driver.
+  uint64_t budget_limit = UINT64_MAX;
 };
 
 // Addresses that an operation reads or writes.
@@ -32,7 +33,16 @@ class Machine {
   int CardOf(int device) const { return config.cards.empty() ? device : config.cards[device]; }
   uint64_t TotalBytes(int device) const;
   uint64_t FreeBytes(int device) const;
-  bool CanPin(uint64_t size) const { return size <= pinnable_bytes - pinned_bytes; }
+  // Under WDDM.
+  wddm::Luid LuidOf(int device) const { return {0xa0U + CardOf(device), 1}; }
+  uint64_t VideoBudget(int device) const;
+  bool IsBatched(const Clock& work) const { return config.wddm && !flushed_.Covers(work); }
+  // With all that it waits for.
+  void Flush(const Clock& work) {
+    if (config.wddm) flushed_.Join(work);
+  }
+
+  bool AskToPin(uint64_t size);
   // At each call. Now and then the display takes what it can get of its part, or returns it.
   void TickDisplay();
   bool HasAddresses(uint64_t size) const {
@@ -77,8 +87,13 @@ class Machine {
   std::vector<Violation> violations;
   Result sticky_error = kSuccess;
   uint64_t blocked_polls = 0;
+  uint64_t open_adapters = 0;
 
  private:
+  uint64_t BudgetWithNoDisplay(int device) const;
+  bool AskForRoom(int device, uint64_t size);
+
+  Clock flushed_;
   std::mutex& mutex_;
   uint64_t ticks_ = 0;
   std::condition_variable changed_;

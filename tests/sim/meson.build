@@ -95,6 +95,7 @@ sim_library = shared_library(
   'cuda_stream.cc',
   'cuda_virtual_memory.cc',
   'cuda_work.cc',
+  'display_kernel.cc',
   'expert_kernels.cc',
   'judge.cc',
   'machine.cc',

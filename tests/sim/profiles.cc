@@ -35,6 +35,21 @@ Config Wsl() {
   return config;
 }
 
+// The same card on Windows, with 16 GiB of RAM.
+Config Wddm() {
+  Config config = GeForce();
+  config.wddm = true;
+  config.pinnable_bytes = 8 * kGibibytes;
+  return config;
+}
+
+Config RadeonUnderWddm() {
+  Config config = Rocm(7, 1, {.unmap_waits = true});
+  config.wddm = true;
+  config.pinnable_bytes = Wddm().pinnable_bytes;
+  return config;
+}
+
 // Its memory is set aside in the firmware, and is more than the RAM that is left.
 Config StrixHalo() {
   Config config = Rocm(7, 1, {.unmap_waits = true});
@@ -76,6 +91,8 @@ Config Profile(std::string_view name) {
       {"eight", EightCards()},
       {"geforce", GeForce()},
       {"wsl", Wsl()},
+      {"wddm", Wddm()},
+      {"rocm_wddm", RadeonUnderWddm()},
       {"strix_halo", StrixHalo()},
       {"rocm", Rocm(7, 1, {.unmap_waits = true})},
       // No runtime is known whose unmap returns at once. These show what else the self-test finds.

@@ -30,9 +30,12 @@ void SetCopiesStalled(bool stalled) {
 bool Reset(const Config& config) { return LockedDriver().Replace(config); }
 
 std::ostream& operator<<(std::ostream& out, Offence offence) {
-  constexpr const char* kNames[] = {"read after write",    "write after read", "write after write",
-                                    "source changed",      "unmap in use",     "release in use",
-                                    "address free in use", "illegal address",  "stale handle"};
+  constexpr const char* kNames[] = {"read after write",    "write after read",
+                                    "write after write",   "source changed",
+                                    "unmap in use",        "release in use",
+                                    "address free in use", "illegal address",
+                                    "stale handle",        "spill",
+                                    "over-pinned",         "unflushed wait"};
   return out << kNames[static_cast<size_t>(offence)];
 }
 
@@ -60,6 +63,7 @@ std::ostream& operator<<(std::ostream& out, const Resources& resources) {
       {"modules", resources.modules},
       {"primary retains", resources.primary_retains},
       {"contexts", resources.contexts},
+      {"adapters", resources.adapters},
       {"abandoned with their context", resources.abandoned}};
   const char* separator = "";
   out << '{';
@@ -108,6 +112,10 @@ void InjectStickyError(Result error) { LockedDriver()->Lose(error); }
 
 void FreeBrokenRange(Pointer address) { LockedDriver()->addresses.Unreserve(address); }
 
+void LimitVideoBudget(uint64_t bytes, int device) {
+  LockedDriver()->usage.at(device).budget_limit = bytes;
+}
+
 void LeavePinnable(uint64_t bytes) {
   const LockedDriver driver;
   driver->pinnable_bytes = driver->pinned_bytes + bytes;
@@ -155,6 +163,11 @@ bool Drain() {
 }
 
 uint64_t PendingOperations() { return LockedDriver()->scheduler.pending(); }
+
+bool HasUnflushedWork() {
+  const LockedDriver driver;
+  return driver->IsBatched(driver->scheduler.issued());
+}
 
 bool Peek(Pointer address, void* bytes, size_t size) {
   const LockedDriver driver;

@@ -39,6 +39,11 @@ struct Config {
   int version = 13000;          // Of the driver. From 50000000 on, of the ROCm that it plays.
   int compute_capability = 90;  // PTX for a later one does not load. With 0, nothing does.
   bool integrated = false;
+  // Windows' driver model. The process has a budget, which the driver's free memory does not show,
+  // and allocations above it succeed. Work waits in a batch until its stream is queried, or a call
+  // blocks on it.
+  bool wddm = false;
+  bool has_adapter = true;  // Without one, as in a virtual machine, the budget is what is free.
   Bugs bugs;
 
   uint64_t seed = 1;
@@ -98,6 +103,9 @@ enum class Offence {
   kAddressFreeInUse,  // A reservation was freed while queued work may still use it.
   kIllegalAddress,    // Unmapped or inaccessible memory. Always raises the sticky error 700.
   kStaleHandle,       // A destroyed or unknown stream, event, module or memory handle.
+  kSpill,             // Under WDDM, an allocation that the budget has no room for.
+  kOverPinned,        // Under WDDM, asking to pin more than the adapter's budget for that.
+  kUnflushedWait,     // Under WDDM, a query of an event that is still in a batch.
 };
 
 struct Violation {
@@ -130,6 +138,7 @@ struct Resources {
   uint64_t modules = 0;
   uint64_t primary_retains = 0;
   uint64_t contexts = 0;  // From cuCtxCreate.
+  uint64_t adapters = 0;
   // Objects that went only because their context did. These are leaks, but do not prevent a Reset.
   uint64_t abandoned = 0;
 
@@ -185,6 +194,9 @@ PAGER_SIM_EXPORT void FreeBrokenRange(cuda::Pointer address);
 // Sets how much of a device another process holds. Returns false if that much is not free.
 [[nodiscard]] PAGER_SIM_EXPORT bool SetForeignBytes(uint64_t bytes, int device = 0);
 
+// Under WDDM, lowers the budget to this. It is otherwise most of what others leave.
+PAGER_SIM_EXPORT void LimitVideoBudget(uint64_t bytes, int device = 0);
+
 // Lets only that much more be pinned than is now.
 PAGER_SIM_EXPORT void LeavePinnable(uint64_t bytes);
 
@@ -221,6 +233,8 @@ PAGER_SIM_EXPORT uint64_t BlockedPolls();
 // still expects the program to learn for itself that the work is complete.
 PAGER_SIM_EXPORT bool Drain();
 PAGER_SIM_EXPORT uint64_t PendingOperations();
+// Under WDDM, whether any work is still in a batch.
+PAGER_SIM_EXPORT bool HasUnflushedWork();
 
 // Read and write device memory as it is now, unjudged. They return false if it is not all mapped.
 [[nodiscard]] PAGER_SIM_EXPORT bool Peek(cuda::Pointer address, void* bytes, size_t size);

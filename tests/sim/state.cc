@@ -144,6 +144,11 @@ void Driver::Enqueue(StreamState& stream, Work work) {
 }
 
 Result Driver::Poll(const Clock& work, int& polls_left) {
+  if (IsBatched(work)) {
+    Report(Offence::kUnflushedWait, "%s asks about work that nothing has flushed",
+           NameOf(serving_));
+    Flush(work);  // So that the test fails and does not hang.
+  }
   if (scheduler.done().Covers(work)) {
     polls_left = -1;
     scheduler.Observe(work);
@@ -186,6 +191,7 @@ Resources Driver::Count() const {
                  .streams = streams.size(),
                  .events = events.size(),
                  .modules = modules.size(),
+                 .adapters = open_adapters,
                  .abandoned = abandoned_};
   for (const DeviceUsage& device : usage) live.device_bytes += device.used;
   for (const auto& [handle, context] : contexts) {

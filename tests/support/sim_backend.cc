@@ -20,7 +20,7 @@ std::vector<Setting> SettingsUnderTest() {
   }
   settings.insert(settings.end(),
                   {{"vgpu_staged", "cuda", "vgpu", true}, {"eighth_gpu", "cuda:7", "eight"}});
-  for (const char* profile : {"v100", "geforce", "wsl", "gb10", "no_kernels"}) {
+  for (const char* profile : {"v100", "geforce", "wsl", "wddm", "gb10", "no_kernels"}) {
     settings.push_back({profile, "cuda", profile});
   }
   for (const char* profile :

@@ -16,6 +16,8 @@ MACHINES = [
     ("vgpu", "cuda", "plain"),
     ("geforce", "cuda", "aliased"),
     ("wsl", "cuda", "aliased"),
+    ("wddm", "cuda", "aliased"),
+    ("rocm_wddm", "hip", "plain"),
     ("rocm", "hip", "plain"),
     ("strix_halo", "hip", "plain"),
     ("rocm_quick_unmap", "hip", "unaliased"),
@@ -49,7 +51,7 @@ def test_stress_passes(run, profile, device, path):
     assert report["reads"] > 0 == report["mismatches"]
 
 
-@pytest.mark.parametrize("profile", ["geforce", "wsl", "rocm", "strix_halo"])
+@pytest.mark.parametrize("profile", ["geforce", "wsl", "wddm", "rocm", "strix_halo"])
 def test_stress_passes_with_an_automatic_budget(run, profile):
     arguments = ("stress", "--budget=auto", "--operations=1000", "--models=2", "--json")
     device = next(device for name, device, _ in MACHINES if name == profile)
@@ -119,9 +121,23 @@ def test_doctor_gives_each_path_with_its_reason_and_what_to_change(doctor):
     report = doctor(PAGER_SIM_PROFILE="rocm_fresh_mappings")
     (device,) = report["hip"]["devices"]
     assert (report["hip"]["version"], device["memory_path"]) == ("7.1", "plain")
+    assert device["wddm"] is None
     assert "lost what was written" in device["memory_path_reason"]
     assert device["link_bytes_per_second"] > 0 and device["runs_kernels"]
     assert any(line.startswith("hip:0: weights move whole") for line in report["advice"])
+
+
+def test_doctor_gives_all_that_is_needed_of_a_gpu_under_wddm(doctor, run, build, tmp_path):
+    report = doctor(PAGER_SIM_PROFILE="wddm")
+    assert Path(report["cuda"]["library"]).samefile(build / "tests/sim/libcuda.so.1")
+    found = report["cuda"]["devices"][0]["wddm"]
+    assert 10 << 30 < found["video_memory"]["budget_bytes"] < found["driver_free_bytes"]
+    assert (found["margin_bytes"], found["hardware_scheduling"]) == (512 << 20, False)
+    assert report["pinning_budget_bytes"] <= found["pinning_cap_bytes"] <= 0.4 * report["ram_bytes"]
+    assert len(found["mapping"]) == 4 and min(found["mapping"].values()) > 0
+    text = run("doctor", "--folder=/proc", PAGER_SIM_PROFILE="wddm").stdout
+    for words in "WDDM", "video memory budget", "margin 512 MiB", "pinning cap", "unmap", "libcuda":
+        assert words in text
 
 
 def test_doctor_names_cards_by_uuid_whatever_is_visible(doctor):

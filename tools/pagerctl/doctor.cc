@@ -80,6 +80,7 @@ BackendFinding Examine(const Options& options, const Backend& backend, const Sam
   BackendFinding finding{.name = backend.name};
   try {
     const std::unique_ptr<gpu::Driver> driver = backend.load();
+    finding.library = driver->library().FilePath();
     finding.version = driver->Version();
     for (int ordinal = 0; ordinal < driver->CountDevices(); ++ordinal) {
       const std::string name = Format("{}:{}", backend.name, ordinal);
@@ -93,6 +94,17 @@ BackendFinding Examine(const Options& options, const Backend& backend, const Sam
   return finding;
 }
 
+std::optional<Bytes> LeastPinningCap(const Diagnosis& diagnosis) {
+  std::optional<Bytes> least;
+  for (const BackendFinding& backend : diagnosis.backends) {
+    for (const DeviceFinding& device : backend.devices) {
+      if (const std::optional<Bytes> cap = device.info.pinning_cap)
+        least = std::min(*cap, least.value_or(*cap));
+    }
+  }
+  return least;
+}
+
 }  // namespace
 
 Diagnosis Diagnose(const std::string& folder) {
@@ -100,9 +112,6 @@ Diagnosis Diagnose(const std::string& folder) {
   const Progress progress;
   Diagnosis diagnosis{
       .host = ReadHostMemory(), .locked_memory_limit = LockedMemoryLimit(), .folder = folder};
-  const PinningBudget pinning(options.pinning_budget, diagnosis.host);
-  diagnosis.pinning_budget = pinning.limit();
-  diagnosis.pinning_reason = pinning.reason();
 
   progress.Show("measuring the disk");
   std::shared_ptr<const File> file;
@@ -120,6 +129,9 @@ Diagnosis Diagnose(const std::string& folder) {
   }
   Conclude(diagnosis.backends.emplace_back(
       BackendFinding{.name = "host", .devices = {Examine(options, "host", sample)}}));
+  const PinningBudget pinning(options.pinning_budget, diagnosis.host, LeastPinningCap(diagnosis));
+  diagnosis.pinning_budget = pinning.limit();
+  diagnosis.pinning_reason = pinning.reason();
   diagnosis.advice = Advise(diagnosis);
   return diagnosis;
 }

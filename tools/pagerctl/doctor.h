@@ -16,6 +16,7 @@ struct DeviceFinding {
 struct BackendFinding {
   std::string name;
   std::string version;  // Empty if it could not be loaded.
+  std::string library;  // Likewise.
   bool available = false;
   std::string reason;
   std::vector<DeviceFinding> devices;

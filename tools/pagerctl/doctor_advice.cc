@@ -37,6 +37,10 @@ void AboutGpu(const Diagnosis& diagnosis, const DeviceFinding& gpu, Advice& advi
     say(Format("other programs hold {} of its memory.",
                FormatSize(gpu.memory.total - gpu.memory.free)));
   }
+  if (gpu.info.wddm && !gpu.info.wddm->memory) {
+    say("Windows' budget cannot be read, so an overflow into RAM may go unseen. If steps become "
+        "slow, give a lower budget.");
+  }
   if (gpu.info.is_unified) {
     if (gpu.memory.total <= diagnosis.host.total) return;
     return say(
@@ -44,7 +48,7 @@ void AboutGpu(const Diagnosis& diagnosis, const DeviceFinding& gpu, Advice& advi
         "PAGER_UNIFIED=0.");
   }
   if (gpu.link.registered == 0 && diagnosis.disk_rate) {
-    say("the driver does not copy from the page cache, so what streams gets a second copy in "
+    say("nothing is copied straight from the page cache, so what streams gets a second copy in "
         "pinned memory. Leave it the RAM.");
   }
   if (gpu.link.fastest() < kSlowLink) {

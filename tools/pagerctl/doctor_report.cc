@@ -4,6 +4,33 @@
 namespace libpager {
 namespace {
 
+OutputJson JsonOf(const std::optional<VideoMemory>& memory) {
+  if (!memory) return nullptr;
+  return {{"budget_bytes", memory->budget}, {"usage_bytes", memory->usage}};
+}
+
+OutputJson JsonOf(const std::optional<MappingTimes>& times) {
+  if (!times) return nullptr;
+  return {{"map_seconds", times->map.count()},
+          {"first_use_seconds", times->first_use.count()},
+          {"alias_seconds", times->alias ? OutputJson(times->alias->count()) : OutputJson()},
+          {"unmap_seconds", times->unmap.count()}};
+}
+
+OutputJson WddmJsonOf(const DeviceInfo& info) {
+  if (!info.wddm) return nullptr;
+  const WddmFindings& found = *info.wddm;
+  return {{"video_memory", JsonOf(found.memory)},
+          {"pinned_memory", JsonOf(found.pinned)},
+          {"no_budget_reason", OrNull(found.why_no_budget)},
+          {"driver_free_bytes", found.drivers_free},
+          {"budget_read_seconds", found.read_time.count()},
+          {"margin_bytes", info.margin},
+          {"pinning_cap_bytes", OrNull(info.pinning_cap)},
+          {"hardware_scheduling", OrNull(found.schedules_in_hardware)},
+          {"mapping", JsonOf(found.times)}};
+}
+
 OutputJson JsonOf(const DeviceFinding& device) {
   const DeviceInfo& info = device.info;
   OutputJson json{
@@ -14,6 +41,8 @@ OutputJson JsonOf(const DeviceFinding& device) {
                {"free_bytes", device.memory.free},
                {"total_bytes", device.memory.total},
                {"unified", info.is_unified},
+               {"granularity_bytes", info.granularity},
+               {"wddm", WddmJsonOf(info)},
                {"memory_path", NameOf(info.path)},
                {"memory_path_reason", OrNull(info.path_reason)},
                {"self_test_seconds", info.self_test_time.count()},
@@ -32,6 +61,7 @@ OutputJson JsonOf(const Diagnosis& diagnosis) {
                         {"available", backend.available},
                         {"reason", backend.reason},
                         {"version", OrNull(backend.version)},
+                        {"library", OrNull(backend.library)},
                         {"devices", devices}});
   }
   const HostMemory& host = diagnosis.host;
@@ -45,6 +75,31 @@ OutputJson JsonOf(const Diagnosis& diagnosis) {
           {"advice", diagnosis.advice}};
 }
 
+void PrintWddm(const DeviceInfo& info, const WddmFindings& found) {
+  const auto detail = [](const std::string& text) { PrintRow("", text); };
+  const auto describe = [](const std::optional<VideoMemory>& memory) -> std::string {
+    if (!memory) return "unknown";
+    return Format("{}, of which {} is used", FormatSize(memory->budget), FormatSize(memory->usage));
+  };
+  const std::optional<bool> scheduling = found.schedules_in_hardware;
+  detail(Format("driver model WDDM; hardware scheduling is {}", !scheduling   ? "unknown"
+                                                                : *scheduling ? "on"
+                                                                              : "off"));
+  detail(Format("video memory budget {}{}; margin {}", describe(found.memory),
+                found.why_no_budget.empty() ? "" : ": " + found.why_no_budget,
+                FormatSize(info.margin)));
+  detail(Format("the driver counts {} free; a look at the budget takes {}",
+                FormatSize(found.drivers_free), FormatDuration(found.read_time)));
+  detail(Format("pinned memory budget {}; pinning cap {}", describe(found.pinned),
+                FormatSize(info.pinning_cap.value_or(0))));
+  if (!found.times) return;
+  const MappingTimes& times = *found.times;
+  detail(Format("for {}: map {}, first use {}, alias {}, unmap {}", FormatSize(info.granularity),
+                FormatDuration(times.map), FormatDuration(times.first_use),
+                times.alias ? FormatDuration(*times.alias) : "not used",
+                FormatDuration(times.unmap)));
+}
+
 void PrintGpu(const DeviceFinding& gpu) {
   const DeviceInfo& info = gpu.info;
   const auto detail = [](const std::string& text) { PrintRow("", text); };
@@ -52,6 +107,7 @@ void PrintGpu(const DeviceFinding& gpu) {
   PrintRow("  " + info.name, Format("{} ({})", Printable(info.description), info.uuid));
   detail(Format("{} free of {}{}", FormatSize(gpu.memory.free), FormatSize(gpu.memory.total),
                 info.is_unified ? ", unified with RAM" : ""));
+  if (info.wddm) PrintWddm(info, *info.wddm);
   detail(Format("{} memory path{}{} (self-test: {})", NameOf(info.path),
                 info.path_reason.empty() ? "" : ": ", info.path_reason,
                 FormatDuration(info.self_test_time)));
@@ -67,6 +123,7 @@ void PrintBackend(const BackendFinding& backend) {
   PrintRow(backend.name,
            Format("{}: {}{}", backend.available ? "available" : "unavailable", backend.reason,
                   backend.version.empty() ? "" : ", version " + backend.version));
+  if (!backend.library.empty()) PrintRow("", "loaded from " + Printable(backend.library));
   for (const DeviceFinding& device : backend.devices) {
     if (!device.info.is_host) {
       PrintGpu(device);
@@ -83,13 +140,12 @@ void Report(const Diagnosis& diagnosis, bool as_json) {
   for (const BackendFinding& backend : diagnosis.backends) PrintBackend(backend);
   const HostMemory& host = diagnosis.host;
   PrintRow("ram",
-           Format("{} available of {}; {}", FormatSize(host.available), FormatSize(host.total),
-                  host.is_limited_by_cgroup() ? "limited by " + Printable(host.limit)
-                                              : "no cgroup is tighter"));
+           Format("{} available of {}{}", FormatSize(host.available), FormatSize(host.total),
+                  host.is_limited_by_cgroup() ? "; limited by " + Printable(host.limit) : ""));
   const std::optional<Bytes>& locked = diagnosis.locked_memory_limit;
-  PrintRow("pinning", Format("up to {} of model files ({}); ulimit -l is {}",
-                             FormatSize(diagnosis.pinning_budget), diagnosis.pinning_reason,
-                             locked ? FormatSize(*locked) : "unlimited"));
+  PrintRow("pinning",
+           Format("up to {} of model files ({}){}", FormatSize(diagnosis.pinning_budget),
+                  diagnosis.pinning_reason, locked ? "; ulimit -l is " + FormatSize(*locked) : ""));
   PrintRow("disk", diagnosis.disk_rate ? Format("{:.2f} GB/s under {}", *diagnosis.disk_rate / 1e9,
                                                 Printable(diagnosis.folder))
                                        : "not measured: " + diagnosis.disk_problem);

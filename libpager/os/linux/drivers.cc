@@ -13,4 +13,6 @@ DriverLibrary HipLibrary() {
           {root + "/lib/"}};
 }
 
+DriverLibrary DisplayLibrary() { return {}; }
+
 }  // namespace libpager

@@ -1,6 +1,7 @@
 #include "libpager/os/library.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include "libpager/base/error.h"
 #include "libpager/os/preload_services.h"
@@ -33,7 +34,15 @@ const PreloadServices* FindPreloadServices() {
 
 void* Library::Find(const char* symbol) const {
   const PreloadServices* shim = FindPreloadServices();
-  return shim != nullptr ? shim->find(handle_, symbol) : dlsym(handle_, symbol);
+  void* address = shim != nullptr ? shim->find(handle_, symbol) : dlsym(handle_, symbol);
+  if (address == nullptr) dlerror();
+  return address;
+}
+
+std::string Library::FilePath() const {
+  const link_map* loaded = nullptr;
+  return dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0 ? loaded->l_name
+                                                                            : path_;
 }
 
 }  // namespace libpager

@@ -15,4 +15,6 @@ DriverLibrary HipLibrary() {
   return library;
 }
 
+DriverLibrary DisplayLibrary() { return {{"gdi32.dll"}}; }
+
 }  // namespace libpager

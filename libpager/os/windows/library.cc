@@ -44,6 +44,12 @@ bool Library::IsLoaded(const std::string& name) {
   return GetModuleHandleW(win32::Wide(name).c_str()) != nullptr;
 }
 
+std::string Library::FilePath() const {
+  return win32::Narrow(win32::TextFrom([this](wchar_t* out, DWORD size) {
+    return GetModuleFileNameW(static_cast<HMODULE>(handle_), out, size);
+  }));
+}
+
 void* Library::Find(const char* symbol) const {
   return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_), symbol));
 }

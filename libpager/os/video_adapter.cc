@@ -1,0 +1,48 @@
+#include "libpager/os/video_adapter.h"
+
+#include "libpager/base/error.h"
+#include "libpager/os/drivers.h"
+
+namespace libpager {
+namespace {
+
+bool AnswersForItself(const Library& gpu_driver) {
+  return gpu_driver.Find("D3DKMTOpenAdapterFromLuid") != nullptr;
+}
+
+}  // namespace
+
+bool VideoAdapter::MayExist(const Library& gpu_driver) {
+  return !DisplayLibrary().names.empty() || AnswersForItself(gpu_driver);
+}
+
+VideoAdapter::VideoAdapter(const Library& gpu_driver, wddm::Luid luid) {
+  const Library kernel = AnswersForItself(gpu_driver) ? gpu_driver : DisplayLibrary().Load();
+#define PAGER_WDDM_REQUIRE(name, parameter) \
+  name = reinterpret_cast<decltype(name)>(kernel.Require(#name));
+  PAGER_WDDM_CALLS(PAGER_WDDM_REQUIRE)
+  wddm::OpenRequest request{.luid = luid};
+  if (const wddm::Status status = D3DKMTOpenAdapterFromLuid(&request); status < 0) {
+    Fail(PAGER_ERROR_NO_DEVICE, "no adapter has the LUID {:x}-{:08x} (status {:#x})",
+         static_cast<uint32_t>(luid.high), luid.low, static_cast<uint32_t>(status));
+  }
+  handle_ = request.adapter;
+  if (ReadMemory(wddm::Segment::kLocal).value_or(VideoMemory{}).budget > 0) return;
+  D3DKMTCloseAdapter(&handle_);
+  Fail(PAGER_ERROR_NO_DEVICE, "its adapter reports no budget");
+}
+
+std::optional<VideoMemory> VideoAdapter::ReadMemory(wddm::Segment segment) const {
+  wddm::MemoryQuery query{.adapter = handle_, .segment = segment};
+  if (D3DKMTQueryVideoMemoryInfo(&query) < 0) return {};
+  return VideoMemory{query.budget, query.usage};
+}
+
+std::optional<bool> VideoAdapter::SchedulesInHardware() const {
+  uint32_t bits = 0;
+  wddm::InfoQuery query{handle_, wddm::kSchedulingInfo, &bits, sizeof bits};
+  if (D3DKMTQueryAdapterInfo(&query) < 0) return {};
+  return (bits & wddm::kHardwareScheduling) != 0;
+}
+
+}  // namespace libpager
