@@ -15,7 +15,9 @@ using ::testing::StartsWith;
 TEST_P(Contract, CheckingNamesTheWeightThatAKernelOverwrote) {
   const ScopedVariable check("PAGER_CHECK", "1");
   const TestModel model({page() + 5, 2 * page(), 100});
-  pager::Pager pager(Options(3 * page()));
+  pager_options options = Options(3 * page());
+  if (staged()) options.pinning_budget = PAGER_NO_PINNING;  // A pinned copy could keep the damage.
+  pager::Pager pager(options);
   pager::Vbar vbar(pager, model.model);
   void* stream = NewStream();
   Steps(vbar, model, stream, 2);

@@ -107,6 +107,7 @@ TEST_P(UnderWddmOnEachPath, APinSucceedsThoughTheBudgetFellSinceTheLastLook) {
   pager::Pager pager(Options(100 * page()));
   pager::Vbar vbar(pager, model.model);
   Grant(26);
+  sim::ResetPeakDeviceBytes();
   Steps(vbar, model, NewStream(), 2);
   EXPECT_LE(sim::PeakDeviceBytes(), 26 * page());
 }
