@@ -101,6 +101,7 @@ class HipDriver final : public Driver {
     return address.data();
   }
 
+  // A system that has WDDM runs every AMD card under it, whether or not HIP names the adapter.
   std::optional<wddm::Luid> ReadLuid(int device) const override {
     constexpr const char* kCall = "hipGetDevicePropertiesR0600";
     const auto read = reinterpret_cast<hip::GetDeviceProperties>(library().Find(kCall));
@@ -108,7 +109,8 @@ class HipDriver final : public Driver {
     hip::DeviceProperties properties{};
     Require({kCall, read(&properties, device)});
     const auto luid = std::bit_cast<wddm::Luid>(properties.luid);
-    return luid != wddm::Luid{} ? std::optional(luid) : std::nullopt;
+    if (luid == wddm::Luid{} && VideoAdapter::AnswersForItself(library())) return {};
+    return luid;
   }
 
   // A failure of ours, even "not ready", would be found by the program's next check of a launch.

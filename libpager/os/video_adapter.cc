@@ -4,13 +4,10 @@
 #include "libpager/os/drivers.h"
 
 namespace libpager {
-namespace {
 
-bool AnswersForItself(const Library& gpu_driver) {
+bool VideoAdapter::AnswersForItself(const Library& gpu_driver) {
   return gpu_driver.Find("D3DKMTOpenAdapterFromLuid") != nullptr;
 }
-
-}  // namespace
 
 bool VideoAdapter::MayExist(const Library& gpu_driver) {
   return !DisplayLibrary().names.empty() || AnswersForItself(gpu_driver);
@@ -18,9 +15,14 @@ bool VideoAdapter::MayExist(const Library& gpu_driver) {
 
 VideoAdapter::VideoAdapter(const Library& gpu_driver, wddm::Luid luid) {
   const Library kernel = AnswersForItself(gpu_driver) ? gpu_driver : DisplayLibrary().Load();
-#define PAGER_WDDM_REQUIRE(name, parameter) \
-  name = reinterpret_cast<decltype(name)>(kernel.Require(#name));
-  PAGER_WDDM_CALLS(PAGER_WDDM_REQUIRE)
+#define PAGER_WDDM_FIND(name, parameter) \
+  name = reinterpret_cast<decltype(name)>(kernel.Find(#name));
+  PAGER_WDDM_CALLS(PAGER_WDDM_FIND)
+  // The fourth call only informs people, and Wine lacks it.
+  if (D3DKMTOpenAdapterFromLuid == nullptr || D3DKMTQueryVideoMemoryInfo == nullptr ||
+      D3DKMTCloseAdapter == nullptr) {
+    Fail(PAGER_ERROR_NO_DEVICE, "this system is too old to have budgets");
+  }
   wddm::OpenRequest request{.luid = luid};
   if (const wddm::Status status = D3DKMTOpenAdapterFromLuid(&request); status < 0) {
     Fail(PAGER_ERROR_NO_DEVICE, "no adapter has the LUID {:x}-{:08x} (status {:#x})",
@@ -41,7 +43,7 @@ std::optional<VideoMemory> VideoAdapter::ReadMemory(wddm::Segment segment) const
 std::optional<bool> VideoAdapter::SchedulesInHardware() const {
   uint32_t bits = 0;
   wddm::InfoQuery query{handle_, wddm::kSchedulingInfo, &bits, sizeof bits};
-  if (D3DKMTQueryAdapterInfo(&query) < 0) return {};
+  if (D3DKMTQueryAdapterInfo == nullptr || D3DKMTQueryAdapterInfo(&query) < 0) return {};
   return (bits & wddm::kHardwareScheduling) != 0;
 }
 

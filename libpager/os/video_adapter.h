@@ -18,6 +18,7 @@ struct VideoMemory {
 // Thread-safe.
 class VideoAdapter {
  public:
+  static bool AnswersForItself(const Library& gpu_driver);
   // Whether there is anything to answer.
   static bool MayExist(const Library& gpu_driver);
 

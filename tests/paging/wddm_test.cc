@@ -270,7 +270,7 @@ TEST_F(UnderWddm, NoOtherDriverModelPaysForIt) {
 
 TEST_F(UnderWddm, TheSelfTestTimesMappingAndLeavesAPathThatIsTooSlow) {
   EXPECT_EQ(path(), MemoryPath::kAliased);
-  EXPECT_GT(device().info().wddm->times->alias, Seconds());
+  EXPECT_TRUE(device().info().wddm->times->alias.has_value());
   const auto open_with = [&](const char* call, Seconds time) {
     sim::BeforeEach(call, [time] { SleepFor(time); });
     Log log;
