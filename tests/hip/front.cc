@@ -247,11 +247,10 @@ FORWARD(hipModuleLaunchKernel, cuLaunchKernel,
         (a, b, c, d, e, f, g, h, i, j, k))
 
 // It answers for its adapters as the simulated GPU does. Behind a real card there are none.
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define FORWARD_TO_KERNEL(name, parameter)                                         \
-  PAGER_SIM_EXPORT wddm::Status name(wddm::parameter argument) {                   \
-    static const auto call = reinterpret_cast<decltype(&name)>(FindInCuda(#name)); \
-    return call != nullptr ? call(argument) : -1;                                  \
+#define FORWARD_TO_KERNEL(name, parameter)                                           \
+  PAGER_SIM_EXPORT wddm::Status name(wddm::parameter argument) {                     \
+    static const auto call = reinterpret_cast<decltype(&(name))>(FindInCuda(#name)); \
+    return call != nullptr ? call(argument) : -1;                                    \
   }
 PAGER_WDDM_CALLS(FORWARD_TO_KERNEL)
 // NOLINTEND(readability-identifier-naming)

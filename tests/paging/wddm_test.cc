@@ -65,7 +65,7 @@ void PrintTo(const WddmPath& setting, std::ostream* out) {
 class UnderWddmOnEachPath : public UnderWddm, public ::testing::WithParamInterface<WddmPath> {
  protected:
   void SetUp() override {
-    Machines::SetUp();
+    UnderWddm::SetUp();
     Restart(Card(GetParam().profile), GetParam().device);
   }
 
