@@ -10,6 +10,7 @@
 #include "libpager/device/cuda_abi.h"
 #include "libpager/device/open.h"
 #include "libpager/model/manifest.h"
+#include "libpager/os/clock.h"
 #include "libpager/os/library.h"
 #include "pager/pager.hpp"
 #include "tools/pagerctl/baseline.h"

@@ -12,6 +12,7 @@
 #include <regex>
 
 #include "libpager/api/handles.h"
+#include "libpager/os/clock.h"
 #include "pager/pager.hpp"
 #include "tools/pagerctl/consumer.h"
 

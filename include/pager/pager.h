@@ -344,7 +344,8 @@ PAGER_API pager_status pager_set_budget(pager_t* pager, uint64_t budget);
 /* Keeps this much of the device free for everything else, by lowering the budget while others take
  * memory and raising it again, up to what was set, when they give it back. Free memory is read
  * every few pins. The budget never falls below what the largest weight or a graph needs; a warning
- * says when that costs headroom. With 0, the budget stops following. */
+ * says when that costs headroom. With 0, the budget stops following. Under Windows' driver model
+ * the headroom is never less than a margin of the budget that Windows gives the process. */
 PAGER_API pager_status pager_set_headroom(pager_t* pager, uint64_t headroom);
 
 /* Call it just before you allocate `bytes` of the device's memory elsewhere. With a headroom, the

@@ -9,7 +9,6 @@ namespace libpager {
 
 using Bytes = uint64_t;
 using Seconds = std::chrono::duration<double>;
-using Clock = std::chrono::steady_clock;
 
 inline constexpr Bytes kKiB = 1024;
 inline constexpr Bytes kMiB = 1024 * kKiB;

@@ -9,6 +9,7 @@
 #include "libpager/device/self_test.h"
 #include "libpager/device/unified.h"
 #include "libpager/device/wddm.h"
+#include "libpager/os/clock.h"
 #include "libpager/os/mapping.h"
 #include "libpager/os/preload_services.h"
 #include "libpager/os/process.h"

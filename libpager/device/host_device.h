@@ -1,6 +1,7 @@
 #pragma once
 
 #include "libpager/device/device.h"
+#include "libpager/os/clock.h"
 
 namespace libpager {
 

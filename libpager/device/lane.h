@@ -8,6 +8,7 @@
 
 #include "libpager/device/fence.h"
 #include "libpager/device/trace.h"
+#include "libpager/os/clock.h"
 
 namespace libpager {
 

@@ -5,6 +5,7 @@
 #include "libpager/base/background.h"
 #include "libpager/base/options.h"
 #include "libpager/device/lane.h"
+#include "libpager/os/clock.h"
 
 namespace libpager {
 

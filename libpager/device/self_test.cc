@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "libpager/base/error.h"
+#include "libpager/os/clock.h"
 
 namespace libpager {
 namespace {

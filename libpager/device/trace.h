@@ -6,6 +6,7 @@
 
 #include "libpager/base/mutex.h"
 #include "libpager/base/units.h"
+#include "libpager/os/clock.h"
 #include "libpager/os/joint_output.h"
 
 namespace libpager {

@@ -6,6 +6,7 @@
 #include "libpager/device/link.h"
 #include "libpager/host/host_ledger.h"
 #include "libpager/host/pinning_budget.h"
+#include "libpager/os/clock.h"
 #include "libpager/os/file_guard.h"
 #include "libpager/os/mapping.h"
 

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "libpager/base/error.h"
+#include "libpager/os/clock.h"
 
 namespace libpager {
 

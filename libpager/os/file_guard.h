@@ -4,6 +4,7 @@
 #include <list>
 
 #include "libpager/base/mutex.h"
+#include "libpager/os/clock.h"
 #include "libpager/os/file_history.h"
 #include "libpager/os/process.h"
 #include "libpager/os/read_lease.h"

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "libpager/os/clock.h"
 #include "libpager/os/file.h"
 #include "libpager/os/file_watch.h"
 

@@ -66,8 +66,8 @@ class CacheWriter {
 
   // Blocks take their places in order, so that a page's tiles lie in one piece.
   void WriteBlock(size_t index) {
-    thread_local std::vector<std::byte> raw;
-    thread_local std::vector<std::byte> stored;
+    std::vector<std::byte> raw;
+    std::vector<std::byte> stored;
     const Part& part = parts_[index];
     CachedBlock block{.model_offset = part.offset};
     try {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "libpager/os/clock.h"
 #include "libpager/paging/frame_pool.h"
 
 namespace libpager {

@@ -2,6 +2,7 @@
 
 #include "libpager/base/error.h"
 #include "libpager/base/ordering.h"
+#include "libpager/os/clock.h"
 
 namespace libpager {
 

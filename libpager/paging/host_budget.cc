@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "libpager/base/error.h"
+#include "libpager/os/clock.h"
 
 namespace libpager {
 namespace {

@@ -1,5 +1,6 @@
 #include "libpager/paging/membership.h"
 
+#include "libpager/os/clock.h"
 #include "libpager/paging/pager.h"
 
 namespace libpager {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <boost/multiprecision/cpp_int.hpp>
 
 #include "libpager/os/direct_file.h"
 #include "libpager/plan/sources.h"
@@ -43,7 +44,7 @@ void SpreadKeptPages(std::span<HostCandidate> pages, Bytes room) {
 }
 
 Bytes Portion(Bytes whole, Bytes part, Bytes all) {
-  return all == 0 ? 0 : static_cast<Bytes>(__uint128_t{whole} * part / all);
+  return all == 0 ? 0 : static_cast<Bytes>(boost::multiprecision::uint128_t{whole} * part / all);
 }
 
 }  // namespace libpager

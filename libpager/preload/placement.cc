@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "libpager/os/clock.h"
 #include "libpager/preload/bypass.h"
 
 namespace libpager::preload {

@@ -5,6 +5,8 @@
 #include <exception>
 #include <thread>
 
+#include "libpager/os/clock.h"
+
 namespace libpager::preload {
 
 std::unique_ptr<Runtime> Runtime::Load(Vendor vendor) {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "libpager/base/log.h"
+#include "libpager/os/clock.h"
 #include "libpager/os/socket.h"
 #include "libpager/share/slot.h"
 

@@ -5,6 +5,7 @@
 
 #include "libpager/base/error.h"
 #include "libpager/base/ordering.h"
+#include "libpager/os/clock.h"
 #include "libpager/os/page_cache.h"
 #include "libpager/os/process.h"
 

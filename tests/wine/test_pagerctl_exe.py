@@ -26,13 +26,20 @@ def test_a_missing_file_is_named_as_it_was_typed(windows, tmp_path):
 
 @pytest.mark.parametrize(
     ("device", "profile"),
-    [("host", ""), ("cuda", ""), ("cuda", "geforce"), ("cuda", "vgpu"), ("hip", "rocm")],
+    [("host", ""), ("cuda", "wddm"), ("cuda", "vgpu"), ("hip", "rocm_wddm")],
 )
 def test_stress(windows, gpu, device, profile):
     arguments = ["--device", device, "--budget", "4MiB", "--seconds", SECONDS]
     report = windows.answer("stress", *arguments, PAGER_SIM_PROFILE=profile)
     assert report["device"].startswith(device)
     assert report["reads"] > 0
+
+
+def test_doctor_names_the_driver_and_what_windows_allows(windows, gpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cuda = windows.answer("doctor", PAGER_SIM_PROFILE="wddm")["backends"][0]
+    assert cuda["library"].lower().endswith("\\system32\\nvcuda.dll")
+    assert cuda["devices"][0]["wddm"]["margin_bytes"] > 0
 
 
 def test_a_driver_on_the_path_is_not_loaded(windows):

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "libpager/base/error.h"
+#include "libpager/os/clock.h"
 #include "libpager/os/parallel.h"
 #include "libpager/transfer/recipe.h"
 

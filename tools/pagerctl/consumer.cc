@@ -6,6 +6,7 @@
 
 #include "libpager/base/error.h"
 #include "libpager/device/host_device.h"
+#include "libpager/os/clock.h"
 
 namespace libpager {
 namespace {

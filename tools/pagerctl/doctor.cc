@@ -1,6 +1,7 @@
 #include "tools/pagerctl/doctor.h"
 
 #include "libpager/device/open.h"
+#include "libpager/os/clock.h"
 #include "libpager/os/direct_file.h"
 #include "libpager/os/page_cache.h"
 #include "libpager/os/parallel.h"

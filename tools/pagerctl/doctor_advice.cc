@@ -14,7 +14,8 @@ void AboutMissingGpus(const Diagnosis& diagnosis, Advice& advice) {
   if (std::ranges::count_if(diagnosis.backends, &BackendFinding::available) <= 1) {
     advice.emplace_back(
         "No GPU is usable, so models page on the host device. If this machine has one, install "
-        "NVIDIA's driver or ROCm (ROCM_PATH says where), and in a container pass the device in.");
+        "NVIDIA's driver or ROCm (ROCM_PATH says where, or HIP_PATH on Windows), and in a "
+        "container pass the device in.");
   }
   for (const char* name : {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"}) {
     const char* value = std::getenv(name);

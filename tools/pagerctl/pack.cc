@@ -1,6 +1,7 @@
 #include "tools/pagerctl/pack.h"
 
 #include "libpager/base/error.h"
+#include "libpager/os/clock.h"
 #include "libpager/pack/cache_folder.h"
 #include "libpager/pack/cache_writer.h"
 #include "tools/pagerctl/output.h"

@@ -2,6 +2,7 @@
 
 #include "libpager/device/host_device.h"
 #include "libpager/model/open.h"
+#include "libpager/os/clock.h"
 #include "libpager/os/parallel.h"
 #include "libpager/paging/vbar.h"
 #include "tools/pagerctl/baseline.h"

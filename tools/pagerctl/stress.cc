@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "libpager/os/clock.h"
 #include "libpager/os/parallel.h"
 #include "tools/pagerctl/progress.h"
 #include "tools/pagerctl/stress_worker.h"

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "libpager/alloc/allocator.h"
+#include "libpager/os/clock.h"
 #include "tools/pagerctl/consumer.h"
 #include "tools/pagerctl/stress.h"
 #include "tools/pagerctl/stress_model.h"

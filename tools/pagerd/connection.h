@@ -5,6 +5,7 @@
 #include <memory>
 #include <set>
 
+#include "libpager/os/clock.h"
 #include "libpager/os/socket.h"
 #include "libpager/share/arbiter.h"
 #include "libpager/share/slot.h"

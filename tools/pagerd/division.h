@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "libpager/os/clock.h"
 #include "tools/pagerd/frame_registry.h"
 
 namespace libpager {

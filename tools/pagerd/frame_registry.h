@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "libpager/os/clock.h"
 #include "libpager/os/file.h"
 #include "tools/pagerd/connection.h"
 

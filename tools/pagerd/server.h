@@ -1,6 +1,7 @@
 #pragma once
 
 #include "libpager/base/log.h"
+#include "libpager/os/clock.h"
 #include "libpager/os/linux/listener.h"
 #include "libpager/os/linux/poller.h"
 #include "tools/pagerd/division.h"

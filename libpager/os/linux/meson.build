@@ -1,5 +1,6 @@
 layer_sources += files(
   'aliasable_memory.cc',
+  'clock.cc',
   'console.cc',
   'descriptor.cc',
   'drivers.cc',

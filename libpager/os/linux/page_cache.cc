@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "libpager/os/clock.h"
 #include "libpager/os/mapping.h"
 
 namespace libpager {

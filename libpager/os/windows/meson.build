@@ -1,5 +1,6 @@
 layer_sources += files(
   'absent.cc',
+  'clock.cc',
   'console.cc',
   'drivers.cc',
   'file_io.cc',

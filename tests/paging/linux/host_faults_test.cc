@@ -5,6 +5,7 @@
 
 #include "libpager/api/boundary.h"
 #include "libpager/host/host_ledger.h"
+#include "libpager/os/clock.h"
 #include "libpager/os/page_cache.h"
 #include "tests/paging/linux/file_reads.h"
 #include "tests/sim/sim.h"

@@ -1,3 +1,4 @@
+#include "libpager/os/clock.h"
 #include "tests/paging/feature_faults.h"
 #include "tests/paging/linux/daemon.h"
 

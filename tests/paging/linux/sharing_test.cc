@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "libpager/api/handles.h"
+#include "libpager/os/clock.h"
 #include "tests/paging/linux/daemon.h"
 #include "tests/support/captured_step.h"
 
