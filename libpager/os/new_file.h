@@ -28,7 +28,7 @@ class NewFile {
  private:
   const std::string path_;
   const std::string draft_;
-  const Readers readers_;
+  [[maybe_unused]] const Readers readers_;
   Descriptor file_;
   bool has_name_ = false;  // That of the draft.
 };

@@ -38,9 +38,9 @@ std::vector<std::string> Arguments(int /*count*/, char** /*arguments*/) {
   int count = 0;
   wchar_t** wide = CommandLineToArgvW(GetCommandLineW(), &count);
   if (wide == nullptr) FailTo("read the command line");
-  std::vector<std::string> arguments;
-  for (int next = 0; next < count; ++next) arguments.push_back(win32::Narrow(wide[next]));
-  LocalFree(wide);
+  std::vector<std::string> arguments(count);
+  for (int next = 0; next < count; ++next) arguments[next] = win32::Narrow(wide[next]);
+  LocalFree(static_cast<void*>(wide));
   return arguments;
 }
 

@@ -47,7 +47,7 @@ PathStatus StatusOf(const std::string& path) {
 }
 
 std::optional<std::string> RealPath(const std::string& path) {
-  const std::string full = WithoutPrefix(win32::LongPath(path));
+  std::string full = WithoutPrefix(win32::LongPath(path));
   if (full.empty()) return {};
   if (const Descriptor file = OpenToExamine(path)) {
     const std::wstring real = win32::TextFrom([&](wchar_t* out, DWORD size) {

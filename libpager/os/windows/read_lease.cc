@@ -27,8 +27,8 @@ class WriteDenial final : public ReadLease {
 
 }  // namespace
 
-std::unique_ptr<ReadLease> ReadLease::For(const Descriptor& file,
-                                          std::function<void()> /*on_signal*/) {
+// NOLINTNEXTLINE(performance-unnecessary-value-param): on Linux it is kept.
+std::unique_ptr<ReadLease> ReadLease::For(const Descriptor& file, std::function<void()>) {
   return std::make_unique<WriteDenial>(file);
 }
 

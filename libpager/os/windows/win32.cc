@@ -6,6 +6,7 @@ namespace win32 {
 std::wstring Wide(std::string_view text) {
   std::wstring wide(text.size(), L'\0');
   const auto size = static_cast<int>(text.size());
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size.
   if (size > 0) wide.resize(MultiByteToWideChar(CP_UTF8, 0, text.data(), size, wide.data(), size));
   return wide;
 }
@@ -22,9 +23,9 @@ std::string Narrow(std::wstring_view text) {
 
 // The prefix turns off all parsing, so slashes and dots are resolved first.
 std::wstring LongPath(const std::string& path) {
-  const std::wstring given = Wide(path);
+  std::wstring given = Wide(path);
   if (given.starts_with(LR"(\\?\)")) return given;
-  const std::wstring full = TextFrom([&](wchar_t* out, DWORD size) {
+  std::wstring full = TextFrom([&](wchar_t* out, DWORD size) {
     return GetFullPathNameW(given.c_str(), size, out, nullptr);
   });
   if (full.empty() || full.starts_with(LR"(\\.\)") || full.starts_with(LR"(\\?\)")) return full;

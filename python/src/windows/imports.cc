@@ -37,12 +37,13 @@ bool Overwrite(void*& slot, void* value) {
   constexpr DWORD kRuns =
       PAGE_EXECUTE | PAGE_EXECUTE_READ | PAGE_EXECUTE_READWRITE | PAGE_EXECUTE_WRITECOPY;
   MEMORY_BASIC_INFORMATION page{};
-  if (VirtualQuery(&slot, &page, sizeof page) == 0) return false;
+  void* const place = static_cast<void*>(&slot);
+  if (VirtualQuery(place, &page, sizeof page) == 0) return false;
   const DWORD writable = (page.Protect & kRuns) != 0 ? PAGE_EXECUTE_READWRITE : PAGE_READWRITE;
   DWORD before = 0;
-  if (!VirtualProtect(&slot, sizeof slot, writable, &before)) return false;
+  if (!VirtualProtect(place, sizeof slot, writable, &before)) return false;
   std::atomic_ref(slot).store(value);
-  VirtualProtect(&slot, sizeof slot, before, &before);
+  VirtualProtect(place, sizeof slot, before, &before);
   return true;
 }
 
