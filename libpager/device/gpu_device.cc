@@ -62,8 +62,7 @@ class GpuDevice final : public Device {
       wddm_ = std::make_unique<Wddm>(driver_->library(), *luid, ReadDriversMemory());
     std::array<char, 256> model{};
     PAGER_CALL(cuDeviceGetName, model.data(), static_cast<int>(model.size()) - 1, device);
-    const bool unified = options.unified.value_or(
-        claims_.is_integrated && AllocatesFromRam(ReadMemory().total, claims_.set_aside));
+    const bool unified = options.unified.value_or(SharesRam());
     info_ = {.name = Format("{}:{}", driver_->name(), device),
              .description = model.data(),
              .granularity = ReadGranularity(),
@@ -380,6 +379,12 @@ class GpuDevice final : public Device {
     size_t total = 0;
     PAGER_CALL(cuMemGetInfo, &free, &total);
     return {free, total};
+  }
+
+  bool SharesRam() {
+    if (!claims_.is_integrated) return false;
+    if (wddm_ != nullptr) return wddm_->IsMostlyRam();
+    return AllocatesFromRam(ReadMemory().total, claims_.set_aside);
   }
 
   void NoteWddm() {

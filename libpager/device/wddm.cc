@@ -50,4 +50,8 @@ Bytes Wddm::PinningCap() const {
                         pinned ? std::optional(pinned->budget) : std::nullopt);
 }
 
+bool Wddm::IsMostlyRam() const {
+  return !adapter_ || adapter_->ReadDedicated().value_or(0) <= total_ / 2;
+}
+
 }  // namespace libpager

@@ -33,6 +33,8 @@ class Wddm {
   Bytes ReadPinnable() const;
 
   Bytes PinningCap() const;
+  // An APU's total is what the firmware has set aside, which is used first, and a share of RAM.
+  bool IsMostlyRam() const;
   const WddmFindings& findings() const { return findings_; }
 
  private:

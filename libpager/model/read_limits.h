@@ -7,7 +7,8 @@
 namespace libpager {
 
 // What a model file may ask of the readers. Each is well above what published models have, and is
-// checked before the memory that it guards is allocated. docs/formats.md lists them for users.
+// checked before the memory that it guards is allocated. docs/reference/formats.md lists them for
+// users.
 inline constexpr Bytes kMaxHeaderBytes = 100'000'000;  // Also of an index.
 inline constexpr Bytes kMaxConfigBytes = 16'000'000;
 inline constexpr Bytes kMaxFileBytes = Bytes{1} << 46;

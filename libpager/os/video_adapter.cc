@@ -18,7 +18,7 @@ VideoAdapter::VideoAdapter(const Library& gpu_driver, wddm::Luid luid) {
 #define PAGER_WDDM_FIND(name, parameter) \
   name = reinterpret_cast<decltype(name)>(kernel.Find(#name));
   PAGER_WDDM_CALLS(PAGER_WDDM_FIND)
-  // The fourth call only informs people, and Wine lacks it.
+  // We can do without the fourth call, which Wine lacks.
   if (D3DKMTOpenAdapterFromLuid == nullptr || D3DKMTQueryVideoMemoryInfo == nullptr ||
       D3DKMTCloseAdapter == nullptr) {
     Fail(PAGER_ERROR_NO_DEVICE, "this system is too old to have budgets");
@@ -40,11 +40,24 @@ std::optional<VideoMemory> VideoAdapter::ReadMemory(wddm::Segment segment) const
   return VideoMemory{query.budget, query.usage};
 }
 
-std::optional<bool> VideoAdapter::SchedulesInHardware() const {
-  uint32_t bits = 0;
-  wddm::InfoQuery query{handle_, wddm::kSchedulingInfo, &bits, sizeof bits};
+template <typename Answer>
+std::optional<Answer> VideoAdapter::ReadInfo(int32_t kind) const {
+  Answer answer{};
+  wddm::InfoQuery query{handle_, kind, &answer, sizeof answer};
   if (D3DKMTQueryAdapterInfo == nullptr || D3DKMTQueryAdapterInfo(&query) < 0) return {};
-  return (bits & wddm::kHardwareScheduling) != 0;
+  return answer;
+}
+
+std::optional<bool> VideoAdapter::SchedulesInHardware() const {
+  const auto bits = ReadInfo<uint32_t>(wddm::kSchedulingInfo);
+  if (!bits) return {};
+  return (*bits & wddm::kHardwareScheduling) != 0;
+}
+
+std::optional<Bytes> VideoAdapter::ReadDedicated() const {
+  const auto sizes = ReadInfo<wddm::SegmentSizes>(wddm::kSegmentSizesInfo);
+  if (!sizes) return {};
+  return sizes->dedicated_video + sizes->dedicated_system;
 }
 
 }  // namespace libpager

@@ -32,8 +32,13 @@ class VideoAdapter {
   // say.
   std::optional<VideoMemory> ReadMemory(wddm::Segment segment) const;
   std::optional<bool> SchedulesInHardware() const;
+  // What it has to itself, and the system does not count as RAM.
+  std::optional<Bytes> ReadDedicated() const;
 
  private:
+  template <typename Answer>
+  std::optional<Answer> ReadInfo(int32_t kind) const;
+
   // NOLINTNEXTLINE(bugprone-macro-parentheses): these are parts of a declarator.
 #define PAGER_WDDM_DECLARE(name, parameter) wddm::Status (*name)(wddm::parameter) = nullptr;
   PAGER_WDDM_CALLS(PAGER_WDDM_DECLARE)

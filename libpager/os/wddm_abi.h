@@ -45,8 +45,15 @@ struct InfoQuery {  // D3DKMT_QUERYADAPTERINFO
   uint32_t answer_bytes;
 };
 
+struct SegmentSizes {  // D3DKMT_SEGMENTSIZEINFO
+  uint64_t dedicated_video;
+  uint64_t dedicated_system;
+  uint64_t shared_system;
+};
+
 static_assert(sizeof(OpenRequest) == 12 && sizeof(MemoryQuery) == 56 && sizeof(InfoQuery) == 24);
 
+inline constexpr int32_t kSegmentSizesInfo = 3;     // KMTQAITYPE_GETSEGMENTSIZE
 inline constexpr int32_t kSchedulingInfo = 70;      // KMTQAITYPE_WDDM_2_7_CAPS
 inline constexpr uint32_t kHardwareScheduling = 2;  // Its bit HwSchEnabled.
 

@@ -32,7 +32,7 @@ SHAPES = {
 def programs(build):
     folder = Path(os.environ.get("PAGER_TEST_LLAMA", build / "llama/programs/bin"))
     if not (build / "integrations/ggml/libggml-pager.so").exists() or not folder.exists():
-        pytest.skip("there is no llama.cpp; see docs/ggml.md")
+        pytest.skip("there is no llama.cpp; see docs/guides/llama-cpp.md")
     return folder
 
 

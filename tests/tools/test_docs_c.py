@@ -40,7 +40,7 @@ void step(pager::Vbar& vbar, void* stream) {
 PAGER = 'pager::Pager pager({.device = "host", .budget = 1 << 26});'
 MODEL = 'pager::Model model("model.safetensors");'
 VBAR = "pager::Vbar vbar(pager, model);"
-GRAPH = "api#cuda-graphs"
+GRAPH = "engine#cuda-graphs"
 
 # What a block takes from the text around it, and what must be true after it.
 CONTEXTS = {
@@ -49,11 +49,11 @@ CONTEXTS = {
         f"{PAGER} const size_t bytes = 4096;",
         "pager.Stats().allocated_bytes == 0 && pager.Stats().allocator_bytes > 0",
     ),
-    "api#pinning": (
+    "engine#pinning": (
         f'{MODEL} {PAGER} {VBAR} const auto [tensor, weight] = model.Find("lm_head.weight");',
         "vbar.Stats().leases == 0 && vbar.Stats().uploaded_bytes > 0",
     ),
-    "api#repeatable-edits": (
+    "engine#repeatable-edits": (
         f'{MODEL} {PAGER} {VBAR} const auto [tensor, weight] = model.Find("lm_head.weight");'
         "char lora = 77;",
         "*vbar.Pin(weight).Address<char>(tensor) == 77",
@@ -82,7 +82,7 @@ CONTEXTS = {
         f"{PAGER} const size_t bytes = 4096; static const char host_bytes[bytes] = {{}};",
         "vbar.Stats().loaded_bytes == bytes",
     ),
-    "planner#from-a-program": ("", "forecast.fits"),
+    "planning#from-a-program": ("", "forecast.fits"),
 }
 
 

@@ -11,7 +11,7 @@ from manual import ROOT, blocks
 from model_files import blocks as layers
 from model_files import write_llama, write_pipeline, write_safetensors
 
-DAEMONS_PAGE = "daemon#"
+DAEMONS_PAGE = "sharing-a-gpu#"
 
 
 def our_commands(on_the_daemons_page):

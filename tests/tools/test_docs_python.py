@@ -51,7 +51,7 @@ CONTEXTS = {
     "README#libpager": ("", "is_right(model)"),
     "allocator#pytorch": ("ids = ids.cuda()", "pager.stats()['allocator_bytes'] > 0"),
     "migrating#accelerate": ("config = AutoConfig.from_pretrained(path)", "is_right(model)"),
-    "planner#from-a-program": ("", "plan.fits"),
+    "planning#from-a-program": ("", "plan.fits"),
     "pytorch#pytorch": ("", "is_right(model)"),
     "pytorch#functions": ("", "is_right(draft) and is_right(model)"),
     "pytorch#where-the-weights-come-from": (LOADER, "is_right(model)"),

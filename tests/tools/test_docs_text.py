@@ -5,7 +5,7 @@ import re
 import pytest
 from manual import PAGES, ROOT, anchors, blocks, sources, without_code
 
-OPTIONS = (ROOT / "docs/options.md").read_text()
+OPTIONS = (ROOT / "docs/reference/options.md").read_text()
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -27,7 +27,7 @@ def test_links(page):
 
 
 def test_the_readme_lists_every_page():
-    pages = {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
+    pages = {page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")}
     assert pages - set(links(ROOT / "README.md")) == set()
 
 
@@ -66,7 +66,7 @@ def test_the_c_names_are_in_the_headers():
 
 
 def test_troubleshooting_quotes_real_messages():
-    page = (ROOT / "docs/troubleshooting.md").read_text()
+    page = (ROOT / "docs/guides/troubleshooting.md").read_text()
     quotes = re.findall(r'"([^"`]+)"', re.sub(r"`[^`]*`", "", page))
     # A long message is several literals, one a line.
     code = re.sub(r'"\s*\n\s*f?"', "", sources("libpager", "python"))
