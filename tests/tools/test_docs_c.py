@@ -44,8 +44,7 @@ GRAPH = "engine#cuda-graphs"
 
 # What a block takes from the text around it, and what must be true after it.
 CONTEXTS = {
-    "README#libpager": ("", "vbar.Stats().leases == 1 && lease.Address(tensor) != nullptr"),
-    "allocator#the-allocator": (
+    "allocator#activations-in-the-same-budget": (
         f"{PAGER} const size_t bytes = 4096;",
         "pager.Stats().allocated_bytes == 0 && pager.Stats().allocator_bytes > 0",
     ),
@@ -78,7 +77,7 @@ CONTEXTS = {
         """,
         "bank.stride == 64 && slots[0] > 0 && slots[1] > 0 && slots[0] != slots[1]",
     ),
-    "migrating#a-fault-and-unpin-pager": (
+    "migrating#comfy-aimdo": (
         f"{PAGER} const size_t bytes = 4096; static const char host_bytes[bytes] = {{}};",
         "vbar.Stats().loaded_bytes == bytes",
     ),

@@ -1,5 +1,6 @@
 """The docs' shell blocks. Our own commands run, on the host device and on small models."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,7 +8,7 @@ import sys
 
 import pytest
 from daemon import await_listening, read_line
-from manual import ROOT, blocks
+from manual import ROOT, blocks, name_of
 from model_files import blocks as layers
 from model_files import write_llama, write_pipeline, write_safetensors
 
@@ -21,20 +22,50 @@ def our_commands(on_the_daemons_page):
     return list(dict.fromkeys(c for c in commands if re.match(r"(\w+=\S+ )*pager(ctl|d) ", c)))
 
 
+def write_shape(folder, layers, width, inner, heads, kv_heads, words, tied):
+    """A sparse file with the tensors of a published Llama, which a forecast cannot tell from it."""
+    kv = width // heads * kv_heads
+    block = {
+        "input_layernorm": [width],
+        "self_attn.q_proj": [width, width],
+        "self_attn.k_proj": [kv, width],
+        "self_attn.v_proj": [kv, width],
+        "self_attn.o_proj": [width, width],
+        "post_attention_layernorm": [width],
+        "mlp.gate_proj": [inner, width],
+        "mlp.up_proj": [inner, width],
+        "mlp.down_proj": [width, inner],
+    }
+    shapes = {"model.embed_tokens": [words, width]}
+    shapes |= {f"model.layers.{n}.{name}": block[name] for n in range(layers) for name in block}
+    shapes |= {"model.norm": [width]} | ({} if tied else {"lm_head": [words, width]})
+    write_safetensors(folder / "model.safetensors", {f"{n}.weight": s for n, s in shapes.items()})
+    config = {
+        "model_type": "llama",
+        "num_hidden_layers": layers,
+        "hidden_size": width,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "tie_word_embeddings": tied,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+
+
 @pytest.fixture(scope="module")
 def folder(build, tmp_path_factory):
     """With what the examples name."""
     folder = tmp_path_factory.mktemp("reader")
     (folder / "build").symlink_to(build)
-    write_llama(folder / "llama")
-    (folder / "MODEL").symlink_to("llama")
+    write_llama(folder / "MODEL")
+    write_shape(folder / "llama", 32, 4096, 14336, 32, 8, 128256, tied=False)
+    write_shape(folder / "smollm", 30, 576, 1536, 9, 3, 49152, tied=True)
     write_pipeline(folder / "flux")
     # The example gives the times of four components.
     write_safetensors(folder / "flux/text_encoder_2/model.safetensors", layers(2, stem="blocks"))
     index = folder / "flux/model_index.json"
     index.write_text(index.read_text().replace("{", '{"text_encoder_2": ["a", "b"], ', 1))
     # A file's name does not decide its format.
-    (folder / "model.gguf").symlink_to("llama/model.safetensors")
+    (folder / "model.gguf").symlink_to("MODEL/model.safetensors")
     (folder / "chat.py").write_text("")
     return folder
 
@@ -68,8 +99,9 @@ def start(build, folder, site):
 
 
 def succeed(process):
-    _, errors = process.communicate()
+    output, errors = process.communicate()
     assert process.returncode == 0, errors.decode()
+    return output.decode()
 
 
 @pytest.mark.parametrize("command", our_commands(on_the_daemons_page=False))
@@ -77,6 +109,17 @@ def test_a_command(start, command):
     if command.startswith("pagerctl cache"):
         succeed(start("pagerctl pack MODEL"))
     succeed(start(command))
+
+
+@pytest.mark.parametrize(
+    "block", [b for b in blocks("console") if b.code.startswith("$ pagerctl")], ids=name_of
+)
+def test_the_output_that_a_page_shows(start, block):
+    """A forecast is the same on every machine. Of a measurement, only the lines' labels are."""
+    command, *shown = (line for line in block.code.splitlines() if line != "...")
+    printed = succeed(start(command.removeprefix("$ "))).splitlines()
+    width = None if command.startswith("$ pagerctl plan") else 10
+    assert {line[:width] for line in shown} <= {line[:width] for line in printed}
 
 
 def test_the_daemons_page_from_top_to_bottom(start, site):

@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 from manual import PAGES, blocks, name_of
 
 import libpager.torch
@@ -52,8 +53,8 @@ CONTEXTS = {
     "allocator#pytorch": ("ids = ids.cuda()", "pager.stats()['allocator_bytes'] > 0"),
     "migrating#accelerate": ("config = AutoConfig.from_pretrained(path)", "is_right(model)"),
     "planning#from-a-program": ("", "plan.fits"),
-    "pytorch#pytorch": ("", "is_right(model)"),
-    "pytorch#functions": ("", "is_right(draft) and is_right(model)"),
+    "pytorch#load-a-model": ("", "is_right(model)"),
+    "pytorch#choose-a-budget": ("", "is_right(draft) and is_right(model)"),
     "pytorch#where-the-weights-come-from": (LOADER, "is_right(model)"),
     "pytorch#kernels-that-take-addresses": (
         KERNEL + PAGED.replace(")", ', device="cpu")'),
@@ -71,6 +72,7 @@ CONTEXTS = {
     ),
 }
 NEED_A_GPU = {"allocator#pytorch", "pytorch#cuda-graphs-and-torchcompile"}
+FIRST_PROGRAM = "getting-started#run-it"
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +94,9 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("block", blocks("python"), ids=name_of)
+@pytest.mark.parametrize(
+    "block", [block for block in blocks("python") if block.name != FIRST_PROGRAM], ids=name_of
+)
 def test_a_block(folder, monkeypatch, block):
     before, after = CONTEXTS.get(block.name, ("", "True"))
     program = f"{PRELUDE}\n{before}\n{block.code}\nassert {after}\n"
@@ -105,6 +109,22 @@ def test_a_block(folder, monkeypatch, block):
         subprocess.run([sys.executable, "-c", program], check=True)
     else:
         pytest.skip("it compiles; PyTorch sees no CUDA device to run it on")
+
+
+def test_the_first_program_prints_what_its_page_shows(tmp_path, monkeypatch, capsys):
+    """This one runs on the real model."""
+    program, shown = (block.code for block in blocks() if block.name == FIRST_PROGRAM)
+    (download,) = (block.code for block in blocks() if block.name == "getting-started#install")
+    name = re.search(r"hf download (\S+)", download)[1]
+    files = re.findall(r'--include "?([^"\s]+)', download)
+    try:
+        model = snapshot_download(name, allow_patterns=files, ignore_patterns="*/*")
+    except Exception as error:  # The hub's client raises many unrelated types.
+        pytest.skip(f"cannot download {name}: {type(error).__name__}")
+    (tmp_path / "smollm").symlink_to(model)
+    monkeypatch.chdir(tmp_path)
+    exec(program, {})
+    assert capsys.readouterr().out == shown
 
 
 def test_the_python_names_exist():

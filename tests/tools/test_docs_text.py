@@ -7,7 +7,7 @@ from manual import PAGES, ROOT, anchors, blocks, sources, without_code
 
 OPTIONS = (ROOT / "docs/reference/options.md").read_text()
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def links(page):
