@@ -41,6 +41,7 @@ __all__ = [
 ]
 
 __version__: str = _core.version()
+"""The version of libpager, such as "0.1.0"."""
 
 # Tracebacks and pickles should give the names that users import.
 for _name in __all__:

@@ -2,7 +2,10 @@
 
 
 class Error(RuntimeError):
-    """The base of every exception that libpager raises."""
+    """The base of every exception that libpager raises.
+
+    It is raised itself when a driver call fails, a transfer stalls, or the device is lost.
+    """
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -26,7 +29,7 @@ class BudgetTooSmallError(Error, ValueError):
 
 
 class BusyError(Error):
-    """Weights that are in use leave no room in the budget."""
+    """Weights that are in use are in the way, as when they leave no room in the budget."""
 
 
 class OutOfMemoryError(Error, MemoryError):
@@ -34,4 +37,4 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class UnsupportedError(Error):
-    """This cannot be done with paged weights, such as taking one's address."""
+    """This cannot be done with paged weights, such as paging a sparse parameter."""

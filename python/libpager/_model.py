@@ -9,25 +9,35 @@ from libpager import _core
 
 @dataclass(frozen=True, slots=True)
 class TensorInfo:
-    """One tensor of a model, and where its bytes are."""
+    """One tensor of a `Model`, and where its bytes are."""
 
     name: str
+    """Its name in the model."""
     dtype: str
-    """As the file names it, such as "BF16" or "Q4_K"."""
+    """Its element type as the file names it, such as "BF16" or "Q4_K"."""
     shape: tuple[int, ...]
-    """Outermost dimension first."""
+    """Its dimensions, outermost first."""
     bytes: int
+    """Its size."""
     weight: str
-    """The name of the group of tensors that is pinned as one."""
+    """The name of its weight, the group of tensors that are brought to the device together."""
     path: str
+    """The file that holds it."""
     offset: int
-    """Of its first byte, from the start of the file at `path`."""
+    """Where its first byte is, from the start of that file."""
 
 
 class Model:
-    """The headers of a safetensors or GGUF file, an index, or a folder. No weight is read.
+    """The list of a model's tensors, from the headers of its files. No weight is read.
 
-    What is odd about the files, such as a choice between checkpoints, gives a UserWarning.
+    What is odd about the files, such as a choice between checkpoints, gives a `UserWarning`.
+
+    Args:
+        path: A safetensors or GGUF file, an index of such files, or a folder.
+
+    Raises:
+        NotFoundError: There is no such file or folder.
+        BadFileError: A file is truncated, damaged or not a model.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

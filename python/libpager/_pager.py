@@ -49,15 +49,25 @@ def gpu_vendor() -> str:
 class Pager:
     """A hard budget of memory on one device, for the models that are loaded into it.
 
-    `budget` is bytes, a size such as "8GiB", or "auto": whatever is free, less a headroom.
-    `device` is "auto" (a GPU if there is one), "cpu" or "host", "cuda", "cuda:N", "hip", "hip:N" or
-    a GPU's UUID. `memory_path` forces "aliased", "unaliased" or "plain".
-    `pinning_budget` limits how much of the models' files is locked in RAM for direct copies: None
-    chooses from the RAM available, and 0 stages every read.
-    `host_budget` limits the RAM for those files and for edits to weights, and what it cannot hold
-    is read from disk. None chooses from the RAM available.
+    Give it as the `budget` of `libpager.torch.from_pretrained()` or `libpager.torch.page()`, to
+    share it among models or to set the options below. Its memory is freed when it and its models
+    are no longer referenced.
 
-    Its memory is freed when it and its models are no longer referenced.
+    Args:
+        budget: The most device memory to take: bytes, a size such as "8GiB", or "auto" for whatever
+            is free, less a `headroom`. A percentage is refused.
+        device: "auto" (a GPU if there is one), "cpu" or "host", "cuda", "cuda:N", "hip", "hip:N",
+            or a GPU's UUID. Once a ROCm build of PyTorch is imported, "cuda" means the AMD card.
+        pinning_budget: The most bytes of the models to lock in RAM, from where the GPU copies them
+            directly. With 0, the CPU copies every read through a small locked buffer. None takes
+            `host_budget` if that is given, and otherwise chooses from the RAM available.
+        memory_path: How weights get their device addresses: "auto" for the best that works, or
+            "aliased", "unaliased" or "plain". :c:func:`pager_memory_path` describes them.
+        host_budget: The most RAM for the models' files and for edits to weights, as bytes or a
+            size. What it cannot hold is read from disk. None chooses from the RAM available.
+
+    Raises:
+        NoDeviceError: The device is not there, or cannot page.
     """
 
     def __init__(
@@ -79,7 +89,11 @@ class Pager:
 
     @property
     def budget(self) -> int:
-        """In bytes. It can be set at any time, also while models run."""
+        """The budget now, in bytes.
+
+        Set it at any time, also while models run, to bytes, a size or "auto". One that cannot hold
+        the largest weight raises `BudgetTooSmallError`.
+        """
         return int(self.stats()["budget_bytes"])
 
     @budget.setter
@@ -95,7 +109,11 @@ class Pager:
 
     @property
     def headroom(self) -> int:
-        """Bytes of the device that are kept free, by lowering the budget as others take memory."""
+        """Bytes of the device that are kept free, by lowering the budget as others take memory.
+
+        Set it to bytes or a size. An "auto" budget starts with an eighth of what is free, and at
+        least 1 GiB or a quarter of it, whichever is less.
+        """
         return int(self.stats()["headroom_bytes"])
 
     @headroom.setter
@@ -104,16 +122,22 @@ class Pager:
 
     @property
     def device(self) -> str:
-        """One of "host", "cuda:N" and "hip:N"."""
+        """The name of the device that it pages on.
+
+        It is "host" for the CPU, "cuda:N" or "hip:N".
+        """
         return self._handle.device
 
     @property
     def memory_path(self) -> str:
-        """The one that the device's self-test chose, or that was forced."""
+        """The memory path in use, which is "aliased", "unaliased" or "plain"."""
         return self._handle.memory_path
 
     def stats(self) -> dict[str, Any]:
-        """`device` and the fields of pager_stats, for all of its models together."""
+        """Returns the memory and traffic of all of its models together.
+
+        The keys are "device" and the fields of :c:struct:`pager_stats`, such as "device_bytes".
+        """
         return self._handle.stats()
 
     def __repr__(self) -> str:

@@ -34,15 +34,43 @@ def plan(
     host_budget: Size | None = None,
     miss_rate: float | None = None,
 ) -> Plan:
-    """Predicts whether `models` fit and how long a step takes, from their headers alone.
+    """Predicts whether models fit and how long a step takes, from their headers alone.
 
-    The arguments are those of `pagerctl plan`. `budget` is for weights and `vram` is a whole card;
-    either is a list for several devices, and with neither this machine is read. `compute` is the
-    time of an unpaged step, once or for each model. Numbers are bytes, seconds, and bytes a second;
-    strings are such as "8GiB", "50%", "100ms" and "25GB/s". `miss_rate` is a fraction.
+    It needs no GPU, and answers as `pagerctl plan` does. A size is bytes or a string such as
+    "8GiB", a time is seconds or such as "100ms", and a rate is bytes a second or such as "25GB/s".
+    With neither `budget` nor `vram`, it plans for the memory that is free on this machine.
 
-    Models that do not fit give a plan whose `fits` is False. What is odd about a model's files is
-    reported with a UserWarning.
+    Args:
+        *models: Each model's file, index or folder.
+        budget: Device memory for weights alone: a size, or a share of all the models such as "50%".
+            A list has one for each device.
+        vram: In place of `budget`, the size of a whole card, which must also hold the KV cache, the
+            `reserve` and the `headroom`. A list has one for each device.
+        compute: The time of a step without paging: one for all models, or a list with one for each
+            model or component of a pipeline. Without it, the predicted time is only a lower bound.
+        link: The rate of copies from host to device. The default is 25 GB/s.
+        ram: The RAM available on the host. The default is this machine's.
+        disk: The rate at which the disk reads what RAM cannot hold. By default it is unknown.
+        context: Tokens in the KV cache, for each sequence. The default is 4096, or the model's
+            limit if that is less.
+        batch: How many sequences run at once.
+        reserve: The part of each whole card that is set aside for activations. The default is an
+            eighth, up to 1 GiB.
+        headroom: The part of each whole card that is left free. The default is a sixteenth, up to
+            512 MiB.
+        schedule: "together" if the models share the budget and take turns step by step, or
+            "in-turn" if they run one after another, each with all of it. The default is "in-turn"
+            if there is a diffusers pipeline, and otherwise "together".
+        device: The device to plan for, named as for `Pager`. Given `budget` or `vram`, "cuda" and
+            "hip" mean a usual card of that vendor, which need not be present.
+        host_budget: The part of `ram` that is for the models: a size, or a share of them. The
+            default is what a `Pager` would choose.
+        miss_rate: For a mixture of experts, the fraction of lookups that miss the expert cache,
+            above 0 and up to 1. `compute` is then the time of one token.
+
+    Returns:
+        The prediction. If the models do not fit, its `fits` is False, and nothing is raised. What
+        is odd about a model's files gives a `UserWarning`.
     """
     if budget is not None and vram is not None:
         raise InvalidArgumentError("give a budget for weights or the vram of a card, not both")

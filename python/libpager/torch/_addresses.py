@@ -229,10 +229,19 @@ class Lease:
 
 
 def lease(*tensors: torch.Tensor, write: bool = False) -> Lease:
-    """A context in which paged tensors have addresses, for work on the current stream.
+    """A context in which paged tensors have addresses, for your kernels on the current stream.
 
-    It gives a plain tensor over each of `tensors`, which is emptied at its end. Any other paged
-    tensor is leased when its address is taken. With `write`, what kernels write there is kept.
+    A paged tensor has no memory of its own between operations. Inside this context, its
+    `data_ptr()` is real until the context ends. Do not keep an address for longer.
+
+    Args:
+        *tensors: The tensors to bring to the device at once. Any other paged tensor is brought when
+            its address is taken.
+        write: Whether to keep what kernels write at those addresses.
+
+    Returns:
+        A context manager that gives a tuple, with a plain tensor over each of `tensors`. Those over
+        paged tensors are emptied when it ends.
     """
     for tensor in tensors:
         if not isinstance(tensor, torch.Tensor):

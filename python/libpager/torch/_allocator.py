@@ -12,9 +12,17 @@ _allocators: dict[Pager, CUDAPluggableAllocator] = {}
 
 
 def allocator(pager: Pager) -> CUDAPluggableAllocator:
-    """For torch.cuda.MemPool or change_current_allocator. The pager's weights give way to it.
+    """Returns an allocator that puts PyTorch's own tensors in a Pager's budget.
 
-    A GPU has one such pager, which then lives as long as the process.
+    Give it to `torch.cuda.memory.change_current_allocator()`, or its `allocator()` to
+    `torch.cuda.MemPool`. The Pager's weights give way to the tensors that it allocates.
+
+    Args:
+        pager: A Pager on a GPU. Each GPU can have one such Pager, which then lives as long as the
+            process.
+
+    Raises:
+        libpager.BusyError: That GPU has another one already.
     """
     if not isinstance(pager, Pager) or pager.device == "host":
         raise InvalidArgumentError(f"an allocator needs a Pager on a GPU, not {pager!r}")

@@ -50,7 +50,16 @@ def vbars_of(slots: list[Slot]) -> list[_core.Vbar]:
 
 
 def stats(model: Any) -> dict[str, Any]:
-    """`device`, `experts` and the fields of pager_stats: of a model, or of a pipeline's pager."""
+    """Returns the memory and traffic of a paged model.
+
+    Args:
+        model: A paged module, or a pipeline, which gives the figures of its whole pager.
+
+    Returns:
+        A dict with "device", "experts" and the fields of :c:struct:`pager_stats`, such as
+        "peak_device_bytes". "experts" is a dict of the fields of :c:struct:`pager_experts_stats`,
+        or None if the model has no expert cache.
+    """
     slots = slots_in(model)
     if not slots:
         return _core.empty_stats("none") | {"experts": None}
@@ -67,9 +76,16 @@ def stats(model: Any) -> dict[str, Any]:
 
 
 def check_files(model: Any) -> None:
-    """Vouches for the steps so far: waits for them, and raises BadFileError if a file has changed.
+    """Waits for the steps so far, and checks that the model's files did not change under them.
 
-    It adds something only for files on which Linux grants no lease, such as another user's.
+    On Linux, libpager normally holds a writer back until it is safe. This call adds something only
+    where the system does not allow that, as for another user's files.
+
+    Args:
+        model: A paged module or pipeline.
+
+    Raises:
+        libpager.BadFileError: A file has changed.
     """
     slots = slots_in(model)
     for device in {slot.placement.device for slot in slots if slot.placement.device.type == "cuda"}:
@@ -79,16 +95,26 @@ def check_files(model: Any) -> None:
 
 
 def set_budget(model: Any, budget: int | str) -> None:
-    """Changes the budget of the model's pager, which other models may share.
+    """Changes how much device memory a model's weights may take, at any time.
 
-    A percentage is of this model's bytes.
+    Args:
+        model: A paged module or pipeline. If it shares a `libpager.Pager`, the budget changes for
+            all of that Pager's models.
+        budget: "auto", bytes, a size such as "8GiB", or a share of this model such as "25%".
+
+    Raises:
+        libpager.BudgetTooSmallError: The budget cannot hold the largest weight.
     """
     if slots := slots_in(model):
         _pager_of(model, slots).budget = resolve_budget(budget, sum(slot.size for slot in slots))
 
 
 def unload(model: Any) -> None:
-    """Frees its weights' device memory. They keep their edits, and return as they are used."""
+    """Frees the device memory of a model's weights. They keep edits, and return as they are used.
+
+    Args:
+        model: A paged module or pipeline.
+    """
     for vbar in vbars_of(slots_in(model)):
         vbar.unload()
 

@@ -142,10 +142,16 @@ def _depth_of(content: Content) -> int:
 
 
 def derive(edit: Edit, *weights: torch.Tensor) -> None:
-    """From now on the paged `weights` are `edit(*what they were)`, which is called when needed.
+    """Changes paged weights by a function, such as adding a LoRA, with no need for a copy in RAM.
 
-    `edit` returns a tensor of the same shape and dtype for each, with the same bits every time. It
-    must neither change nor keep its arguments, nor refer to `weights`. revert() undoes it.
+    From now on the `weights` are `edit(*what they were)`. The function is called when they are next
+    read, and again whenever the result was not kept. `revert()` undoes it.
+
+    Args:
+        edit: A function that returns a tensor of the same shape and dtype for each weight, with the
+            same bits every time. It must neither change nor keep its arguments, nor refer to
+            `weights`.
+        *weights: Paged parameters themselves, and not their `.data` or views of them.
     """
     if not callable(edit):
         raise InvalidArgumentError("derive() takes a function first, and then the weights")

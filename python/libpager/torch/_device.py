@@ -28,7 +28,12 @@ def choose_device(device: str | torch.device | None, shared: Pager | None) -> to
 
 
 def is_available(device: str | int | torch.device | None = None) -> bool:
-    """Whether weights can be paged on `device`, which by default is any GPU. It never raises."""
+    """Returns whether weights can be paged on a device. It never raises.
+
+    Args:
+        device: The device, or a GPU's number. None asks about the current GPU. "auto" is always
+            available, since it falls back to the CPU.
+    """
     try:
         target = _resolve(_parse("cuda" if device is None or device == "auto" else device))
         Pager(1, str(target))

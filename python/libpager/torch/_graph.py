@@ -13,13 +13,17 @@ from libpager.torch._control import slots_in, vbars_of
 
 
 class Graph:
-    """What capture() recorded. It keeps its models' pager alive."""
+    """A CUDA graph that `capture()` recorded. It keeps its models' pager alive."""
 
     def __init__(self) -> None:
         self._captured: tuple[torch.cuda.CUDAGraph, list[_core.Graph]] | None = None
 
     def replay(self) -> None:
-        """Launches it on the current stream, after bringing back whatever it needs."""
+        """Launches it on the current stream, after bringing back whatever weights it needs.
+
+        This is refused while the budget is smaller than at the capture, and for good once a model
+        that does not fit its budget has been edited.
+        """
         if self._captured is None:
             raise InvalidArgumentError("this graph's capture has not ended, or has failed")
         graph, scopes = self._captured
@@ -31,9 +35,18 @@ _graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
 
 @contextlib.contextmanager
 def capture(model: Any, *models: Any, **options: Any) -> Iterator[Graph]:
-    """Like torch.cuda.graph(), which gets `options`, with the paging of these models in the graph.
+    """A context that records a CUDA graph of paged models, in place of `torch.cuda.graph()`.
 
-    Run the same step three times first, so that the pager knows its order.
+    The graph includes the copies of the weights. Run the same step three times first, so that the
+    pager knows its order.
+
+    Args:
+        model: A module or pipeline that is paged on a GPU.
+        *models: Any other paged models that the step uses.
+        **options: Passed to `torch.cuda.graph()`.
+
+    Yields:
+        The `Graph`, which can be replayed once the context has ended.
     """
     slots = [slot for each in (model, *models) for slot in slots_in(each)]
     if any(slot.placement.device.type != "cuda" for slot in slots):

@@ -34,11 +34,15 @@ _in_place_of_copies: "weakref.WeakSet[torch.UntypedStorage]" = weakref.WeakSet()
 
 @contextlib.contextmanager
 def keep_mapped(*, convert: bool = False) -> Iterator[None]:
-    """Within it, on this thread, load_state_dict() leaves a checkpoint's tensors in their files.
+    """A context in which `load_state_dict()` leaves a checkpoint's tensors in their files.
 
-    It is for a loader that you cannot change. A parameter on the CPU takes a mapping of the file in
-    place of a copy, if its dtype and layout are the file's, so page() then pages it from there.
-    With `convert`, so does a large one of another floating dtype, which is converted at each read.
+    It is for a loader that you cannot change, and acts on this thread only. A parameter on the CPU
+    takes a mapping of the file in place of a copy, if its dtype and layout are the file's, so
+    `page()` then pages it from there.
+
+    Args:
+        convert: Whether to do the same for a parameter of 1 MiB or more that has another floating
+            dtype than the file. It is then converted at each read, which saves RAM and costs time.
     """
     convert = convert and not is_disabled()
     if convert:

@@ -16,10 +16,17 @@ from libpager.torch._wrappers import rebuilt
 
 
 def originals(module: nn.Module) -> dict[str, torch.Tensor]:
-    """Each parameter and buffer by its name, on the CPU, with the bits that it was paged with.
+    """Returns a module's parameters and buffers with the values that they were paged with.
 
-    They are private mappings of their files, so edits reach neither those nor the module. What is
-    not paged is copied as it is now.
+    The tensors are on the CPU. They are private mappings of their files, so they take no RAM of
+    their own, and edits to them reach neither the files nor the module. What is not paged is copied
+    as it is now.
+
+    Args:
+        module: A paged module.
+
+    Returns:
+        Each parameter and buffer, by its name.
     """
     if not isinstance(module, nn.Module):
         raise InvalidArgumentError(f"a {type(module).__name__} is not a torch.nn.Module")

@@ -61,13 +61,25 @@ def page(
 ) -> _Model:
     """Pages the weights of a module or a diffusers pipeline, in place, and returns it.
 
-    `budget` is the most device memory that they take: "auto" for what is free, bytes, a size such
-    as "8GiB", a share of the model such as "25%", or a Pager to share with other models, among
-    which a higher `priority` is served first. `device` is "cpu", "cuda" or "cuda:N"; by default it
-    is the Pager's, or else a GPU if there is one. `weights` is a checkpoint's file, index or folder
-    to take the values from, which a module on the meta device needs.
+    From then on each weight is brought to the device when it is used, within the budget.
+    Activations and gradients are PyTorch's own memory, outside it. If this raises, the module is as
+    it was.
 
-    If it raises, the module is as it was.
+    Args:
+        module: A `torch.nn.Module` or a diffusers pipeline, none of which is paged yet.
+        budget: The most device memory that the weights take: "auto" for what is free, bytes, a size
+            such as "8GiB", a share of the model such as "25%", or a `libpager.Pager` to share with
+            other models.
+        device: "cpu", "cuda", "cuda:N" or a GPU's UUID. By default it is the Pager's, or else a GPU
+            if there is one.
+        weights: A checkpoint's file, index or folder to take the values from. A module on the meta
+            device needs it, and a pipeline cannot take it.
+        priority: Among models of one Pager that run at the same time, the higher is served first.
+
+    Raises:
+        libpager.BudgetTooSmallError: The budget cannot hold the largest weight.
+        libpager.NoDeviceError: The device is not there, or cannot page.
+        libpager.UnsupportedError: A parameter is of a kind that cannot be paged, such as sparse.
     """
     roots = roots_of(module)
     granted = Budget(budget, device, priority)

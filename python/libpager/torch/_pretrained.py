@@ -31,10 +31,28 @@ def from_pretrained(
     priority: int = 0,
     **kwargs: Any,
 ) -> Any:
-    """Returns `cls.from_pretrained(name_or_folder, **kwargs)`, paged as by page().
+    """Loads a transformers or diffusers model with its weights paged, and returns it.
 
-    `cls` is a model class of transformers or diffusers, or a diffusers pipeline, whose parts then
-    share the budget. A diffusers model also loads from a single file, such as a GGUF one.
+    The result is what `cls.from_pretrained(name_or_folder, **kwargs)` gives, paged as by `page()`.
+    Weights that need no conversion stay in their files, so the model need not fit in RAM either.
+
+    Args:
+        cls: A model class of transformers or diffusers, such as `AutoModelForCausalLM`, or a
+            diffusers pipeline class, whose parts then share the budget.
+        name_or_folder: The model's name on the Hugging Face Hub, or its folder. A diffusers model
+            also loads from a single file, such as a GGUF one.
+        budget: The most device memory that the weights take: "auto" for what is free, bytes, a size
+            such as "8GiB", a share of the model such as "25%", or a `libpager.Pager` to share with
+            other models.
+        device: "cpu", "cuda", "cuda:N" or a GPU's UUID. By default it is the Pager's, or else a GPU
+            if there is one.
+        priority: Among models of one Pager that run at the same time, the higher is served first.
+        **kwargs: Options for the framework's loader, such as `dtype`. Those that place the weights
+            themselves, such as `device_map`, are refused.
+
+    Raises:
+        libpager.BudgetTooSmallError: The budget cannot hold the largest weight.
+        libpager.NoDeviceError: The device is not there, or cannot page.
     """
     is_transformer = _transformers.is_model_class(cls)
     load = _loader_of(cls, is_transformer, name_or_folder, kwargs)

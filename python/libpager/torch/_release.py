@@ -25,10 +25,13 @@ _Model = TypeVar("_Model")
 
 
 def release(module: _Model) -> _Model:
-    """Undoes page() or from_pretrained(), keeping any edits, and returns the module.
+    """Undoes `page()` or `from_pretrained()`, keeping any edits, and returns the module.
 
-    Its tensors go back to the device that they came from; if that was a file, to the CPU, where
-    they stay mapped. It does nothing to a module that is not paged.
+    Its tensors go back to the device that they came from. Those that came from a file go to the
+    CPU, and are mapped from that file where they can be.
+
+    Args:
+        module: A module or a pipeline. If it is not paged, nothing happens.
     """
     roots = roots_of(module)
     tensors = [leaf for _, leaf in named_leaves(roots)]

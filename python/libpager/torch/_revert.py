@@ -35,9 +35,16 @@ from libpager.torch._storage import (
 
 
 def revert(model: Any) -> None:
-    """Undoes every edit to the model's own parameters and buffers.
+    """Undoes every edit to a model's parameters and buffers, such as a merged LoRA, bit for bit.
 
     They keep the dtype, device and memory format that they have been converted to.
+
+    Args:
+        model: A paged module, with its children, or a pipeline.
+
+    Raises:
+        libpager.BusyError: It has edits, and a `lease()` or a running operation holds its weights.
+        libpager.UnsupportedError: `PAGER_DISABLE` is set, so the first values were not kept.
     """
     roots = roots_of(model)
     modules = modules_of(roots)
