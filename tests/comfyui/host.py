@@ -10,12 +10,12 @@ import uuid
 from typing import ClassVar
 from unittest import mock
 
-import comfyui_server
 import torch
-from comfyui_server import WorkflowError, add_nodes
+from bench.comfyui import server
+from bench.comfyui.server import WorkflowError, add_nodes
 
 
-class Workflow(comfyui_server.Workflow):
+class Workflow(server.Workflow):
     def keep(self, **outputs):
         """Host.run() returns these, by name."""
         for name, output in outputs.items():

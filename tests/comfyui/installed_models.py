@@ -7,7 +7,7 @@ from pathlib import Path
 
 import gguf
 import torch
-from comfyui_models import linear_layers, prefixed, random_lora, random_weights, save
+from bench.comfyui.weights import linear_layers, prefixed, random_lora, random_weights, save
 
 UNET = {
     "image_size": 32,

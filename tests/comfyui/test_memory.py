@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 import torch
-from comfyui_server import WorkflowError
+from bench.comfyui.server import WorkflowError
 
 from host import Interrupted
 from installed_models import comfy

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from comfyui_models import random_weights
+from bench.comfyui.weights import random_weights
 
 from host import Workflow
 from installed_models import comfy

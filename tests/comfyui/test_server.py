@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from comfyui_server import Workflow, serving
+from bench.comfyui.server import Workflow, serving
 
 from workflows import BUDGET, sample, unet, with_lora
 
@@ -18,7 +18,8 @@ def workflow():
 def run(started, *flags, **variables):
     """The digest of the result, and the server's log."""
     flags = [*started.flags, *flags]
-    with serving(started.sources, started.base, "server", flags, **variables) as server:
+    log = started.base / "server.log"
+    with serving(started.sources, started.base, log, flags, **variables) as server:
         return server.run(workflow()).digest, server.log.read_text()
 
 

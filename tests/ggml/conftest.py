@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path += [str(ROOT / "tests/tools"), str(ROOT / "bench")]
+sys.path += [str(ROOT / "tests/tools"), str(ROOT)]
 
 import built  # noqa: E402
+from bench.llama_cpp.gguf_files import Shape, write_model  # noqa: E402
 from llama_cpp import Llama  # noqa: E402
-from llama_files import Shape, write_model  # noqa: E402
 
 build = built.build
 longer_model = built.longer_model

@@ -5,7 +5,7 @@ import subprocess
 from typing import NamedTuple
 
 import gguf
-from llama_server import Totals, serve
+from bench.llama_cpp.server import Totals, serve
 
 PROMPT = "The quick brown fox jumps over the lazy dog, and then does it again."
 

@@ -2,8 +2,8 @@
 
 import gguf
 import pytest
+from bench.llama_cpp.gguf_files import write_tensors
 from llama_cpp import PROMPT
-from llama_files import write_tensors
 
 MIXTURES = ["mixture", "shared expert", "biases", "floats"]
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import gguf
 import pytest
+from bench.llama_cpp.gguf_files import write_tensors
+from bench.llama_cpp.server import GRAMMAR
 from daemon import Site, until
 from llama_cpp import PROMPT
-from llama_files import write_tensors
-from llama_server import GRAMMAR
 
 SMALL = ("-c", 2048, "-ub", 16, "--no-repack")
 

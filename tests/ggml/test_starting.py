@@ -5,7 +5,7 @@ import re
 import subprocess
 
 import pytest
-from llama_files import Shape, write_model
+from bench.llama_cpp.gguf_files import Shape, write_model
 
 GIB = 1 << 30
 # Its KV cache takes 96 KiB a token, and its weights 13 GiB.

@@ -1,0 +1,1 @@
+"""libpager's benchmarks. `python -m bench list` names them."""

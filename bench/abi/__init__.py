@@ -1,0 +1,1 @@
+"""The cost of the C ABI's calls."""

@@ -1,0 +1,1 @@
+"""libpager in a real ComfyUI server."""

@@ -1,0 +1,62 @@
+"""A checkpoint of Qwen3-30B-A3B's shape, with its experts apart, and routing to run it by."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM, Qwen3MoeConfig
+
+SHAPE: dict[str, Any] = {
+    "vocab_size": 151936,
+    "hidden_size": 2048,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "head_dim": 128,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768,
+}
+
+
+def write_checkpoint(folder: Path, layers: int, device: str) -> None:
+    """Unless it is there."""
+    if (folder / "model.safetensors").exists():
+        return
+    config = Qwen3MoeConfig(**SHAPE, num_hidden_layers=layers, dtype="bfloat16")
+    config.save_pretrained(folder)
+    with torch.device("meta"):
+        shapes = AutoModelForCausalLM.from_config(config).state_dict()
+    torch.manual_seed(0)
+    tensors = {}
+    for name, meta in shapes.items():
+        values = torch.empty_like(meta, device=device).normal_(meta.dim() == 1, 0.02).cpu()
+        owner, _, stack = name.rpartition(".")
+        if not owner.endswith(".experts"):
+            tensors[name] = values
+            continue
+        parts = ["gate_proj", "up_proj"] if stack == "gate_up_proj" else [stack]
+        for number, expert in enumerate(values):
+            for part, matrix in zip(parts, expert.chunk(len(parts)), strict=True):
+                tensors[f"{owner}.{number}.{part}.weight"] = matrix.clone()
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def read_trace(path: Path, layers: int) -> torch.Tensor:
+    """The ids of its decoding, by token, layer and rank. docs/guides/experts.md has the format."""
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        rows = [row for row in csv.reader(file) if row[1:2] == ["1"] and row[0].isdigit()]
+    ids = {tuple(map(int, row[2:5])): int(row[5]) for row in rows if int(row[3]) < layers}
+    if not ids:
+        raise SystemExit(f"{path} has no rows of decoding")
+    ordered = torch.tensor([ids[key] for key in sorted(ids)])
+    return ordered.view(len({key[0] for key in ids}), layers, -1)
+
+
+def route_by(model: Any, ids: torch.Tensor) -> None:
+    """Each layer then takes its own row of `ids`, as that is when it runs."""
+    for layer, own in zip(model.model.layers, ids, strict=True):
+        layer.mlp.experts.register_forward_pre_hook(
+            lambda module, args, own=own: (args[0], own, args[2][:, : own.shape[-1]])
+        )

@@ -1,0 +1,1 @@
+"""What every benchmark uses: its arguments, its report, and meters."""

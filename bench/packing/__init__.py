@@ -1,0 +1,1 @@
+"""Lossless packing: its sizes, its speed and its caches."""

@@ -1,0 +1,1 @@
+"""Paged PyTorch models, against the least time that the machine allows."""

@@ -1,4 +1,0 @@
-"""Drives other offloaders and loaders through their public interfaces, for race.py.
-
-A peer's package is imported only in its own process, since some patch PyTorch or safetensors.
-"""

@@ -1,0 +1,1 @@
+"""The pictures in docs/, and the measurements that they are drawn from."""

@@ -1,0 +1,1 @@
+"""Unmodified programs under the shim, and several programs under the daemon."""

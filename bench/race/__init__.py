@@ -1,0 +1,1 @@
+"""libpager beside other offloaders and loaders."""

@@ -1,0 +1,1 @@
+"""This build of libpager beside another."""

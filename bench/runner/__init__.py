@@ -1,0 +1,1 @@
+"""What `python -m bench` knows of the benchmarks, and how it runs them."""
