@@ -20,11 +20,13 @@
  * on the device:
  *
  * - pager_destroy().
- * - On the "plain" memory path, the calls that pager_memory_path() lists.
- * - When RAM for the models is short (see pager_options::host_budget), the calls that need locked
- *   RAM to be given back first: pager_vbar_open(), a pin to write, whatever makes an edit
- *   permanent (see pager_vbar_set_edit()), pager_capture_begin(), and pager_experts_load() or the
- *   first pin of experts. */
+ * - On the "plain" memory path, the calls that pager_memory_path() lists, and a pin that fails.
+ * - When RAM for the models is short (see pager_options::host_budget) or the driver locks no more,
+ *   the calls that need locked RAM to be given back first: pager_vbar_open(), a pin to write,
+ *   whatever makes an edit permanent (see pager_vbar_set_edit()), pager_capture_begin(), and
+ *   pager_experts_load() or the first pin of experts.
+ * - The first pager_capture_begin(), and the load or first pin of experts, since they load the
+ *   library's kernels. */
 #ifndef PAGER_PAGER_H_
 #define PAGER_PAGER_H_
 

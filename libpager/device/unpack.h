@@ -1,5 +1,5 @@
-// Packed pages, and the part of their decoding that the CPU and GPUs share. docs/guides/packing.md
-// has the format.
+// Packed pages, and the part of their decoding that the CPU and GPUs share.
+// docs/reference/cache-format.md has the format.
 #pragma once
 
 #include "libpager/device/any_device.h"

@@ -1,5 +1,5 @@
 // A cache file: a header, the blocks' tiles, the model's path, and a directory.
-// docs/guides/packing.md describes it.
+// docs/reference/cache-format.md describes it.
 #pragma once
 
 #include <string>

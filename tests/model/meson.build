@@ -11,7 +11,7 @@ model_test = executable(
 )
 test('model', model_test, env: test_env, protocol: 'gtest', suite: 'model', timeout: 120)
 
-# Built on request. docs/reference/formats.md says how to run it.
+# Built on request. docs/internals/testing.md says how to run it.
 if cpp.get_id() == 'clang'
   executable(
     'fuzz-readers',

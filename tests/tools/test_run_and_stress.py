@@ -120,7 +120,7 @@ def test_the_library_exports_its_header_and_nothing_else(build):
         ["nm", "-D", "--defined-only", build / "libpager/libpager.so"], text=True
     )
     exported = re.findall(r" [^A] (\w+)", listing)
-    assert sorted(exported) == sorted(set(declared) - {"__attribute__"})
+    assert sorted(exported) == sorted(set(declared) - {"__attribute__", "__declspec"})
 
 
 def test_weights_give_way_to_two_libraries_and_come_back(run):

@@ -23,7 +23,7 @@ def choose_device(device: str | torch.device | None, shared: Pager | None) -> to
         return _resolve(_parse(device))
     if _gpu_count() > 0:
         return _resolve(torch.device("cuda"))
-    logging.getLogger("libpager").warning("libpager: no GPU found, so paging on the host device")
+    logging.getLogger("libpager").warning("libpager: no GPU found, so the model runs on the CPU")
     return torch.device("cpu")
 
 
