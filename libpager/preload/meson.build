@@ -6,8 +6,8 @@ if get_option('b_sanitize') == 'none'
   preload_link_args += ['-static-libstdc++', '-static-libgcc', '-Wl,--gc-sections']
 endif
 
-preload_library = shared_library(
-  'pager-preload',
+preload_archive = static_library(
+  'pager-shim',
   'address_map.cc',
   'bypass.cc',
   'call_names.cc',
@@ -47,6 +47,12 @@ preload_library = shared_library(
   dependencies: alloc_dep,
   implicit_include_directories: false,
   gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+preload_library = shared_library(
+  'pager-preload',
+  link_whole: preload_archive,
+  dependencies: alloc_dep,
   link_args: preload_link_args,
   link_depends: preload_exports,
   install: true,

@@ -2,7 +2,7 @@
 shim = shared_library(
   'pager-preload-test',
   '../support/drop_ordering.cc',
-  objects: preload_library.extract_all_objects(recursive: true),
+  link_whole: preload_archive,
   dependencies: alloc_dep,
   gnu_symbol_visibility: 'hidden',
   link_args: preload_link_args,
