@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "libpager/device/hip_abi.h"
+#include "libpager/os/drivers.h"
 #include "tests/paging/machines.h"
 #include "tests/support/captured_step.h"
 #include "tests/support/engine_graph.h"
@@ -21,12 +22,15 @@ class Headroom : public Simulated {
 
 class WithNoSetting : public Machines, public ::testing::WithParamInterface<const char*> {};
 INSTANTIATE_TEST_SUITE_P(On, WithNoSetting,
-                         ::testing::Values("geforce", "wsl", "wddm", "rocm", "strix_halo"),
+                         ::testing::Values("geforce", "wsl", "wddm", "rocm", "strix_halo",
+                                           "strix_halo_wddm"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(WithNoSetting, EveryFeatureRunsOnAModelThatDoesNotFit) {
   sim::Config config = sim::Profile(GetParam());
-  const Bytes ours = Bytes{512} * 4096;
+  if (config.integrated && !config.wddm && !DisplayLibrary().names.empty())
+    GTEST_SKIP() << "this system has no sysfs";
+  const Bytes ours = Bytes{560} * 4096;  // What WDDM leaves of it holds a chunk of 2 MiB.
   config.memory = 2 * ours;
   Restart(config, config.version >= hip::Version(5, 0) ? "hip" : "cuda");
   ASSERT_TRUE(sim::SetForeignBytes(config.memory - ours));

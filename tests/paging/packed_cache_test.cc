@@ -90,7 +90,8 @@ TEST_P(Cached, OneThatIsWrittenToWhileInUseIsAnErrorButARemovedOneIsNot) {
   std::filesystem::rename(model_->cache, moved);
   EXPECT_LT(Step(*vbar_, *model_).uploaded_bytes, model_->bytes / 2);
   for (uint32_t id = 0; id < 20; ++id) Use(*vbar_, *model_, id, stream_, kSlow / 5);
-  std::fstream(moved, std::ios::in | std::ios::out) << std::string(model_->bytes / 8, 'x');
+  if (!(std::fstream(moved, std::ios::in | std::ios::out) << std::string(model_->bytes / 8, 'x')))
+    GTEST_SKIP() << "this system refuses the writer";
   EXPECT_FAILS(Step(*vbar_, *model_), PAGER_ERROR_FILE_CHANGED, ".pack");
 }
 

@@ -172,6 +172,15 @@ TEST_F(UnderWddm, WithNoAdapterTheDriversCountIsFollowed) {
   EXPECT_LE(UsedPages(), 40 - kMarginPages);
 }
 
+TEST_F(UnderWddm, AnApuSharesRamUnlessMostOfItsMemoryIsSetAside) {
+  sim::Config config = Card("strix_halo_wddm");
+  Restart(config, "hip");
+  EXPECT_FALSE(device().info().is_unified);
+  config.percent_from_ram = 95;
+  Restart(config, "hip");
+  EXPECT_TRUE(device().info().is_unified);
+}
+
 TEST_F(UnderWddm, EachCardHasTheBudgetOfItsOwnAdapter) {
   sim::Config config = Card();
   config.devices = 2;

@@ -40,8 +40,15 @@ wddm::Status D3DKMTQueryVideoMemoryInfo(wddm::MemoryQuery* query) {
   });
 }
 
-// It batches because it does not schedule in hardware.
 wddm::Status D3DKMTQueryAdapterInfo(wddm::InfoQuery* query) {
+  if (query->kind == wddm::kSegmentSizesInfo && query->answer_bytes == sizeof(wddm::SegmentSizes)) {
+    return WithAdapter(query->adapter, [&](const Driver& driver, int device) {
+      const uint64_t total = driver.TotalBytes(device);
+      const uint64_t shared = total / 100 * driver.config.percent_from_ram;
+      *static_cast<wddm::SegmentSizes*>(query->answer) = {total - shared, 0, shared};
+    });
+  }
+  // It batches because it does not schedule in hardware.
   if (query->kind != wddm::kSchedulingInfo || query->answer_bytes != sizeof(uint32_t))
     return kInvalidParameter;
   return WithAdapter(query->adapter,

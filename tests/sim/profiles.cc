@@ -59,6 +59,15 @@ Config StrixHalo() {
   return config;
 }
 
+// Windows adds half of the RAM that is left.
+Config StrixHaloUnderWddm() {
+  Config config = StrixHalo();
+  config.wddm = true;
+  config.pinnable_bytes = Wddm().pinnable_bytes;
+  config.percent_from_ram = 33;
+  return config;
+}
+
 Config EightCards() {
   Config config{.devices = 8};
   for (int card = 0; card < config.devices; ++card)
@@ -94,6 +103,7 @@ Config Profile(std::string_view name) {
       {"wddm", Wddm()},
       {"rocm_wddm", RadeonUnderWddm()},
       {"strix_halo", StrixHalo()},
+      {"strix_halo_wddm", StrixHaloUnderWddm()},
       {"rocm", Rocm(7, 1, {.unmap_waits = true})},
       // No runtime is known whose unmap returns at once. These show what else the self-test finds.
       {"rocm_quick_unmap", Rocm(7, 1)},

@@ -43,7 +43,8 @@ struct Config {
   // and allocations above it succeed. Work waits in a batch until its stream is queried, or a call
   // blocks on it.
   bool wddm = false;
-  bool has_adapter = true;  // Without one, as in a virtual machine, the budget is what is free.
+  bool has_adapter = true;   // Without one, as in a virtual machine, the budget is what is free.
+  int percent_from_ram = 0;  // Of an APU's memory. The firmware sets the rest aside.
   Bugs bugs;
 
   uint64_t seed = 1;
