@@ -30,13 +30,18 @@ need_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# configure FOLDER [OPTION...]: sets up a build folder, or updates it. Quiet unless it fails.
-configure() {
-  local folder=$1 again=() output
-  shift
-  [[ -f $folder/build.ninja ]] && again=(--reconfigure)
-  output=$(meson setup "${again[@]}" "$folder" "$@" 2>&1) || {
+# Shows a command's output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1) || {
     echo "$output" >&2
     return 1
   }
+}
+
+# configure FOLDER [OPTION...]: sets up a build folder, or updates it.
+configure() {
+  local again=()
+  [[ -f $1/build.ninja ]] && again=(--reconfigure)
+  quietly meson setup "${again[@]}" "$@"
 }

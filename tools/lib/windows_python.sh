@@ -28,8 +28,8 @@ need_windows_packages() {
 }
 
 need_windows_python() {
-  conda_forge python --platform win-64 python=3.12
-  conda_forge builder python=3.12 pip
+  conda_forge "$WINDOWS/python" --platform win-64 python=3.12
+  conda_forge "$WINDOWS/builder" python=3.12 pip
   builder_pip install meson==1.13.1 meson-python==0.22.1 nanobind==3.1.0
   need_windows_packages requirements
   if [[ -z ${QUICK:-} ]]; then
@@ -64,9 +64,9 @@ build_windows_wheel() {
 }
 END
   printf "[binaries]\npython = '%s'\n" "$WINDOWS/builder/bin/python" >"$WINDOWS/python.ini"
-  local options=(--cross-file="$WINDOWS"/{cross,python}.ini --unity-size=100
+  local options=(--cross-file="$WINDOWS"/{toolchain,python}.ini --unity-size=100
     -Dpython.build_config="$WINDOWS/python/build-details.json" -Dtools_from="$WINDOWS/build"
-    -Doptimization="$([[ -n ${QUICK:-} ]] && echo 0 || echo 3)" -Dcpp_link_args=-s)
+    -Doptimization="$([[ -n ${QUICK:-} ]] && echo 0 || echo 3)" -Dcpp_link_args="-s $WINDOWS_LINK")
   [[ -z ${CI:-} ]] || options+=(-Dwerror=true)
   # Its symbols would be most of the wheel.
   "$WINDOWS/gcc/bin/x86_64-w64-mingw32-strip" "$WINDOWS/build/tools/pagerctl/pagerctl.exe"

@@ -1,6 +1,9 @@
 // What Wine would let pass, and Windows would not.
+#include <thread>
+
 #include "libpager/os/direct_file.h"
 #include "libpager/os/library.h"
+#include "libpager/os/parallel.h"
 #include "libpager/os/process.h"
 #include "libpager/pack/cache_folder.h"
 #include "tests/support/rig.h"
@@ -19,6 +22,18 @@ TEST(Windows, AnUnbufferedReadThatIsNotAlignedIsAnError) {
   EXPECT_FAILS(ReadDirect(file, 0, block.first(512), path), PAGER_ERROR_INTERNAL, "not aligned");
   EXPECT_FAILS(ReadDirect(file, 0, buffer.span().subspan(512, kDirectBlock), path),
                PAGER_ERROR_INTERNAL, "not aligned");
+}
+
+// The race is within libgcc, where no test can set the order. Unmended, it shows once in some 700.
+TEST(Windows, AThreadThatEndsAtOnceIsTheOneThatIsJoined) {
+  const auto start_one = [](size_t /*index*/) {
+    std::thread::id seen;
+    std::thread thread([&] { seen = std::this_thread::get_id(); });
+    const std::thread::id given = thread.get_id();
+    thread.join();
+    EXPECT_EQ(given, seen);
+  };
+  ParallelFor(4000, start_one, 8);
 }
 
 TEST(Windows, ADriverIsNotLookedForInTheWorkingFolderOrOnThePath) {
