@@ -67,7 +67,7 @@ void AskDevice(Machine& machine, const Options& options) {
   const DeviceMemory memory = info.is_host ? DeviceMemory{machine.ram} : device->ReadMemory();
   // What is free of unified memory goes by this machine's RAM, which the caller may have replaced.
   const bool ram_is_given = info.is_unified && machine.ram_limit.empty();
-  machine.memory = {ram_is_given ? std::min(memory.total, machine.ram) : memory.free};
+  machine.memory.assign(1, ram_is_given ? std::min(memory.total, machine.ram) : memory.free);
   machine.is_whole_card = true;
   machine.assumptions.push_back(
       Format("Its memory is the {} that is free now.", FormatSize(machine.memory.front())));

@@ -13,10 +13,11 @@ SYSTEM_LIBRARY = r"ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so\.\d"
 
 @pytest.fixture
 def wheel(build):
-    wheels = list(build.glob("wheel/*.whl"))
+    wheels = list(build.glob("libpager-*linux*.whl"))
     if not wheels:
         pytest.skip("tools/test has not built a wheel")
-    return wheels[0]
+    (only,) = wheels
+    return only
 
 
 def check_install(venv, build, model, *requirement):
@@ -49,14 +50,31 @@ def test_one_wheel_serves_every_python_from_3_12(wheel):
     assert ("-abi3-" in wheel.name) == (sys.version_info >= (3, 12))
 
 
+def test_it_needs_only_glibc_2_28_where_that_compiler_is_installed(build, wheel):
+    if not (build / "manylinux").exists():
+        pytest.skip("tools/test found no micromamba, and so used the system's compiler")
+    assert wheel.name.endswith("-cp312-abi3-manylinux_2_28_x86_64.whl")
+    report = " ".join(call(sys.executable, "-m", "auditwheel", "show", wheel).split())
+    assert int(re.search(r'following platform tag: "manylinux_2_(\d+)', report)[1]) <= 28
+
+
 def test_the_wheel(build, wheel, model, tmp_path):
     check_install(tmp_path / "venv", build, model, "--no-index", wheel)
 
 
-@pytest.mark.skipif(
+slow = pytest.mark.skipif(
     not os.environ.get("PAGER_TEST_FROM_SOURCE"),
     reason="PAGER_TEST_FROM_SOURCE=1 asks for the slow installs, which compile everything",
 )
+QUICKLY = "--config-settings=setup-args=-Doptimization=0"
+
+
+@slow
 def test_from_git(build, model, tmp_path):
-    quickly = "--config-settings=setup-args=-Doptimization=0"
-    check_install(tmp_path / "venv", build, model, quickly, f"git+{ROOT.as_uri()}")
+    check_install(tmp_path / "venv", build, model, QUICKLY, f"git+{ROOT.as_uri()}")
+
+
+@slow
+def test_from_a_source_package(build, model, tmp_path):
+    call(sys.executable, "-m", "build", "--sdist", "--outdir", tmp_path, ROOT)
+    check_install(tmp_path / "venv", build, model, QUICKLY, *tmp_path.glob("*.tar.gz"))

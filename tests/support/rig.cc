@@ -25,9 +25,7 @@ TestModel::TestModel(const std::vector<Bytes>& sizes, const Adjust& adjust, char
   std::string file(8, 'h');  // As after a header.
   for (const Bytes size : sizes) {
     std::string& content = contents.emplace_back(size, '\0');
-    FillRandom(random, std::as_writable_bytes(std::span(content)));
-    for (size_t at = 0; mask != '\xff' && at < size; ++at)
-      content[at] = static_cast<char>(content[at] & mask);
+    FillRandom(random, std::as_writable_bytes(std::span(content)), static_cast<uint8_t>(mask));
     file += content;
   }
   path = folder.Write("model.bin", file);

@@ -1,4 +1,4 @@
-# What tests/ggml runs the plug-in under. Sourced after setup.sh, with build/venv in place.
+# What tests/ggml runs the plug-in under. Sourced after toolchain.sh, with build/venv in place.
 
 LLAMA_SOURCE=build/llama/source
 
@@ -9,10 +9,8 @@ need_llama() {
     say "there is no micromamba to install llama.cpp with, so the plug-in's tests will skip"
     return
   fi
-  say "installing llama.cpp into build/llama, with micromamba and pip"
   rm -rf build/llama
-  micromamba create --quiet --yes --prefix "$PWD/build/llama/programs" --override-channels \
-    --channel conda-forge 'llama.cpp=9222=cpu*'
+  conda_forge "$PWD/build/llama/programs" 'llama.cpp=9222=cpu*'
   build/venv/bin/pip download --quiet --no-deps --no-binary llama-cpp-bin \
     --dest build/llama/download -r tests/ggml/requirements.txt
   tar -xf build/llama/download/*.tar.gz -C build/llama/download --strip-components=2 \

@@ -58,7 +58,8 @@ bool IsSealedMemory(const Descriptor& memory, Bytes bytes) {
 }
 
 Descriptor WatchThisProcess() {
-  return Descriptor(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
+  constexpr long kPidfdOpen = 434;  // On every architecture. The headers of glibc 2.28 lack it.
+  return Descriptor(static_cast<int>(syscall(kPidfdOpen, getpid(), 0)));
 }
 
 std::optional<std::string> UsualSocketPath() { return PrivateFolderPath() + "/pagerd.sock"; }
