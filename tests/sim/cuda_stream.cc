@@ -25,7 +25,8 @@ Result cuStreamCreate(StreamHandle* stream, unsigned flags) {
   return Serve(Call::cuStreamCreate, [&](Driver& driver) {
     if (stream == nullptr || flags > kStreamNonBlocking) return kInvalidValue;
     // The latest handle to be destroyed comes back first, to trip whoever remembers it.
-    if (driver.free_stream_handles.empty()) driver.free_stream_handles = {driver.NewHandle()};
+    if (driver.free_stream_handles.empty())
+      driver.free_stream_handles.push_back(driver.NewHandle());
     const Handle handle = driver.free_stream_handles.back();
     driver.free_stream_handles.pop_back();
     using enum StreamState::Kind;
