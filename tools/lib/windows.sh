@@ -1,7 +1,7 @@
 # A cross compiler for Windows, and Wine to run what it makes. Sourced after toolchain.sh.
 
 WINDOWS=$PWD/build/windows
-WINDOWS_LINK="$WINDOWS/thread_start.o -Wl,--wrap=__gthr_win32_create"
+WINDOWS_LINK="-static $WINDOWS/thread_start.o -Wl,--wrap=__gthr_win32_create"
 
 export WINEPREFIX=$WINDOWS/wine WINEDEBUG=-all
 # No installers or debugger, which would wait for a click. Python brings Microsoft's C runtime.
