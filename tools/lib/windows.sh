@@ -12,7 +12,7 @@ need_cross_compiler() {
   need_packages wine wine64
   conda_forge "$WINDOWS/gcc" 'gxx_impl_win-64=15'
   local tool=$WINDOWS/gcc/bin/x86_64-w64-mingw32
-  "$tool-g++" -O2 -c packaging/windows/thread_start.cc -o "$WINDOWS/thread_start.o"
+  "$tool-g++" -O2 -fno-exceptions -c packaging/windows/thread_start.cc -o "$WINDOWS/thread_start.o"
   describe_toolchain "$WINDOWS" "$tool" "$WINDOWS_LINK" <<END
 windres = '$tool-windres'
 exe_wrapper = 'wine'
