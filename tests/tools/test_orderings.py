@@ -19,6 +19,7 @@ PACKED_GRAPH = "On/Packed.AGraphDecodesAlsoAfterOtherStepsAnEvictionAndAnotherPl
 EACH_STAGE = "Keeper.EachStageIsOrderedAmongTheFills"
 HELD_EDIT = "Simulated.AnEditedTableIsReadInPlaceOnlyOnceItHasReachedRam"
 SHARED_WRITE = "On/SharedFrames.AWriteMakesAPrivateCopy/cuda"
+SHARED_AGAIN = "On/SharedFrames.ARepeatableEdit*/cuda:On/SharedFrames.AGraphNeverCopies*/cuda"
 HELD_PROMPT = "ExpertOrder.APromptsNextLayerIsCopiedAheadWithNoWait"
 EVERY_CONTEXT = "Holding.AMoveWaitsForQueuedWorkOfEveryContext"
 
@@ -71,7 +72,7 @@ CAUGHT_BY = {
     "AllocationAfterFree": "On/Contract.FreedMemoryIsReusedOnlyAfter*/cuda_direct",
     "JoinedBlocksKeepWork": "Allocations.BlocksThatAreJoinedKeepTheFencesOfAll",
     "ReleaseAfterLoan": "On/Contract.WeightsGiveWayToAnAllocationAndComeBack/cuda_direct",
-    "ShareAfterWork": SHARED_WRITE,
+    "ShareAfterWork": f"{SHARED_WRITE}:{SHARED_AGAIN}",
     "UnshareBeforeWrite": SHARED_WRITE,
     "ShimMoveAfterDrain": EVERY_CONTEXT,
     "ShimLaunchAfterMove": "Holding.ACallThatComesDuringAMoveIsHeldUntilItsEnd",
