@@ -106,7 +106,9 @@ void Headroom::Look(bool anew, Bytes incoming) {
     // Other threads may be taking frames or giving them back.
     const Bytes earlier = table_.committed_bytes();
     const DeviceMemory memory = device_.ReadMemory();
-    const Bytes present = std::min(earlier, table_.committed_bytes()) + memory.free;
+    // A frame is committed while the driver still, or again, counts it as free.
+    const Bytes present =
+        std::min(std::min(earlier, table_.committed_bytes()) + memory.free, memory.total);
     const Bytes reachable = Less(Less(present, memory.owed), incoming);
     const Bytes spare = Less(reachable, headroom);
     const Bytes before = budget_.affordable().bytes;
