@@ -30,7 +30,7 @@ need_windows_packages() {
 need_windows_python() {
   conda_forge "$WINDOWS/python" --platform win-64 python=3.12
   conda_forge "$WINDOWS/builder" python=3.12 pip
-  builder_pip install meson==1.13.1 meson-python==0.22.1 nanobind==3.1.0
+  builder_pip install --constraint tests/release/requirements.txt meson meson-python nanobind
   need_windows_packages requirements
   if [[ -z ${QUICK:-} ]]; then
     need_windows_packages requirements-torch  # About 1 GB.
