@@ -1,4 +1,4 @@
-# Shared by tools/try, tools/test and .ci/run. They run from the root of the checkout.
+# Shared by the scripts in tools/ and by .ci/run. They run from the root of the checkout.
 
 BUILD_PACKAGES=(g++ meson ninja-build pkg-config libabsl-dev libboost-dev libcli11-dev
   libfmt-dev nlohmann-json3-dev python3)
@@ -6,6 +6,19 @@ TEST_PACKAGES=("${BUILD_PACKAGES[@]}" cmake libbenchmark-dev libgmock-dev libgte
   python3-venv)
 
 say() { echo "${0##*/}: $*" >&2; }
+
+# usage ARGUMENT: prints the comment at the top of the script, and exits.
+usage() {
+  sed -n '2,/^[^#]/s/^# //p' "tools/${0##*/}"
+  [[ $1 == -h || $1 == --help ]] || exit 2
+  exit
+}
+
+# read_quick ARGUMENT...: sets QUICK, for a script that takes no other option.
+read_quick() {
+  export QUICK=
+  if [[ $* == --quick ]]; then QUICK=1; elif (($#)); then usage "$1"; fi
+}
 
 # Installs those of the given Debian packages that are missing.
 need_packages() {
