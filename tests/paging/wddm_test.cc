@@ -11,6 +11,7 @@
 #include "libpager/plan/forecast.h"
 #include "tests/paging/machines.h"
 #include "tests/support/settle.h"
+#include "tools/pagerctl/report.h"
 
 namespace libpager::test {
 namespace {
@@ -253,6 +254,16 @@ TEST_F(UnderWddm, AForecastOfAWholeCardKeepsTheMargin) {
   EXPECT_THAT(machine.memory, ElementsAre(100 * page()));
   EXPECT_EQ(machine.headroom, kMarginPages * page());
   EXPECT_EQ(machine.pinning_cap, 4 * kGiB);
+}
+
+TEST_F(UnderWddm, ARunSaysThatItsBudgetFell) {
+  RunResult result;
+  result.stats.budget_bytes = 8 * kMiB;
+  result.stats.peak_device_bytes = 20 * kMiB;
+  ::testing::internal::CaptureStdout();
+  Report(result, /*as_json=*/false);
+  EXPECT_THAT(::testing::internal::GetCapturedStdout(),
+              HasSubstr("8.00 MiB, after it fell from at least 20.0 MiB: "));
 }
 
 TEST_F(UnderWddm, PrefetchesStartWithNoFurtherCall) {

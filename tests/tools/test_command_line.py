@@ -18,6 +18,11 @@ def test_a_result_that_cannot_be_written_is_a_failure(build, small_model, argume
     assert "cannot write" in done.stderr
 
 
+def test_a_mistyped_command_gets_the_list_of_commands():
+    message = refusal("plna", "model.safetensors")
+    assert "'plna' is not one of the commands: cache, doctor, exec, inspect, pack, plan," in message
+
+
 def test_leading_zeros_leave_a_number_decimal():
     repeat = answer(*STRESS, "--seed=010", "--operations=011", "--streams=08")["repeat"]
     assert "--seed 10 --operations 11 --threads 1 --streams 8 " in repeat

@@ -85,6 +85,7 @@ class CommandLine {
 
   int Execute(std::vector<std::string> arguments) {
     const std::string command = arguments.size() > 1 ? arguments[1] : "";
+    if (!command.empty() && !command.starts_with('-')) RequireKnown(command);
     // The parser would read brackets in a command's arguments as lists.
     if (command == "exec") {
       const auto dashes = std::ranges::find(arguments, "--");
@@ -108,6 +109,15 @@ class CommandLine {
   }
 
  private:
+  void RequireKnown(const std::string& command) const {
+    std::string names;
+    for (const CLI::App* known : app_.get_subcommands({})) {
+      if (known->get_name() == command) return;
+      names += (names.empty() ? "" : ", ") + known->get_name();
+    }
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is not one of the commands: {}", command, names);
+  }
+
   CLI::App* AddCommand(const char* name, const char* purpose, const char* example) {
     CLI::App* command = app_.add_subcommand(name, purpose);
     command->footer(Format("Example:\n  {}", example));

@@ -14,6 +14,13 @@ std::string DescribeDevice(const auto& result) {
                 usual ? "" : Format(", on the {} memory path", NameOf(result.memory_path)));
 }
 
+// A daemon, or Windows, may lower a budget during the run.
+std::string DescribeUse(Bytes budget, Bytes peak) {
+  if (peak > budget)
+    return Format("{}, after it fell from at least {}", FormatSize(budget), FormatSize(peak));
+  return Format("{}, of which {} was used", FormatSize(budget), FormatSize(peak));
+}
+
 std::string Verdict(uint64_t reads, uint64_t mismatches, const std::string& first) {
   if (mismatches == 0) return Format("right in all {} reads", reads);
   return Format("WRONG in {} of {} reads, first in '{}'", mismatches, reads, Printable(first));
@@ -65,16 +72,16 @@ void Report(const RunResult& result, bool as_json) {
   }
   PrintRow("device", DescribeDevice(result));
   PrintRow("model", FormatSize(stats.model_bytes));
-  PrintRow("budget", Format("{}, of which {} was used: {} resident, {} ring",
-                            FormatSize(stats.budget_bytes), FormatSize(stats.peak_device_bytes),
+  PrintRow("budget", Format("{}: {} resident, {} ring",
+                            DescribeUse(stats.budget_bytes, stats.peak_device_bytes),
                             FormatSize(stats.resident_bytes), FormatSize(stats.ring_bytes)));
   if (stats.packed_bytes > 0)
     PrintRow("packed", Format("{} on the device", FormatSize(stats.packed_bytes)));
   PrintRow("streamed", Format("{} a step, over a link of {:.1f} GB/s",
                               FormatSize(result.streamed_bytes_per_step), result.link_rate / 1e9));
   if (result.disk_rate) {
-    PrintRow("host", Format("{}, of which {} was used; {} a step from a disk of {:.2f} GB/s",
-                            FormatSize(stats.host_budget_bytes), FormatSize(stats.peak_host_bytes),
+    PrintRow("host", Format("{}; {} a step from a disk of {:.2f} GB/s",
+                            DescribeUse(stats.host_budget_bytes, stats.peak_host_bytes),
                             FormatSize(result.disk_bytes_per_step), *result.disk_rate / 1e9));
   }
   PrintRow("step", Format("{}, {:.2f} times the floor of {} (first step: {})",
