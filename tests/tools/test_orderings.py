@@ -18,8 +18,6 @@ MOVED_GRAPH = "Simulated.APageThatAGraphStreamsIsNotMovedWhileItRuns"
 PACKED_GRAPH = "On/Packed.AGraphDecodesAlsoAfterOtherStepsAnEvictionAndAnotherPlan/cuda_direct"
 EACH_STAGE = "Keeper.EachStageIsOrderedAmongTheFills"
 HELD_EDIT = "Simulated.AnEditedTableIsReadInPlaceOnlyOnceItHasReachedRam"
-SHARED_WRITE = "On/SharedFrames.AWriteMakesAPrivateCopy/cuda"
-SHARED_AGAIN = "On/SharedFrames.ARepeatableEdit*/cuda:On/SharedFrames.AGraphNeverCopies*/cuda"
 HELD_PROMPT = "ExpertOrder.APromptsNextLayerIsCopiedAheadWithNoWait"
 EVERY_CONTEXT = "Holding.AMoveWaitsForQueuedWorkOfEveryContext"
 
@@ -72,8 +70,8 @@ CAUGHT_BY = {
     "AllocationAfterFree": "On/Contract.FreedMemoryIsReusedOnlyAfter*/cuda_direct",
     "JoinedBlocksKeepWork": "Allocations.BlocksThatAreJoinedKeepTheFencesOfAll",
     "ReleaseAfterLoan": "On/Contract.WeightsGiveWayToAnAllocationAndComeBack/cuda_direct",
-    "ShareAfterWork": f"{SHARED_WRITE}:{SHARED_AGAIN}",
-    "UnshareBeforeWrite": SHARED_WRITE,
+    "ShareAfterWork": "On/SharedFrames.AnOfferIsRefusedWhileAKernelReads*/cuda",
+    "UnshareBeforeWrite": "On/SharedFrames.AWriteMakesAPrivateCopy/cuda",
     "ShimMoveAfterDrain": EVERY_CONTEXT,
     "ShimLaunchAfterMove": "Holding.ACallThatComesDuringAMoveIsHeldUntilItsEnd",
     "ShimMoveAfterCapture": "Holding.NothingMovesDuringACaptureAndItsGraphOutlastsLaterMoves",

@@ -153,6 +153,34 @@ TEST_P(SharedFrames, InASmallBudgetTheSecondUploadsOnlyWhatStreams) {
   EXPECT_LE(second.pager.Stats().peak_device_bytes, model.bytes / 2);
 }
 
+TEST_P(SharedFrames, AnOfferIsRefusedWhileAKernelReadsTheProgramsOwnCopy) {
+  StartDaemon(100);
+  const TestModel model = Layers(1, 1);
+  const TestModel later = Layers(2, 1);
+  Program first(Options(10 * page()), model);
+  pager::Vbar first_later(first.pager, later.model);
+  // A page that is pinned is not given.
+  pager::Lease kept = first.vbar.Pin(0, PAGER_NO_STREAM);
+  while (first_later.Stats().loaded_bytes < later.bytes) Steps(first_later, later, stream());
+  pager::Lease kept_later = first_later.Pin(0, PAGER_NO_STREAM);
+  Program second(Options(10 * page()), model);
+  pager::Vbar second_later(second.pager, later.model);
+  const auto await_later = [&](Bytes bytes) {
+    Await([&] { return second_later.Stats().loaded_bytes == bytes; });
+  };
+  await_later(page());  // So it has asked for the rest.
+
+  void* slow = NewStream();
+  auto held = Hold(slow);
+  Use(second.vbar, model, 0, slow);
+  kept.Unpin();
+  kept_later.Unpin();
+  await_later(later.bytes);  // Offers come in order.
+  held.reset();
+  CheckReads();
+  EXPECT_EQ(second.vbar.Stats().uploaded_bytes, page());
+}
+
 TEST_P(SharedFrames, AWriteMakesAPrivateCopy) {
   StartDaemon(100);
   const TestModel model(std::vector(8, page() * 3 / 2));
