@@ -65,7 +65,7 @@ void Arena::Grow(Bytes bytes, uint64_t chunks_made) {
     open_.merge(added, [](const Chunk& a, const Chunk& b) { return a.bytes < b.bytes; });
     limit_ = std::min(std::max(limit_, open_bytes()), asked_.budget);
   };
-  chunk.address = link_.device().Allocate(bytes);
+  chunk.address = holdings_->Take(bytes, [&] { return link_.device().Allocate(bytes); });
   chunk.holes.Add(chunk.address, bytes);
 }
 
@@ -192,9 +192,10 @@ Obstacle Arena::Reap() {
     const auto chunk = next++;
     if (!chunk->frames.empty()) continue;
     if (!chunk->freeing.valid()) {
-      chunk->freeing =
-          link_.slow_calls().Submit([&device = link_.device(), address = chunk->address,
-                                     bytes = chunk->bytes] { device.Free(address, bytes); });
+      chunk->freeing = link_.slow_calls().Submit([&device = link_.device(), holdings = holdings_,
+                                                  address = chunk->address, bytes = chunk->bytes] {
+        holdings->GiveBack(bytes, [&] { device.Free(address, bytes); });
+      });
     }
     if (chunk->freeing.wait_for(Seconds(0)) != std::future_status::ready) {
       obstacle = {.work = [freeing = chunk->freeing] { freeing.wait(); }, .awaits_idle = true};

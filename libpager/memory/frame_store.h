@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "libpager/memory/holdings.h"
 #include "libpager/memory/pager_lock.h"
 
 namespace libpager {
@@ -24,8 +25,9 @@ class FrameStore {
   // Whether pages that take turns in a frame are mapped anew at each turn.
   virtual bool remaps_ring() const { return false; }
 
-  // What the driver has given it by now.
+  // What the driver has given it, and is not known to have back.
   Bytes committed_bytes() const { return committed_bytes_; }
+  const Holdings& holdings() const { return *holdings_; }
 
   // Addresses for pages, or 0 if they get those of their frames. These two need no lock.
   virtual Address Reserve(Bytes /*bytes*/) { return 0; }
@@ -84,6 +86,7 @@ class FrameStore {
 
  protected:
   std::atomic<Bytes> committed_bytes_ = 0;
+  const std::shared_ptr<Holdings> holdings_ = std::make_shared<Holdings>();  // Slow calls hold it.
 };
 
 // Addresses that go back with their owner.

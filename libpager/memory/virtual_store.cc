@@ -46,7 +46,7 @@ void AliasedStore::Release(Frame& frame, Bytes /*bytes*/) {
   }
   if (!frame.memory) return;
   GiveBack([this, memory = *frame.memory, bytes = frame.bytes] {
-    device_.Release(memory, bytes);
+    holdings_->GiveBack(bytes, [&] { device_.Release(memory, bytes); });
     committed_bytes_ -= bytes;
   });
 }
@@ -59,7 +59,7 @@ void AliasedStore::Unmap(Page& page) {
 
 Memory AliasedStore::MemoryOf(Frame& frame) {
   if (!frame.memory) {
-    frame.memory = device_.Create(frame.bytes);
+    frame.memory = holdings_->Take(frame.bytes, [&] { return device_.Create(frame.bytes); });
     committed_bytes_ += frame.bytes;
   }
   return *frame.memory;

@@ -19,8 +19,7 @@ class FramePool {
   // Of all frames that are not lent, and of those which only wait to be released.
   Bytes bytes() const { return bytes_; }
   Bytes retiring_bytes() const { return retiring_bytes_; }
-  // What the driver has given by now, and the same if it is about to give more.
-  Bytes committed_bytes() const { return store_->committed_bytes() + shared_bytes_; }
+  // What the driver has given, or is about to.
   Bytes taken_bytes() const { return std::max(store_->committed_bytes(), bytes_ + lent_bytes_); }
   Bytes lent_bytes() const { return lent_bytes_; }
   // The part of `bytes` that is shared, and what is not retiring of that.

@@ -95,6 +95,17 @@ void Headroom::Follow(bool now) {
   if (++pins_ % interval == 0 || now) Look(/*anew=*/false);
 }
 
+// Other threads may be taking frames or giving them back, so a reading moves `present_` only as far
+// as is certain.
+DeviceMemory Headroom::ReadMemory() {
+  DeviceMemory memory;
+  const auto [least, most] =
+      table_.store().holdings().During([&] { memory = device_.ReadMemory(); });
+  const Bytes others = memory.free + table_.bytes_beside_store();
+  present_ = std::clamp(present_, least + others, most + others);
+  return memory;
+}
+
 // Each change makes new plans. So a little more than the headroom is left free, and the budget
 // moves only when free memory leaves a band around that.
 void Headroom::Look(bool anew, Bytes incoming) {
@@ -103,13 +114,8 @@ void Headroom::Look(bool anew, Bytes incoming) {
   {
     const Lock lock(lock_);
     const Bytes headroom = bytes_;
-    // Other threads may be taking frames or giving them back.
-    const Bytes earlier = table_.committed_bytes();
-    const DeviceMemory memory = device_.ReadMemory();
-    // A frame is committed while the driver still, or again, counts it as free.
-    const Bytes present =
-        std::min(std::min(earlier, table_.committed_bytes()) + memory.free, memory.total);
-    const Bytes reachable = Less(Less(present, memory.owed), incoming);
+    const DeviceMemory memory = ReadMemory();
+    const Bytes reachable = Less(Less(present_, memory.owed), incoming);
     const Bytes spare = Less(reachable, headroom);
     const Bytes before = budget_.affordable().bytes;
     const bool in_band = before <= spare && spare - before <= headroom / 4;
@@ -134,6 +140,10 @@ bool Headroom::GiveWayAfterRefusal() noexcept try {
     return table_.budget();
   };
   const Bytes before = budget();
+  {
+    const Lock lock(lock_);
+    present_ = 0;  // It was wrong, so the next reading is taken at its least.
+  }
   Look(/*anew=*/false);
   return budget() < before;
 } catch (...) {
@@ -165,11 +175,11 @@ std::string Headroom::DescribeShortfall(Bytes reachable) const {
 // The budgets of a daemon's clients may add up to more than the device has. So each grows only into
 // memory that is free.
 void Headroom::StandInForDaemon() {
-  const DeviceMemory memory = device_.lost() ? DeviceMemory{} : device_.ReadMemory();
+  const DeviceMemory memory = device_.lost() ? DeviceMemory{} : ReadMemory();
   const Bytes headroom = share::HeadroomOf(memory.total);
   if (Bytes none = 0; !bytes_.compare_exchange_strong(none, headroom)) return;
   daemons_ = headroom;
-  budget_.affordable() = {Less(table_.committed_bytes() + memory.free, headroom), headroom > 0};
+  budget_.affordable() = {Less(present_, headroom), headroom > 0};
 }
 
 void Headroom::LeaveToDaemon() {

@@ -35,6 +35,7 @@ class Headroom {
 
  private:
   void JoinShim();
+  DeviceMemory ReadMemory();
   void Look(bool anew, Bytes incoming = 0);
   Obstacle RetireUntilFree(Bytes bytes);
   std::string WarningOfMargin();
@@ -50,6 +51,7 @@ class Headroom {
   std::atomic<Bytes> bytes_ = device_.info().margin;
   Bytes least_ = device_.info().margin;
   std::atomic<uint32_t> pins_ = 0;
+  Bytes present_ = 0;  // What is free, with all that the pager holds.
   Bytes daemons_ = 0;
   bool is_stale_ = false;
   bool has_warned_ = false;

@@ -41,8 +41,8 @@ class PageTable {
   Bytes loan_bytes() const { return loan_bytes_; }
   Bytes bookkeeping_bytes() const { return bookkeeping_bytes_; }
   Bytes device_bytes() const { return pool_.taken_bytes() + charged_bytes_; }
-  // Without what the driver is yet to be asked for.
-  Bytes committed_bytes() const { return pool_.committed_bytes() + charged_bytes_; }
+  // The part of that which is not the store's.
+  Bytes bytes_beside_store() const { return pool_.shared_bytes() + charged_bytes_; }
   bool is_over_budget() const { return !FitsBudget(pool_.taken_bytes()); }
   bool has_excess() const {
     return is_over_budget() || pool_.is_releasing() || store().is_above_size();

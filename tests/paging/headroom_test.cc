@@ -1,4 +1,5 @@
 // A budget that follows the device's free memory.
+#include <future>
 #include <thread>
 
 #include "libpager/device/hip_abi.h"
@@ -115,6 +116,42 @@ TEST_P(HeadroomOnEachPath, APinSucceedsThoughOthersTookTheHeadroomSinceTheLastLo
   LeaveToThePager(12);
   Steps(vbar, model, stream);
   EXPECT_LE(pager.Stats().budget_bytes, 12 * page());
+}
+
+TEST_P(HeadroomOnEachPath, MemoryThatIsBeingTakenOrGivenBackCountsOnce) {
+  const ScopedVariable path("PAGER_MEMORY_PATH", GetParam());
+  const TestModel model = Layers(24, 4);
+  LeaveToThePager(160);
+  pager::Pager pager(Options(PAGER_BUDGET_AUTO));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  const auto load_and_unload = [&] {
+    Steps(vbar, model, stream);
+    CheckReads();
+    vbar.Unload();
+  };
+  const auto look = [&] { pager.SetHeadroom(40 * page()); };
+  load_and_unload();
+  look();
+  const Bytes budget = pager.Stats().budget_bytes;
+
+  const bool is_plain = GetParam() == std::string_view("plain");
+  for (const char* call :
+       {is_plain ? "cuMemAlloc" : "cuMemCreate", is_plain ? "cuMemFree" : "cuMemRelease"}) {
+    for (const auto hook : {sim::BeforeEach, sim::AfterEach}) {
+      std::future<void> looking;
+      hook(call, [&] {
+        if (looking.valid()) return;
+        const uint64_t readings = sim::Calls("cuMemGetInfo");
+        looking = std::async(std::launch::async, look);  // It ends only after this call.
+        while (sim::Calls("cuMemGetInfo") == readings) std::this_thread::yield();
+        EXPECT_EQ(pager.Stats().budget_bytes, budget) << call;
+      });
+      load_and_unload();
+      hook(call, {});
+      looking.get();
+    }
+  }
 }
 
 TEST_P(HeadroomOnEachPath, RoomIsMadeBeforeAnAllocation) {

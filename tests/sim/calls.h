@@ -32,6 +32,7 @@ class CallLog {
   std::optional<Call> fired() const { return fault_.fired; }
 
   std::function<void()>& before(Call call) { return before_[static_cast<size_t>(call)]; }
+  std::function<void()>& after(Call call) { return after_[static_cast<size_t>(call)]; }
 
   uint64_t total() const { return total_; }
   uint64_t count(Call call) const { return counts_[static_cast<size_t>(call)]; }
@@ -48,6 +49,7 @@ class CallLog {
 
   std::array<uint64_t, static_cast<size_t>(Call::kCount)> counts_{};
   std::array<std::function<void()>, static_cast<size_t>(Call::kCount)> before_;
+  std::array<std::function<void()>, static_cast<size_t>(Call::kCount)> after_;
   uint64_t total_ = 0;
   ArmedFault fault_{};
 };

@@ -107,6 +107,10 @@ void BeforeEach(std::string_view name, std::function<void()> work) {
   LockedDriver()->calls.before(CallNamed(name)) = std::move(work);
 }
 
+void AfterEach(std::string_view name, std::function<void()> work) {
+  LockedDriver()->calls.after(CallNamed(name)) = std::move(work);
+}
+
 void ClearFault() { LockedDriver()->calls.ClearFault(); }
 void InjectStickyError(Result error) { LockedDriver()->Lose(error); }
 

@@ -220,6 +220,8 @@ class Gate {
 
 // Has each such call run `work` first, as if it were that slow. It may call the driver.
 PAGER_SIM_EXPORT void BeforeEach(std::string_view name, std::function<void()> work);
+// The same, once the call has had its effect.
+PAGER_SIM_EXPORT void AfterEach(std::string_view name, std::function<void()> work);
 
 PAGER_SIM_EXPORT void StallCopies();
 PAGER_SIM_EXPORT void ReleaseCopies();

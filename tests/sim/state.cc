@@ -42,6 +42,7 @@ Result Driver::Admit(Call call) {
 }
 
 Result Driver::Conclude(Call call, Result result) {
+  if (calls.after(call)) CallOut(calls.after(call));
   if (SurvivesStickyError(call)) return result;
   scheduler.Relieve();
   return sticky_error != kSuccess ? sticky_error : result;
