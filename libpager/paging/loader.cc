@@ -28,6 +28,7 @@ void Loader::KeepLoading() noexcept try {
       if (!space_.next_to_load) return Obstacle{};
       Obstacle obstacle = space_.UpdatePlan();
       if (!obstacle) obstacle = PlaceSlots(pager_.table(), space_);
+      if (obstacle.awaits_idle) obstacle = {};
       if (!obstacle) next = pager_.table().LoadNext(space_);
       return obstacle;
     });

@@ -20,6 +20,11 @@ constexpr uint64_t kStepsBeforeCopyingBack = 2;
 // A slot that is being packed into matches no page.
 uint64_t Unverified(uint64_t content) { return ~content; }
 
+Obstacle UnlessReady(const std::shared_future<void>& task) {
+  if (!task.valid() || task.wait_for(Seconds(0)) == std::future_status::ready) return {};
+  return {.work = [task] { task.wait(); }};
+}
+
 }  // namespace
 
 void PageKeeper::FinishJobs() {
@@ -44,9 +49,10 @@ void PageKeeper::CatchUp() noexcept try {
 
 Obstacle PageKeeper::Unfinished() {
   if (Obstacle surveying = survey_.Unfinished()) return surveying;
+  if (Obstacle resizing = UnlessReady(resizing_)) return resizing;
+  if (Obstacle releasing = pager_.table().store().Reap()) return releasing;
   for (const auto& [page, pinned] : space_.source.pinned().all()) {
-    if (pinned.placing.wait_for(Seconds(0)) != std::future_status::ready)
-      return {.work = [placing = pinned.placing] { placing.wait(); }};
+    if (Obstacle placing = UnlessReady(pinned.placing)) return placing;
   }
   const CachedPages* caches = space_.source.packed().caches();
   if (const TransferPtr check = caches != nullptr ? caches->unfinished_check() : nullptr) {
@@ -148,7 +154,7 @@ Obstacle PageKeeper::PrepareGraph(bool may_pack_more, std::vector<PageId>& wante
     if (std::exchange(wants_to_pin_, false) && !space_.pins_pages && StartPinning()) continue;
     if (shortfall_ > 0 && ResizeClaim()) {
       wanted.clear();
-      return {.work = [&host = pager_.host()] { host.AwaitReleases(); }};
+      continue;
     }
     if (!space_.planner.is_stale() && !Unfinished()) break;
     wanted.clear();
@@ -178,8 +184,16 @@ std::vector<PageId> PageKeeper::PromiseForGraph() {
   return pages;
 }
 
+// Returns whether to look for room again. A shortfall counts only if it was found after the last
+// claim had ended, which can take many steps.
 bool PageKeeper::ResizeClaim() {
-  if (!pager_.host_budget().claims().Resize(space_, std::exchange(shortfall_, 0))) return false;
+  const Bytes shortfall = std::exchange(shortfall_, 0);
+  if (resizing_.valid()) {
+    if (!UnlessReady(resizing_)) resizing_ = {};
+    return true;
+  }
+  if (!pager_.host_budget().claims().Resize(space_, shortfall)) return false;
+  resizing_ = pager_.link().slow_calls().Submit([] {});  // They run in order.
   pager_.host_tier().NoteChange();
   return true;
 }

@@ -39,6 +39,8 @@ class PageKeeper {
   // Whether the budget allows for the driver's tables of pinned copies, or now does.
   bool MayPin() { return space_.pins_pages || StartPinning(); }
 
+  // This step is not as the next ones will be.
+  void NoteWork();
   // Whether the last step was as the next ones will be.
   bool is_settled() const { return is_settled_; }
   // What it is doing in the background, or has queued on the device.
@@ -73,13 +75,13 @@ class PageKeeper {
   bool StartPinning();
   std::shared_ptr<HostBuffer> RoomFor(PageId page, uint64_t content, Bytes bytes);
   FencePtr CopyBack(Job& job, Address from, Bytes bytes, const FenceSet& after);
-  void NoteWork();
 
   Pager& pager_;
   AddressSpace& space_;
   PackingSurvey survey_;
   std::deque<Job> jobs_;
-  std::vector<bool> is_busy_;  // Of each page: whether it has a job.
+  std::vector<bool> is_busy_;          // Of each page: whether it has a job.
+  std::shared_future<void> resizing_;  // Until the old claim has given its room back.
   uint64_t steps_ = 0;
   uint64_t choosing_steps_ = 0;      // In a row.
   std::array<uint64_t, 3> basis_{};  // Of its last step.

@@ -132,7 +132,9 @@ Obstacle PinCall::Bring() {
     if (Obstacle planning = space_.UpdatePlan(); planning && !std::exchange(has_planned_, true))
       return planning;
     if (lease_.whole_weights || lease_.footprint != nullptr) {
-      if (Obstacle placing = PlaceSlots(pager_.table(), space_)) return placing;
+      Obstacle placing = PlaceSlots(pager_.table(), space_);
+      if (placing && !placing.awaits_idle) return placing;
+      if (placing) keeper_.NoteWork();
     }
     if (Obstacle placing =
             PlacesBuffers() ? pager_.table().PlaceBuffers(space_, lease_) : Obstacle{})

@@ -79,7 +79,7 @@ Obstacle PlaceSlots(PageTable& table, AddressSpace& space) {
       ++slots.next;
     }
   }
-  if (obstacle) return obstacle.awaits_idle ? Obstacle{} : obstacle;
+  if (obstacle) return obstacle;
   if (slots.bytes > 0) return table.pinned_bytes() > 0 ? Obstacle{} : MakeSlotsFit(table, space);
   space.placement = SlotPlacing::kDone;
   return {};

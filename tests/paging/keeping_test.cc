@@ -1,6 +1,7 @@
 // Models that pack themselves, and pinned copies of what streams.
 #include "tests/paging/keeping.h"
 
+#include <future>
 #include <thread>
 
 #include "tests/support/captured_step.h"
@@ -216,6 +217,31 @@ TEST_P(Unregistered, WhereRamBarelyHoldsTheFilesCopiesTakeTheirPagesPlaces) {
   }
   EXPECT_FALSE(vbar.get()->vbar->bypasses_cache());
   EXPECT_LE(pager.Stats().peak_host_bytes, options.host_budget);
+}
+
+TEST_P(Unregistered, WhereRamComesFreeSlowlyNoMoreLeavesTheCacheAndCopiesFollowAtOnce) {
+  if (path() == MemoryPath::kPlain) GTEST_SKIP() << "an arena's frees would be held too";
+  const TestModel model(std::vector(80, unit()));
+  const auto cached_when_steady = [&](bool is_slow) {
+    pager_options options = Options(60 * unit());
+    options.host_budget = 92 * unit();
+    pager::Pager pager(options);
+    pager::Vbar vbar(pager, model.model);
+    const Origins& origins = vbar.get()->vbar->space().source.origins();
+    if (is_slow) {
+      Step(vbar, model);
+      std::promise<void> release;
+      pager.get()->pager.link().slow_calls().Post(
+          [released = release.get_future().share()] { released.wait(); });
+      while (origins.uncached().empty()) Step(vbar, model);
+      for (int steps = 0; steps < 6; ++steps) Step(vbar, model);
+      EXPECT_FALSE(vbar.get()->vbar->IsSettled());
+      release.set_value();
+    }
+    EXPECT_EQ(SteadyStep(vbar, model).staged_bytes, 0U);
+    return origins.claim()->ranges().bytes();
+  };
+  EXPECT_EQ(cached_when_steady(true), cached_when_steady(false));
 }
 
 TEST_P(Unregistered, WhereRamBarelyHoldsTheFilesAGraphStreams) {

@@ -1,4 +1,6 @@
 // Packed pages on the simulated GPU: their ordering, the driver's faults, and the choice to go raw.
+#include <future>
+
 #include "tests/sim/sim.h"
 #include "tests/support/captured_step.h"
 #include "tests/support/packed_model.h"
@@ -65,6 +67,43 @@ TEST_F(PackedOrder, ALaunchWaitsForDecodesFromTheSlotsThatItOverwrites) {
     graph.Check();
     EXPECT_GT(vbar.Stats().decoded_bytes - decoded, 2 * kPage);
   }
+}
+
+// The pinned copies' tables come off the budget, so the arena frees a chunk. That waits for every
+// stream, and until then the packed plan has no place.
+TEST_F(PackedOrder, WhileAnArenaFreesAChunkStepsAreNotSteadyAndACaptureWaits) {
+  const ScopedVariable plain("PAGER_MEMORY_PATH", "plain");
+  pager::Pager pager(Budget());
+  pager::Vbar handle(pager, model_.model);
+  Vbar& vbar = *handle.get()->vbar;
+  PagerLock& lock = vbar.pager().lock();
+  Steps(handle, model_, stream_);
+  std::promise<void> release;
+  sim::BeforeEach("cuMemFree", [released = release.get_future().share()] { released.wait(); });
+  const auto is_freeing = [&] {
+    const Lock held(lock);
+    return vbar.pager().table().store().is_releasing();
+  };
+  while (!is_freeing()) Steps(handle, model_, stream_);
+  for (int steps = 0; steps < 8; ++steps) Steps(handle, model_, stream_);
+  EXPECT_FALSE(vbar.IsSettled());
+
+  std::vector<PageId> wanted;
+  bool awaits_the_free = false;
+  lock.Overcome([&] {
+    const Obstacle obstacle = vbar.keeper().PrepareGraph(/*may_pack_more=*/true, wanted);
+    awaits_the_free = obstacle.awaits_idle;
+    if (obstacle && !awaits_the_free) return obstacle;
+    vbar.keeper().EndPreparing();
+    return Obstacle{};
+  });
+  EXPECT_TRUE(awaits_the_free);
+  release.set_value();
+  Pack(handle);
+  sim::BeforeEach("cuMemFree", {});
+  const Bytes before = handle.Stats().uploaded_bytes;
+  Steps(handle, model_, stream_);
+  EXPECT_LT(handle.Stats().uploaded_bytes - before, (model_.bytes - 70 * kPage) / 2);
 }
 
 TEST_F(PackedOrder, NoKernelRunsIfKernelsOrPackingAreTurnedOff) {
