@@ -109,7 +109,11 @@ void Registrar::WaitFor(const std::function<bool()>& condition) {
       const Lock lock(mutex_);
       if (changed_.wait_for(mutex_, std::chrono::milliseconds(5), condition)) return;
     }
-    if (!link_.device().lost()) link_.ThrowIfStalled();
+    try {
+      if (!link_.device().lost()) link_.ThrowIfStalled();
+    } catch (const Error& error) {
+      if (error.status() != PAGER_ERROR_DEVICE_LOST) throw;  // A pager must be able to end.
+    }
   }
 }
 

@@ -1,6 +1,9 @@
 // Whatever fails, an error comes back, nothing leaks, and a retry gives the right bytes.
+#include <future>
 #include <set>
+#include <thread>
 
+#include "libpager/api/handles.h"
 #include "libpager/base/error.h"
 #include "tests/paging/faults.h"
 #include "tests/sim/sim.h"
@@ -206,6 +209,22 @@ TEST_F(Faults, AStickyErrorIsReportedOnceAndEverythingStillCloses) {
     EXPECT_EQ(pager.Stats().device_bytes, 0U);
     EXPECT_THAT(Logged(PAGER_LOG_WARNING), ElementsAre(message));
   }
+}
+
+TEST_F(Faults, TheWaitThatEndsAPagerGoesOnIfItFindsTheDeviceLost) {
+  const TestModel model = Model();
+  pager::Pager handle(Options(4 * page()));
+  Pager& pager = handle.get()->pager;
+  std::promise<void> release;
+  sim::BeforeEach("cuMemHostRegister",
+                  [released = release.get_future().share()] { released.wait(); });
+  const pager::Vbar vbar(handle, model.model);
+  pager.link().Upload(Urgency::kDemand, {}, {}, "a copy that the wait asks about");
+  sim::InjectStickyError();
+  auto waiting = std::async(std::launch::async, [&] { pager.host().registrar().AwaitIdle(); });
+  while (!pager.device().lost()) std::this_thread::yield();
+  release.set_value();
+  EXPECT_NO_THROW(waiting.get());
 }
 
 TEST_F(Faults, AStickyErrorAtAnyMomentLeaksNothing) {
