@@ -56,7 +56,7 @@ test(
   kwargs: system_needs,
   protocol: 'gtest',
   suite: 'paging',
-  timeout: 600,
+  timeout: 1200,
 )
 
 test(

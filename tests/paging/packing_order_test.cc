@@ -91,7 +91,7 @@ TEST_F(PackedOrder, WhileAnArenaFreesAChunkStepsAreNotSteadyAndACaptureWaits) {
   std::vector<PageId> wanted;
   bool awaits_the_free = false;
   lock.Overcome([&] {
-    const Obstacle obstacle = vbar.keeper().PrepareGraph(/*may_pack_more=*/true, wanted);
+    Obstacle obstacle = vbar.keeper().PrepareGraph(/*may_pack_more=*/true, wanted);
     awaits_the_free = obstacle.awaits_idle;
     if (obstacle && !awaits_the_free) return obstacle;
     vbar.keeper().EndPreparing();
