@@ -2,6 +2,8 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include <condition_variable>
+
 #include "libpager/os/preload_services.h"
 #include "libpager/share/arbiter.h"
 
@@ -11,6 +13,8 @@ namespace {
 // Asking a GPU for its free memory takes 5 microseconds, and asking Linux far longer.
 constexpr uint32_t kPinsPerLookOnGpu = 8;
 constexpr uint32_t kPinsPerLookOnHost = 256;
+
+constexpr std::chrono::milliseconds kTimeBetweenWatches{250};
 
 constexpr Bytes kHeadroomsInShimsBudget = 64;
 
@@ -29,6 +33,8 @@ Headroom::Headroom(PagerLock& lock, PageTable& table, const Scheduler& scheduler
   } else if (least_ > 0) {
     Set(least_);
   }
+  if (device_.info().margin > 0)
+    watcher_ = std::jthread([this](const std::stop_token& stop) { Watch(stop); });
   if (device_.info().shares_budget) JoinShim();
 }
 
@@ -48,6 +54,23 @@ void Headroom::JoinShim() {
       headroom.log_.Warn(Format("weights cannot give way to an allocation: {}", error.what()));
     }
   });
+}
+
+// Windows moves what is above its budget to RAM, also while nothing is being pinned.
+void Headroom::Watch(const std::stop_token& stop) {
+  device_.AdoptThread();
+  Mutex mutex;
+  std::condition_variable_any stopped;
+  const Lock lock(mutex);
+  for (uint32_t pins = pins_;; pins = pins_) {
+    stopped.wait_for(mutex, stop, kTimeBetweenWatches, [] { return false; });
+    if (stop.stop_requested() || device_.lost()) return;
+    try {
+      if (pins == pins_ && device_.ReadMemory().free < device_.info().margin) Look(/*anew=*/false);
+    } catch (const std::exception& error) {
+      log_.Debug(Format("cannot follow Windows' budget yet: {}", error.what()));
+    }
+  }
 }
 
 void Headroom::SetDefault() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <thread>
+
 #include "libpager/paging/budget.h"
 
 namespace libpager {
@@ -35,6 +37,7 @@ class Headroom {
 
  private:
   void JoinShim();
+  void Watch(const std::stop_token& stop);
   DeviceMemory ReadMemory();
   void Look(bool anew, Bytes incoming = 0);
   Obstacle RetireUntilFree(Bytes bytes);
@@ -56,6 +59,7 @@ class Headroom {
   bool is_stale_ = false;
   bool has_warned_ = false;
   bool has_warned_of_margin_ = false;
+  std::jthread watcher_;  // Last, since it uses the rest.
 };
 
 }  // namespace libpager

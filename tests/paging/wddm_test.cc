@@ -103,6 +103,21 @@ TEST_P(UnderWddmOnEachPath, ABudgetThatWasSetGivesWayWithAMarginAndGrowsBack) {
   EXPECT_EQ(vbar.Stats().loaded_bytes, model.bytes);
 }
 
+TEST_P(UnderWddmOnEachPath, AnIdlePagerGivesWayToo) {
+  const TestModel model = Layers(96, 1);
+  pager::Pager pager(Options(100 * page()));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  Steps(vbar, model, stream);
+  CheckReads();
+  Grant(50);
+  for (const auto deadline = Clock::now() + Seconds(30); UsedPages() > 50 - kMarginPages;) {
+    ASSERT_LT(Clock::now(), deadline) << "it still holds " << UsedPages() << " pages";
+    std::this_thread::yield();
+  }
+  Steps(vbar, model, stream);
+}
+
 TEST_P(UnderWddmOnEachPath, APinSucceedsThoughTheBudgetFellSinceTheLastLook) {
   const TestModel model = Layers(24, 4);
   pager::Pager pager(Options(100 * page()));
