@@ -83,18 +83,30 @@ def install(host):
     host.add_source("FixedImage", "IMAGE", lambda: image)
 
 
-def write_gguf(path, unet, layers):
+def write_gguf(path, weights, layers, architecture="sd1"):
     """Layers take turns at three of ggml's types, and the other tensors are plain."""
     kinds = gguf.GGMLQuantizationType
     turns = dict(zip(layers, itertools.cycle([kinds.Q8_0, kinds.Q4_0, kinds.F16])))
-    writer = gguf.GGUFWriter(path, "sd1")
-    for name, tensor in unet.items():
+    writer = gguf.GGUFWriter(path, architecture)
+    for name, tensor in weights.items():
         kind = turns.get(name.removesuffix(".weight"), kinds.F16 if tensor.dim() > 1 else kinds.F32)
         writer.add_tensor(name, gguf.quantize(tensor.float().numpy(), kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def install_t5_gguf(host):
+    """Its table of tokens is quantized too, as in published files."""
+    module = comfy("text_encoders.t5")
+    config = json.loads(Path(module.__file__).with_name("t5_config_base.json").read_text())
+    t5 = random_weights(
+        lambda: module.T5(config, None, None, comfy("ops").manual_cast), torch.float16
+    )
+    layers = [name for name in linear_layers(t5) if "relative_attention_bias" not in name]
+    layers.sort(key=lambda name: name != "shared")
+    write_gguf(host.path("text_encoders", "t5.gguf"), t5, layers, "t5encoder")
 
 
 def text_encoder():

@@ -10,7 +10,7 @@ import torch
 from bench.comfyui.weights import random_weights
 
 from host import Workflow
-from installed_models import comfy
+from installed_models import comfy, install_t5_gguf
 from libpager.torch import stats
 from workflows import (
     BUDGET,
@@ -223,6 +223,23 @@ def test_from_text_to_image(host, parts, wider_budget):
     assert same_bits(outputs["image"], expected["image"])
     assert streamed(outputs["clip"].cond_stage_model, wider_budget)
     assert stats(outputs["vae"].first_stage_model)["uploaded_bytes"] > 0
+
+
+def test_a_text_encoder_in_gguf(host, require_loader, monkeypatch):
+    require_loader("t5.gguf")
+    install_t5_gguf(host)
+    budget = 64 << 20
+    monkeypatch.setenv("PAGER_COMFYUI_BUDGET", str(budget))
+
+    def run():
+        flow = Workflow()
+        clip = flow.add("CLIPLoaderGGUF", clip_name="t5.gguf", type="stable_audio")
+        flow.keep(prompt=flow.add("CLIPTextEncode", clip=clip, text="a lighthouse"), clip=clip)
+        return host.run(flow)
+
+    outputs, expected = compare(host, run)
+    assert same_bits(outputs["prompt"][0][0], expected["prompt"][0][0])
+    assert streamed(outputs["clip"].cond_stage_model, budget)
 
 
 def test_a_vae_that_comfyui_never_offloads(host, monkeypatch):
