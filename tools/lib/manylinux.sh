@@ -15,10 +15,6 @@ need_compiler_and_python() {
   fi
   [[ $(realpath -m build/venv/bin/python) == "$($python -c 'import os, sys
 print(os.path.realpath(sys.executable))')" ]] || $python -m venv --clear build/venv
-
-  # Meson keeps the compiler that a folder was first given, as by tools/try.
-  [[ ${#TOOLCHAIN[@]} == 0 ]] || grep -qsF "$MANYLINUX" build/meson-private/cmd_line.txt ||
-    rm -rf build/{build.ninja,meson-private,wheel}
 }
 
 need_manylinux_compiler() {

@@ -54,7 +54,11 @@ quietly() {
 
 # configure FOLDER [OPTION...]: sets up a build folder, or updates it.
 configure() {
-  local again=()
-  [[ -f $1/build.ninja ]] && again=(--reconfigure)
+  local again=() option seen=$1/meson-private/machine-file machine=
+  for option; do [[ $option != *.ini ]] || machine=$option; done
+  # Meson keeps the compiler and the flags that a folder was first given, as by tools/try.
+  [[ -z $machine ]] || cmp -s "$machine" "$seen" || rm -rf "$1"/{build.ninja,meson-private,wheel}
+  [[ ! -f $1/build.ninja ]] || again=(--reconfigure)
   quietly meson setup "${again[@]}" "$@"
+  [[ -z $machine ]] || cp "$machine" "$seen"
 }
