@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <cstdlib>
 #include <string_view>
 
 #include "libpager/base/error.h"
+#include "libpager/base/options.h"
 
 namespace libpager {
 namespace {
@@ -14,8 +14,8 @@ namespace {
 constexpr std::array<std::string_view, 4> kLevels{"debug", "info", "warning", "error"};
 
 Log::Sink StderrSink() {
-  const char* wanted = std::getenv("PAGER_LOG");
-  if (wanted == nullptr || *wanted == '\0') wanted = "warning";
+  std::string wanted = "warning";
+  Override("PAGER_LOG", wanted, LowerCase);
   const auto* found = std::ranges::find(kLevels, wanted);
   if (found == kLevels.end()) {
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "PAGER_LOG is '{}'; use debug, info, warning or error",

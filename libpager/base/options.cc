@@ -7,9 +7,10 @@ namespace libpager {
 namespace {
 
 PackingUse ParsePackingUse(std::string_view text) {
-  if (text == "auto") return PackingUse::kAuto;
-  if (text == "off" || text == "0") return PackingUse::kOff;
-  if (text == "always") return PackingUse::kAlways;
+  const std::string word = LowerCase(text);
+  if (word == "auto") return PackingUse::kAuto;
+  if (word == "off" || word == "0") return PackingUse::kOff;
+  if (word == "always") return PackingUse::kAlways;
   Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is not auto, off or always", Printable(text));
 }
 
@@ -23,8 +24,9 @@ Bytes CheckHostBudget(Bytes bytes) {
 }  // namespace
 
 bool ParseSwitch(std::string_view text) {
-  if (text == "1" || text == "true" || text == "on") return true;
-  if (text == "0" || text == "false" || text == "off") return false;
+  const std::string word = LowerCase(text);
+  if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
+  if (word == "0" || word == "false" || word == "no" || word == "off") return false;
   Fail(PAGER_ERROR_INVALID_ARGUMENT, "'{}' is neither 0 nor 1", Printable(text));
 }
 
@@ -34,9 +36,10 @@ const char* NameOf(MemoryPath path) {
 }
 
 std::optional<MemoryPath> ParseMemoryPath(std::string_view text) {
-  if (text == "auto") return {};
+  const std::string word = LowerCase(text);
+  if (word == "auto") return {};
   for (const MemoryPath path : {MemoryPath::kAliased, MemoryPath::kUnaliased, MemoryPath::kPlain}) {
-    if (text == NameOf(path)) return path;
+    if (word == NameOf(path)) return path;
   }
   Fail(PAGER_ERROR_INVALID_ARGUMENT,
        "'{}' is not a memory path; use auto, aliased, unaliased or plain", Printable(text));

@@ -6,6 +6,7 @@
 
 #include "libpager/base/error.h"
 #include "libpager/base/log.h"
+#include "libpager/base/text.h"
 #include "libpager/base/units.h"
 
 namespace libpager {
@@ -26,10 +27,11 @@ bool ParseSwitch(std::string_view text);
 // Sets `value` from an environment variable, if that is set. A bad one's error names it.
 template <typename Value, typename Parse>
 void Override(const char* name, Value& value, Parse parse) {
-  const char* text = std::getenv(name);
-  if (text == nullptr || *text == '\0') return;
+  const char* typed = std::getenv(name);
+  const std::string text(Unquoted(typed != nullptr ? typed : ""));
+  if (text.empty()) return;
   try {
-    value = parse(text);
+    value = parse(text.c_str());
   } catch (const Error& error) {
     Fail(error.status(), "{}: {}", name, error.what());
   }

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "libpager/base/error.h"
+#include "libpager/base/text.h"
 
 namespace libpager {
 namespace {
@@ -16,22 +17,13 @@ struct Quantity {
   std::string unit;  // In lower case.
 };
 
-std::string_view Trimmed(std::string_view text) {
-  constexpr std::string_view kBlanks = " \t\r\n";
-  const size_t first = text.find_first_not_of(kBlanks);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kBlanks) - first + 1);
-}
-
 std::optional<Quantity> ParseQuantity(std::string_view text) {
   text = Trimmed(text);
   Quantity quantity{};
   const auto [end, error] =
       std::from_chars(text.data(), text.data() + text.size(), quantity.number);
   if (error != std::errc() || !std::isfinite(quantity.number) || quantity.number < 0) return {};
-  for (const unsigned char letter : Trimmed(text.substr(end - text.data()))) {
-    quantity.unit += static_cast<char>(std::tolower(letter));
-  }
+  quantity.unit = LowerCase(Trimmed(text.substr(end - text.data())));
   return quantity;
 }
 

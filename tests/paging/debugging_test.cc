@@ -108,6 +108,21 @@ TEST_P(Contract, ATraceShowsCopiesWaitsAndEvictionsByWeight) {
   EXPECT_THAT(names, Contains(StartsWith("wait ")));
 }
 
+TEST(Variables, MayHaveBlanksQuotesAndCapitals) {
+  const ScopedVariable sync("PAGER_SYNC", "1 ");
+  const ScopedVariable packing("PAGER_PACKING", "OFF");
+  const ScopedVariable path("PAGER_MEMORY_PATH", "\"Plain\" ");
+  const ScopedVariable host("PAGER_HOST_BUDGET", "\"8 GiB\"");
+  const ScopedVariable unset("PAGER_KERNELS", " ");
+  const ScopedVariable level("PAGER_LOG", "Error\r");
+  const Options options = WithEnvironment({});
+  EXPECT_TRUE(options.sync && options.kernels);
+  EXPECT_EQ(options.packing, PackingUse::kOff);
+  EXPECT_EQ(options.memory_path, MemoryPath::kPlain);
+  EXPECT_EQ(options.host_budget, 8 * kGiB);
+  EXPECT_NO_THROW(Log());
+}
+
 TEST_P(Contract, ABadVariableIsNamed) {
   for (const char* name :
        {"PAGER_CHECK", "PAGER_SYNC", "PAGER_STALL_LIMIT", "PAGER_PINNING_BUDGET",

@@ -110,6 +110,13 @@ def test_a_missing_shard(plain, tmp_path):
         load_paged(tmp_path, "cpu")
 
 
+@pytest.mark.parametrize("typed", ["1 ", '"1"', "True"])
+def test_a_switch_as_it_is_typed_in_cmd(monkeypatch, typed):
+    monkeypatch.setenv("PAGER_DISABLE", typed)
+    layer = libpager.torch.page(torch.nn.Linear(4, 4), "1MiB", "cpu")
+    assert type(layer.weight) is torch.nn.Parameter
+
+
 def test_a_misspelt_switch_does_not_turn_paging_off(monkeypatch):
     monkeypatch.setenv("PAGER_DISABLE", "flase")
     with pytest.raises(libpager.InvalidArgumentError, match="PAGER_DISABLE: 'flase'"):

@@ -89,7 +89,7 @@ def layers():
 
 @pytest.fixture
 def base(device, monkeypatch):
-    monkeypatch.setenv("PAGER_COMFYUI_BUDGET", "12MiB")
+    monkeypatch.setenv("PAGER_COMFYUI_BUDGET", '"12MiB" ')  # As cmd.exe may leave it.
     lora = types.SimpleNamespace(calculate_shape=lambda patches, weight, key: weight.shape)
     monkeypatch.setitem(sys.modules, "comfy.lora", lora)
     gc.collect()  # An earlier test's model would keep its budget.
@@ -254,6 +254,7 @@ def test_an_unknown_interface_is_named(functions, message):
     ("switch", "outcome", "line"),
     [
         ("0", [CPU], "libpager: paging models on cpu"),
+        ('"0" ', [CPU], "libpager: paging models on cpu"),
         ("1", [CPU], "libpager: leaving memory to ComfyUI, since PAGER_DISABLE is set"),
         ("", startup.Declined("its self-test\nfailed"), "since its self-test failed"),
         ("", libpager.NoDeviceError("no driver"), "since NoDeviceError: no driver"),

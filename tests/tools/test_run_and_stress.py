@@ -95,7 +95,8 @@ def test_an_early_unpin_is_caught_and_so_is_its_repeat(run, device):
     result = run("stress", "--device", device, "--operations=300", "--misuse=early-unpin", "--json")
     assert result.returncode == 1
     report = json.loads(result.stdout)
-    assert report["mismatches"] > 0
+    assert 0 < report["mismatches"] <= report["reads"]
+    assert "'" not in report["repeat"]  # cmd.exe would pass it on.
     assert f"To repeat it: {report['repeat']}" in result.stderr
     repeated = run(*shlex.split(report["repeat"])[1:], "--json")
     assert (repeated.returncode, json.loads(repeated.stdout)["seed"]) == (1, report["seed"])

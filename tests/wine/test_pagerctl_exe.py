@@ -19,6 +19,21 @@ def test_a_model_is_inspected_planned_and_run(windows, model, tmp_path):
     assert windows.answer("run", model, "--budget", "50%")["mismatches"] == 0
 
 
+def test_quotes_blanks_and_a_last_backslash_in_a_batch_file(windows, model, tmp_path):
+    folder, caches = tmp_path / "My Models", tmp_path / "my caches"
+    folder.mkdir()
+    model.rename(folder / "model.safetensors")
+    pagerctl = f'"{windows.path(windows.pagerctl_exe)}"'
+    lines = [
+        f'set XDG_CACHE_HOME="{windows.path(caches)}" ',
+        f'{pagerctl} pack "{windows.path(folder)}\\" --json',
+    ]
+    script = tmp_path / "pack.bat"
+    script.write_text("".join(f"@{line}\n" for line in lines), newline="\r\n")
+    assert json.loads(windows.run("cmd", "/c", script).stdout)
+    assert any((caches / "libpager").iterdir())
+
+
 def test_a_missing_file_is_named_as_it_was_typed(windows, tmp_path):
     path = tmp_path / "\u6ca1\u6709.gguf"
     assert windows.path(path) in windows.pagerctl("inspect", path, status=2).stderr

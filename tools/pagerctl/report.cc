@@ -29,7 +29,7 @@ std::string Verdict(uint64_t reads, uint64_t mismatches, const std::string& firs
 std::string RepeatCommand(const StressOptions& options, const StressResult& result) {
   return Format(
       "pagerctl stress --device {} --seed {} {} --threads {} --streams {} --models {} --budget "
-      "'{}'{}",
+      "\"{}\"{}",
       result.device, options.seed,
       options.operations != 0 ? Format("--operations {}", options.operations)
                               : Format("--seconds {}", options.seconds),

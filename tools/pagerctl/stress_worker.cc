@@ -51,6 +51,7 @@ void StressWorker::Run() {
     while (!checks_.empty()) FinishOldestCheck();
   } catch (const std::exception& error) {
     world_.NoteError(error.what());
+    world_.reads += checks_.size();
     for (const Check& never_passed : checks_) world_.NoteMismatch(*never_passed.weight);
   }
 }

@@ -96,8 +96,8 @@ def nothing_spare() -> Iterator[None]:
 
 
 def read_limit() -> int:
-    text = os.environ.get(_LIMIT_VARIABLE, "")
-    if text in ("", "auto"):
+    text = os.environ.get(_LIMIT_VARIABLE, "").strip().strip('"')  # cmd.exe leaves both in it.
+    if text.lower() in ("", "auto"):
         return _NO_LIMIT
     try:
         return libpager.Pager(text, "host").budget  # Read as every other budget is.

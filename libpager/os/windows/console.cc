@@ -35,8 +35,13 @@ BOOL WINAPI RestoreAtInterrupt(DWORD /*event*/) {
 
 // main() gets them in the legacy code page, which lacks most characters.
 std::vector<std::string> Arguments(int /*count*/, char** /*arguments*/) {
+  // In "C:\My Models\" the backslash is no escape, since no path or option of ours holds a quote.
+  std::wstring line = GetCommandLineW();
+  for (size_t at = 0; (at = line.find(L"\\\"", at + 1)) != std::wstring::npos;) {
+    if (line[at - 1] != L'\\') line.insert(at++, 1, L'\\');
+  }
   int count = 0;
-  wchar_t** wide = CommandLineToArgvW(GetCommandLineW(), &count);
+  wchar_t** wide = CommandLineToArgvW(line.c_str(), &count);
   if (wide == nullptr) FailTo("read the command line");
   std::vector<std::string> arguments(count);
   for (int next = 0; next < count; ++next) arguments[next] = win32::Narrow(wide[next]);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "libpager/base/format.h"
+#include "libpager/base/text.h"
 #include "libpager/os/path.h"
 #include "libpager/os/windows/win32.h"
 
@@ -44,9 +45,10 @@ std::string NameOfProcess(const std::string& /*setting*/) {
 
 std::optional<std::string> ReadVariable(const char* name) {
   const std::wstring wide = win32::Wide(name);
-  const std::wstring text = win32::TextFrom(
+  const std::wstring typed = win32::TextFrom(
       [&](wchar_t* out, DWORD size) { return GetEnvironmentVariableW(wide.c_str(), out, size); });
-  return text.empty() ? std::nullopt : std::optional(win32::Narrow(text));
+  const std::string text(Unquoted(win32::Narrow(typed)));
+  return text.empty() ? std::nullopt : std::optional(text);
 }
 
 std::optional<std::string> UsualCacheFolder() {

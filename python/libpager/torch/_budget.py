@@ -19,7 +19,7 @@ def is_disabled() -> bool:
 
 
 def is_set(switch: str) -> bool:
-    text = os.environ.get(switch, "")
+    text = os.environ.get(switch, "").strip().strip('"')  # cmd.exe leaves both in it.
     if text.lower() in ("", "0", "false", "no", "off"):
         return False
     if text.lower() in ("1", "true", "yes", "on"):
