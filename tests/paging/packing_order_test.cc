@@ -182,6 +182,8 @@ TEST_F(PackedOrder, AStepThatComputeLimitsGoesRaw) {
   const ScopedVariable automatic("PAGER_PACKING", "auto");
   pager::Pager pager(Budget());
   pager::Vbar vbar(pager, model_.model);
+  // Raw steps must all take the same time, since packing costs this one very little.
+  pager.get()->pager.host().AwaitReleases();
   Pack(vbar);
   EXPECT_GT(vbar.Stats().packed_bytes, 0U);
   for (int step = 0; step < 24 && vbar.Stats().packed_bytes > 0; ++step) {
