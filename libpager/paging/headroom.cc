@@ -137,6 +137,7 @@ void Headroom::Look(bool anew, Bytes incoming) {
   {
     const Lock lock(lock_);
     const Bytes headroom = bytes_;
+    highest_budget_ = std::max(highest_budget_, table_.budget());
     const DeviceMemory memory = ReadMemory();
     const Bytes reachable = Less(Less(present_, memory.owed), incoming);
     const Bytes spare = Less(reachable, headroom);
@@ -158,17 +159,13 @@ void Headroom::Look(bool anew, Bytes incoming) {
 
 bool Headroom::GiveWayAfterRefusal() noexcept try {
   if (bytes_ == 0 || StatusInFlight() != PAGER_ERROR_OUT_OF_MEMORY) return false;
-  const auto budget = [this] {
-    const Lock lock(lock_);
-    return table_.budget();
-  };
-  const Bytes before = budget();
   {
     const Lock lock(lock_);
     present_ = 0;  // It was wrong, so the next reading is taken at its least.
   }
   Look(/*anew=*/false);
-  return budget() < before;
+  const Lock lock(lock_);
+  return table_.budget() < std::exchange(highest_budget_, table_.budget());
 } catch (...) {
   return false;  // The caller reports the first failure.
 }

@@ -24,7 +24,7 @@ class Headroom {
   // At each pin. It looks only now and then, unless told.
   void Follow(bool now);
   // Returns whether the exception in flight is for memory that others took since the last look, and
-  // the budget is now lower.
+  // the budget has fallen, be it by another thread's look.
   bool GiveWayAfterRefusal() noexcept;
 
   // These need the pager's lock.
@@ -54,7 +54,8 @@ class Headroom {
   std::atomic<Bytes> bytes_ = device_.info().margin;
   Bytes least_ = device_.info().margin;
   std::atomic<uint32_t> pins_ = 0;
-  Bytes present_ = 0;  // What is free, with all that the pager holds.
+  Bytes present_ = 0;         // What is free, with all that the pager holds.
+  Bytes highest_budget_ = 0;  // Since the last refusal.
   Bytes daemons_ = 0;
   bool is_stale_ = false;
   bool has_warned_ = false;

@@ -118,6 +118,24 @@ TEST_P(HeadroomOnEachPath, APinSucceedsThoughOthersTookTheHeadroomSinceTheLastLo
   EXPECT_LE(pager.Stats().budget_bytes, 12 * page());
 }
 
+TEST_F(Headroom, APinIsTriedAgainThoughAnotherThreadLoweredTheBudgetFirst) {
+  const TestModel model = Layers(24, 4);
+  LeaveToThePager(160);
+  pager::Pager pager(Options(PAGER_BUDGET_AUTO));
+  pager::Vbar vbar(pager, model.model);
+  void* stream = NewStream();
+  std::future<void> looking;
+  sim::BeforeEach("cuMemCreate", [&] {
+    if (looking.valid()) return;
+    LeaveToThePager(0);
+    looking = std::async(std::launch::async, [&] { pager.SetHeadroom(40 * page()); });
+    while (pager.Stats().budget_bytes > 40 * page()) std::this_thread::yield();
+  });
+  sim::AfterEach("cuMemCreate", [&] { LeaveToThePager(12); });
+  EXPECT_NO_THROW(Steps(vbar, model, stream));
+  looking.get();
+}
+
 TEST_P(HeadroomOnEachPath, MemoryThatIsBeingTakenOrGivenBackCountsOnce) {
   const ScopedVariable path("PAGER_MEMORY_PATH", GetParam());
   const TestModel model = Layers(24, 4);
