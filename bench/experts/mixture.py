@@ -3,11 +3,14 @@
 With --traces, decoding follows the first of them instead of the random weights' narrow routing.
 """
 
+import contextlib
+import functools
+import itertools
 import os
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -16,7 +19,7 @@ from transformers.utils import logging
 
 import libpager
 import libpager.torch
-from bench.experts.mixture_files import SHAPE, read_trace, route_by, write_checkpoint
+from bench.experts.mixture_files import SHAPE, read_trace, routed_by, write_checkpoint
 from bench.harness import machine
 from bench.harness.arguments import parser_of
 from bench.harness.report import Report
@@ -28,6 +31,16 @@ LAYERS = 12
 WARM_TOKENS, TIMED_TOKENS = 48, 64
 PROMPT = 2048
 EXPERT_BYTES = 6 * SHAPE["hidden_size"] * SHAPE["moe_intermediate_size"]
+KINDS = ("batched_mm", "grouped_mm")
+PATIENCE = 60
+
+
+class Decoded(NamedTuple):
+    seconds: float
+    """Of a token."""
+    logits: torch.Tensor
+    miss_rate: float
+    """In the layers that are cached."""
 
 
 class Benchmark:
@@ -38,62 +51,76 @@ class Benchmark:
         self.trace = read_trace(trace, LAYERS).to(DEVICE) if trace else None
         self.link = machine.Link(folder / "model.safetensors")
 
-    def plain(self, **options: Any) -> Any:
-        return AutoModelForCausalLM.from_pretrained(self.folder, device_map=DEVICE, **options)
+    @functools.cached_property
+    def plain(self) -> Any:
+        return AutoModelForCausalLM.from_pretrained(self.folder, device_map=DEVICE)
 
-    def paged(self, budget: Any, **options: Any) -> Any:
+    def paged(self, budget: Any) -> Any:
         machine.settle()
         return libpager.torch.from_pretrained(
-            AutoModelForCausalLM, self.folder, budget=budget, device=DEVICE, **options
+            AutoModelForCausalLM, self.folder, budget=budget, device=DEVICE
         )
 
-    def decode(self, model: Any, paged: bool, graph: bool) -> tuple[float, torch.Tensor, Any]:
-        """A token's seconds, every token's logits, and what the timed ones added to the totals."""
+    @functools.cached_property
+    def quarter(self) -> Any:
+        """At 25%, once its experts have packed themselves."""
+        model, start = self.paged("25%"), time.perf_counter()
+        Decoder(model, paged=True, graph=False)
+        while _totals(model)["packed_layers"] < LAYERS and time.perf_counter() < start + PATIENCE:
+            time.sleep(0.1)
+        seconds = time.perf_counter() - start
+        print(f"{_totals(model)['packed_layers']} layers had packed after {seconds:.1f} s")
+        return model
+
+    def decode(self, model: Any, kind: str, graph: bool) -> Decoded:
+        model.set_experts_implementation(kind)
         ids = None if self.trace is None else self.trace[0, :, None].clone()
-        if ids is not None:
-            route_by(model, ids)
-        decoder = Decoder(model, paged, graph)
+        with contextlib.nullcontext() if ids is None else routed_by(model, ids):
+            decoder = Decoder(model, model is not self.plain, graph)
 
-        def run(first: int, count: int) -> None:
-            for token in range(first, first + count):
-                if ids is not None and self.trace is not None:
-                    ids.copy_(self.trace[token % len(self.trace), :, None])
-                decoder.step()
+            def run(first: int, count: int) -> None:
+                for token in range(first, first + count):
+                    if ids is not None and self.trace is not None:
+                        ids.copy_(self.trace[token % len(self.trace), :, None])
+                    decoder.step()
 
-        machine.timed(lambda: run(0, WARM_TOKENS))
-        before = _totals(model) if paged else {}
-        seconds = machine.timed(lambda: run(WARM_TOKENS, TIMED_TOKENS)) / TIMED_TOKENS
+            machine.timed(lambda: run(0, WARM_TOKENS))
+            before = {} if model is self.plain else _totals(model)
+            seconds = machine.timed(lambda: run(WARM_TOKENS, TIMED_TOKENS)) / TIMED_TOKENS
         added = {name: _totals(model)[name] - value for name, value in before.items()}
-        return seconds, torch.cat(decoder.history), added
+        rate = added["misses"] / max(added["lookups"], 1) if added else 0
+        return Decoded(seconds, torch.cat(decoder.history), rate)
 
-    def token(self, case: str, budget: Any, limit: float, graph: bool, kind: str = "auto") -> None:
+    def token(self, case: str, model: Any, limit: float, kind: str, graph: bool) -> None:
         where = f"{case}, {kind}, {'graph' if graph else 'eager'}"
-        plain, expected, _ = self.decode(self.plain(experts_implementation=kind), False, graph)
-        model = self.paged(budget, experts_implementation=kind)
-        seconds, logits, added = self.decode(model, True, graph)
-        self.report.require_equal_bits(machine.same_bits(logits, expected), where)
-        rate = added["misses"] / max(added["lookups"], 1)  # Of the layers that are cached.
+        plain, ours = self.decode(self.plain, kind, graph), self.decode(model, kind, graph)
+        self.report.require_equal_bits(machine.same_bits(ours.logits, plain.logits), where)
         routed = SHAPE["num_experts_per_tok"] if self.trace is None else self.trace.shape[-1]
-        missed = rate * LAYERS * routed * EXPERT_BYTES if case != "all fits" else 0
-        detail = f"{seconds * 1e3:.2f} ms, plain {plain * 1e3:.2f} ms, {rate:.1%} missed"
-        self.report(where, seconds / (plain + missed / self.link.rate()), "at most", limit, detail)
+        missed = ours.miss_rate * LAYERS * routed * EXPERT_BYTES if case != "all fits" else 0
+        floor = plain.seconds + missed / self.link.rate()
+        detail = f"{ours.seconds * 1e3:.2f} ms, plain {plain.seconds * 1e3:.2f} ms"
+        detail += f", {ours.miss_rate:.1%} missed"
+        self.report(where, ours.seconds / floor, "at most", limit, detail)
 
     def decoding(self) -> None:
-        for kind in ("auto", "batched_mm", "grouped_mm"):
-            for graph in (False, True):
-                self.token("25%", "25%", 1.10, graph, kind)
+        for kind, graph in itertools.product(KINDS, (False, True)):
+            self.token("25%", self.quarter, 1.10, kind, graph)
 
     def unregistered(self) -> None:
         with mock.patch.dict(os.environ, PAGER_REGISTRATION="0"):
+            model = self.paged("25%")
             for graph in (False, True):
-                self.token("no registration", "25%", 1.10, graph)
+                self.token("no registration", model, 1.10, KINDS[0], graph)
+            del model
             with mock.patch.dict(os.environ, PAGER_PACKING="off"):
                 half = libpager.Pager(self.bytes // 4, DEVICE, pinning_budget=self.bytes // 2)
-                self.token("half pinnable", half, 1.10, graph=False)
+                self.token("half pinnable", self.paged(half), 1.10, KINDS[0], graph=False)
 
     def fits(self) -> None:
-        for graph in (False, True):
-            self.token("all fits", "110%", 1.05, graph)
+        model = self.paged("110%")
+        self.decode(model, KINDS[0], graph=True)  # Each expert is missed once.
+        for kind, graph in itertools.product(KINDS, (False, True)):
+            self.token("all fits", model, 1.05, kind, graph)
 
     def prompt(self) -> None:
         torch.manual_seed(0)
@@ -102,17 +129,21 @@ class Benchmark:
         ids = scores.topk(SHAPE["num_experts_per_tok"]).indices
 
         def measure(model: Any) -> tuple[float, torch.Tensor]:
-            route_by(model, ids)
-            logits = [model(tokens, logits_to_keep=1).logits for _ in range(3)]
-            return machine.median_time(lambda: model(tokens, logits_to_keep=1), 5), logits[-1]
+            model.set_experts_implementation("grouped_mm")
+            with routed_by(model, ids):
+                logits = [model(tokens, logits_to_keep=1).logits for _ in range(3)]
+                return machine.median_time(lambda: model(tokens, logits_to_keep=1), 5), logits[-1]
 
-        plain, expected = measure(self.plain())
-        seconds, logits = measure(self.paged("25%"))
-        self.report.require_equal_bits(machine.same_bits(logits, expected), "in a prompt")
+        plain, expected = measure(self.plain)
         table = 2 * SHAPE["vocab_size"] * SHAPE["hidden_size"]  # A prompt reads few of its rows.
         floor = max(plain, (self.bytes * 3 // 4 - table) / self.link.rate())
-        detail = f"{seconds * 1e3:.0f} ms, plain {plain * 1e3:.0f} ms"
-        self.report("a prompt / its floor", seconds / floor, "at most", 1.15, detail)
+        with mock.patch.dict(os.environ, PAGER_PACKING="off"):
+            raw = self.paged("25%")
+        for name in ("raw", "packed"):
+            seconds, logits = measure(raw if name == "raw" else self.quarter)
+            self.report.require_equal_bits(machine.same_bits(logits, expected), "in a prompt")
+            detail = f"{seconds * 1e3:.0f} ms, plain {plain * 1e3:.0f} ms"
+            self.report(f"a prompt, {name} / its floor", seconds / floor, "at most", 1.15, detail)
 
     def opening(self) -> None:
         """The baseline lets transformers fuse the experts in RAM, and pages them from there."""
@@ -135,14 +166,15 @@ class Benchmark:
         offloaded = AutoModelForCausalLM.from_pretrained(
             self.folder, device_map="auto", max_memory=memory
         )
-        for name, model in {"accelerate": offloaded, "libpager": self.paged("25%")}.items():
+        for name, model in {"accelerate": offloaded, "libpager": self.quarter}.items():
+            model.set_experts_implementation("grouped_mm")
             decoder = Decoder(model, paged=False, graph=False)
             print(f"{name}: {1 / machine.median_time(decoder.step, 9):.1f} tokens a second")
 
 
 def _totals(model: Any) -> dict[str, int]:
     experts = libpager.torch.stats(model)["experts"] or {}
-    return {name: experts.get(name, 0) for name in ("lookups", "misses")}
+    return {name: experts.get(name, 0) for name in ("lookups", "misses", "packed_layers")}
 
 
 @torch.no_grad()

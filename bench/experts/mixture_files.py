@@ -1,6 +1,8 @@
 """A checkpoint of Qwen3-30B-A3B's shape, with its experts apart, and routing to run it by."""
 
+import contextlib
 import csv
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,19 +46,27 @@ def write_checkpoint(folder: Path, layers: int, device: str) -> None:
 
 
 def read_trace(path: Path, layers: int) -> torch.Tensor:
-    """The ids of its decoding, by token, layer and rank. docs/guides/experts.md has the format."""
+    """The ids of its decoding, by token, layer and rank, for layers from all over the model.
+
+    docs/guides/experts.md has the format.
+    """
     with path.open(newline="", encoding="utf-8-sig") as file:
         rows = [row for row in csv.reader(file) if row[1:2] == ["1"] and row[0].isdigit()]
-    ids = {tuple(map(int, row[2:5])): int(row[5]) for row in rows if int(row[3]) < layers}
+    ids = {tuple(map(int, row[2:5])): int(row[5]) for row in rows}
     if not ids:
         raise SystemExit(f"{path} has no rows of decoding")
     ordered = torch.tensor([ids[key] for key in sorted(ids)])
-    return ordered.view(len({key[0] for key in ids}), layers, -1)
+    tokens, its_layers = (len({key[index] for key in ids}) for index in (0, 1))
+    return ordered.view(tokens, its_layers, -1)[:, torch.arange(layers) * its_layers // layers]
 
 
-def route_by(model: Any, ids: torch.Tensor) -> None:
-    """Each layer then takes its own row of `ids`, as that is when it runs."""
-    for layer, own in zip(model.model.layers, ids, strict=True):
-        layer.mlp.experts.register_forward_pre_hook(
-            lambda module, args, own=own: (args[0], own, args[2][:, : own.shape[-1]])
-        )
+@contextlib.contextmanager
+def routed_by(model: Any, ids: torch.Tensor) -> Iterator[None]:
+    """Each layer takes its own row of `ids`, as that is when it runs."""
+    with contextlib.ExitStack() as hooks:
+        for layer, own in zip(model.model.layers, ids, strict=True):
+            hook = layer.mlp.experts.register_forward_pre_hook(
+                lambda module, args, own=own: (args[0], own, args[2][:, : own.shape[-1]])
+            )
+            hooks.callback(hook.remove)
+        yield

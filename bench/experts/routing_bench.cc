@@ -25,7 +25,8 @@ struct Routing {
     std::vector<int32_t> ids;
   };
 
-  explicit Routing(const std::string& path) {
+  // Of at most so many layers, from all over the model.
+  Routing(const std::string& path, uint32_t most_layers) {
     const std::regex shape(R"(# model=.* n_layer=(\d+) n_expert=(\d+) n_expert_used=(\d+).*\r?)");
     const std::regex routed(R"(\d+,([01]),(\d+),(\d+),\d+,(\d+).*\r?)");
     std::map<std::array<uint32_t, 3>, std::vector<int32_t>> by_turn;
@@ -43,9 +44,13 @@ struct Routing {
         Fail(PAGER_ERROR_BAD_FILE, "{}: the model has no such layer or expert: {}", path, line);
       by_turn[{number(1), number(1) * number(2), number(3)}].push_back(std::stoi(found[4]));
     }
-    for (auto& [turn, ids] : by_turn) (turn[0] == 0 ? prompt : decoding).push_back({turn[2], ids});
+    const auto step = static_cast<uint32_t>(DivideUp(layers, std::max(most_layers, 1U)));
+    for (auto& [turn, ids] : by_turn) {
+      if (turn[2] % step == 0) (turn[0] == 0 ? prompt : decoding).push_back({turn[2] / step, ids});
+    }
     if (prompt.empty() || decoding.empty())
       Fail(PAGER_ERROR_BAD_FILE, "{} must have rows of both phases, 0 and 1", path);
+    layers = DivideUp(layers, step);
   }
 
   uint32_t layers = 0;
@@ -72,6 +77,9 @@ uint64_t LruMisses(const Routing& trace, size_t slots) {
   return misses;
 }
 
+// Experts overlap in their file, which is then quick to write, but far larger than any cache.
+Bytes OffsetOf(size_t expert, Bytes bytes) { return expert * RoundUp(bytes / 16, 32); }
+
 // Normal bf16 numbers pack as trained ones do. Random bytes are like quantized ones, which do not.
 void WriteExperts(const std::string& path, size_t count, Bytes bytes, bool packs) {
   std::mt19937 random(1);
@@ -80,7 +88,7 @@ void WriteExperts(const std::string& path, size_t count, Bytes bytes, bool packs
   for (uint16_t& value : values)
     value = packs ? std::bit_cast<uint32_t>(normal(random)) >> 16 : random();
   std::ofstream file(path, std::ios::binary);
-  for (size_t expert = 0; expert < count; ++expert)
+  for (size_t expert = 0; expert * bytes < OffsetOf(count, bytes) + bytes; ++expert)
     file.write(reinterpret_cast<const char*>(&values[expert]), static_cast<std::streamsize>(bytes));
   if (!file.flush()) Fail(PAGER_ERROR_IO, "cannot write {}", path);
 }
@@ -96,7 +104,7 @@ pager::Model ModelOf(const Routing& trace, const std::string& path, Bytes bytes,
                                     .flags = PAGER_TENSOR_ROUTED,
                                     .bytes = bytes,
                                     .path = path.c_str(),
-                                    .offset = ranges.size() * bytes});
+                                    .offset = OffsetOf(ranges.size(), bytes)});
       ranges.push_back({index.tensor, 0, bytes});
     }
   }
@@ -129,15 +137,19 @@ class Replay {
     const double seconds = Decode(trace_.decoding);
     const pager_experts_stats after = experts_.Stats();
     const auto misses = static_cast<double>(after.misses - before.misses);
-    const double floor = Plainly() + misses * static_cast<double>(expert_bytes_) / LinkRate();
+    const double plain = Plainly();
+    const double link = misses * static_cast<double>(expert_bytes_) / LinkRate();
+    const double floor = plain + link;
+    const double to_microseconds = 1e6 / static_cast<double>(trace_.decoding.size());
     const double over_lru = misses / static_cast<double>(LruMisses(trace_, after.cached_slots));
     const double target = packs ? 0.85 : 1.05;
     std::cout << Format(
         "{}: {} slots, {} layers packed, {:.1f}% missed, {:.3f} of LRU's misses (at most 1); "
-        "{:.3f} of (plain + missed bytes / link) (at most {})\n",
+        "a layer takes {:.1f} us, {:.3f} of {:.1f} plain + {:.1f} for the link (at most {})\n",
         name, after.cached_slots, after.packed_layers,
         100 * misses / static_cast<double>(after.lookups - before.lookups), over_lru,
-        seconds / floor, target);
+        seconds * to_microseconds, seconds / floor, plain * to_microseconds, link * to_microseconds,
+        target);
     return over_lru <= 1 && seconds / floor <= target;
   }
 
@@ -211,24 +223,21 @@ class Replay {
 
 int main(int count, char** arguments) try {
   using namespace libpager;
-  if (count != 5) {
-    std::cerr << "usage: routing_bench TRACE EXPERT_SIZE SHARE NEW_FILE, as in: qwen.csv 3MiB 25% "
-                 "/scratch/experts\n";
+  const std::string kind = count == 7 ? arguments[3] : "";
+  if (kind != "bf16" && kind != "random") {
+    std::cerr
+        << "usage: routing_bench TRACE MOST_LAYERS bf16|random EXPERT_SIZE SHARE NEW_FILE, as "
+           "in: qwen.csv 48 random 3MiB 25% /scratch/experts\n";
     return 2;
   }
-  const Routing trace(arguments[1]);
-  const Bytes bytes = RoundUp(ParseSize(arguments[2]), 16);
-  const double share = ParsePercent(arguments[3]);
-  const std::string path = arguments[4];
+  const Routing trace(arguments[1], std::stoul(arguments[2]));
+  const Bytes bytes = RoundUp(ParseSize(arguments[4]), 16);
+  const double share = ParsePercent(arguments[5]);
+  const std::string path = arguments[6];
   if (std::filesystem::exists(path)) Fail(PAGER_ERROR_INVALID_ARGUMENT, "{} exists already", path);
   const absl::Cleanup remove = [&] { std::filesystem::remove(path); };
-  bool has_met = true;
-  for (const bool packs : {false, true}) {
-    std::filesystem::remove(path);
-    WriteExperts(path, size_t{trace.layers} * trace.experts, bytes, packs);
-    has_met &= Replay(trace, path, bytes, share).Run(packs ? "bf16" : "random bytes", packs);
-  }
-  return has_met ? 0 : 1;
+  WriteExperts(path, size_t{trace.layers} * trace.experts, bytes, kind == "bf16");
+  return Replay(trace, path, bytes, share).Run(kind, kind == "bf16") ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 2;

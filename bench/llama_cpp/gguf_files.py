@@ -11,6 +11,7 @@ import gguf
 import numpy as np
 
 DEVIATION = 0.02
+DISTINCT_ROWS = 1021  # Quantizing is slow. With a prime, no two experts are alike.
 
 Tensor = tuple[str, tuple[int, ...], str]
 """Its name, its shape with the outermost dimension first, and its type."""
@@ -99,12 +100,12 @@ def tensors_of(shape: Shape) -> Iterator[Tensor]:
 def _values(random: np.random.Generator, tensor: Tensor, deviation: float) -> Any:
     name, sizes, kind = tensor
     if kind != "Q4_K":
-        values = random.normal("norm" in name, deviation, sizes).astype(np.float32)
-        return gguf.quants.quantize(values, gguf.GGMLQuantizationType[kind])
+        rows = math.prod(sizes[:-1])
+        values = random.normal("norm" in name, deviation, (min(rows, DISTINCT_ROWS), sizes[-1]))
+        distinct = gguf.quants.quantize(values.astype(np.float32), gguf.GGMLQuantizationType[kind])
+        return distinct[np.arange(rows) % DISTINCT_ROWS]
     # Every part of a block has a scale and a minimum of 1, and 4-bit values deviate by 4.6.
-    blocks = np.frombuffer(
-        bytearray(random.bytes(math.prod(sizes) // 256 * 144)), np.uint8
-    ).reshape(-1, 144)
+    blocks = random.bit_generator.random_raw((math.prod(sizes) // 256, 18)).view(np.uint8)
     scales = np.array([1, 7.5], np.float16) * np.float16(deviation / 4.6)
     blocks[:, :16] = [*scales.view(np.uint8), *[1] * 8, *[0x11] * 4]
     return blocks

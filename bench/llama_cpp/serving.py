@@ -17,18 +17,17 @@ from bench.harness import machine
 from bench.harness.arguments import PLUGIN, parser_of
 from bench.harness.report import Report
 from bench.harness.units import MIB
-from bench.llama_cpp.gguf_files import (
-    QWEN3_30B_A3B,
-    QWEN3_32B,
-    Shape,
-    bytes_of,
-    tensors_of,
-    write_model,
-)
+from bench.llama_cpp.gguf_files import QWEN3_30B_A3B, QWEN3_32B, bytes_of, tensors_of, write_model
 from bench.llama_cpp.server import Server, Totals, serve
 
-PROMPT, TOKENS, SEQUENCES = 2048, 48, 8
+PROMPT, SEQUENCES = 2048, 8
+TOKENS, SLOW_TOKENS = 128, 12  # The first is llama-bench's number.
 STOCK = "CUDA0"
+SHAPES = {
+    "decoding": QWEN3_30B_A3B,
+    "prompt": dataclasses.replace(QWEN3_30B_A3B, routes_by_token=True),
+    "dense": QWEN3_32B,
+}
 
 
 class Result(NamedTuple):
@@ -42,20 +41,22 @@ class Result(NamedTuple):
     choices: object
 
 
-def _step(server: Server, prompts: Sequence[Sequence[int]]) -> float:
-    answers = server.complete(prompts, TOKENS, ignore_eos=True)
+def _step(server: Server, prompts: Sequence[Sequence[int]], tokens: int) -> float:
+    answers = server.complete(prompts, tokens, ignore_eos=True)
     timings = [one["timings"] for one in (answers if len(prompts) > 1 else [answers])]
     return max(float(one["predicted_ms"]) / (int(one["predicted_n"]) - 1) for one in timings) / 1e3
 
 
 class Benchmark:
     def __init__(self, folder: Path, logs: Path, programs: Path, plugin: Path) -> None:
-        self.file, self.log = folder / "model.gguf", logs / "server.log"
+        self.folder, self.log = folder, logs / "server.log"
         self.programs, self.plugin, self.report = programs, plugin.resolve(), Report()
 
-    def write(self, shape: Shape) -> None:
-        write_model(self.file, shape)
-        self.shape = shape
+    def write(self, name: str) -> None:
+        """Unless it is there."""
+        self.file, self.shape = self.folder / f"{name}.gguf", (shape := SHAPES[name])
+        if not self.file.exists():
+            write_model(self.file.with_suffix(".part"), shape).rename(self.file)
         # llama.cpp keeps the embedding table on the CPU.
         sizes = {one[0]: bytes_of(one) for one in tensors_of(shape) if "token_embd" not in one[0]}
         self.bytes = sum(sizes.values())
@@ -73,9 +74,11 @@ class Benchmark:
             peak = machine.used_bytes()
             prompts = [server.complete(tokens, 1)["timings"]["prompt_ms"] / 1e3 for _ in range(3)]
             peak = max(peak, machine.used_bytes())
-            token = _step(server, [tokens[8:16]])
+            token = _step(server, [tokens[8:16]], SLOW_TOKENS)
+            if token < 0.05:
+                token = _step(server, [tokens[16:24]], TOKENS)
             peak = max(peak, machine.used_bytes())
-            batch = _step(server, [tokens[first::256] for first in range(SEQUENCES)])
+            batch = _step(server, [tokens[first::256] for first in range(SEQUENCES)], SLOW_TOKENS)
             peak = max(peak, machine.used_bytes()) - before
         result = Result(first_token, statistics.median(prompts), token, batch, peak, choices)
         print(
@@ -126,7 +129,7 @@ class Benchmark:
         self.report("all fits, decoding / stock", fits.token / ours.token, "at least", 0.97)
 
     def decoding(self) -> None:
-        self.write(QWEN3_30B_A3B)
+        self.write("decoding")
         fits, budget = self.stock(), self.bytes - self.expert_bytes * 3 // 4
         ours = self.paged(budget, fits)
         (cache, cached), (_, split) = self.stock_for_experts(ours.peak)
@@ -140,7 +143,7 @@ class Benchmark:
         self.all_fits(fits)
 
     def prompt(self) -> None:
-        self.write(dataclasses.replace(QWEN3_30B_A3B, routes_by_token=True))
+        self.write("prompt")
         budget = self.bytes - self.expert_bytes * 3 // 4
         ours = self.paged(budget, self.stock())
         setting, best = min(self.stock_for_experts(ours.peak), key=lambda one: one[1].prompt)
@@ -148,7 +151,7 @@ class Benchmark:
         self.at_the_default_microbatch(budget, setting)
 
     def dense(self) -> None:
-        self.write(QWEN3_32B)
+        self.write("dense")
         fits, budget, layers = self.stock(), self.bytes // 2, self.shape.layers
         ours = self.paged(budget, fits)
         link = (self.bytes - budget) / machine.Link(self.file).rate()

@@ -16,8 +16,12 @@ ggml_backend_buffer_type_t StockType(ggml_backend_buffer_type_t ours) {
 }
 
 std::string BudgetSetting() {
+  constexpr const char* kAround = " \t\r\n\"";
   const char* text = std::getenv("PAGER_BUDGET");
-  return text == nullptr || text == std::string("auto") ? "" : text;
+  std::string setting = text != nullptr ? text : "";
+  setting.erase(0, setting.find_first_not_of(kAround));
+  setting.erase(setting.find_last_not_of(kAround) + 1);
+  return setting == "auto" ? "" : setting;
 }
 
 }  // namespace
@@ -140,6 +144,13 @@ FitAdvisor::Room Device::RoomFor(uint64_t model_bytes) const {
   size_t total = 0;
   ggml_backend_dev_memory(stock_, &free, &total);
   return {free, LimitFor(model_bytes).value_or(model_bytes)};
+}
+
+// Pages are not full, and a change of mind loads the experts again. So it begins with some to
+// spare.
+bool Device::HoldsAll() {
+  const uint64_t needed = model_bytes_ + (holds_all_ ? 0 : model_bytes_ / 32);
+  return holds_all_ = pager_ && pager_->Stats().budget_bytes >= needed;
 }
 
 pager::Pager& Device::Join(uint64_t bytes) {

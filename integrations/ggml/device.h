@@ -35,6 +35,8 @@ class Device {
   pager::Pager& Join(uint64_t bytes);
   void Leave(uint64_t bytes) { model_bytes_ -= bytes; }
   uint64_t peak_bytes() const { return pager_->Stats().peak_device_bytes; }
+  // Whether the budget holds every open model whole.
+  bool HoldsAll();
   // What PAGER_BUDGET gives the models that are open, and one more of that size.
   std::optional<uint64_t> LimitWith(uint64_t bytes) const { return LimitFor(model_bytes_ + bytes); }
 
@@ -60,6 +62,7 @@ class Device {
   std::atomic<bool> has_pager_ = false;  // For allocations, which take no turn.
   std::atomic<bool> needs_hint_ = true;  // Until llama.cpp has chosen this device, or passed it by.
   uint64_t model_bytes_ = 0;
+  bool holds_all_ = false;
 };
 
 }  // namespace libpager::ggml

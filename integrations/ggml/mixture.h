@@ -26,6 +26,9 @@ class Mixture {
   pager::Lease Pin(uint32_t layer, const int32_t* ids, uint32_t routed, size_t tokens,
                    int32_t*& slots, void* stream);
 
+  // Until the next pin.
+  void Close() { cache_.reset(); }
+
   pager_experts_stats Stats() const { return cache_ ? cache_->Stats() : pager_experts_stats{}; }
 
  private:

@@ -168,10 +168,11 @@ void Model::RequireRoom(uint64_t limit, uint64_t bytes) const {
       " or more");
 }
 
-uint64_t Model::BatchBytes() const {
+uint64_t Model::BatchBytes(bool holds_all) const {
   const pager_stats stats = vbar_->Stats();
-  if (stats.streamed_bytes_per_step > 0 || stats.budget_bytes < dense_bytes_) return 0;
-  return std::max(stats.minimum_budget_bytes, dense_bytes_ / kBatchesInAStep);
+  const uint64_t bytes = holds_all ? bytes_ : dense_bytes_;
+  if (stats.streamed_bytes_per_step > 0 || stats.budget_bytes < bytes) return 0;
+  return std::max(stats.minimum_budget_bytes, bytes / kBatchesInAStep);
 }
 
 void Model::Report() const {

@@ -24,7 +24,7 @@ class Model {
   pager::Vbar& vbar() { return *vbar_; }
   Mixture& mixture() { return *mixture_; }
   // How many bytes of it may be pinned together. None, if that could hold up a stream of them.
-  uint64_t BatchBytes() const;
+  uint64_t BatchBytes(bool holds_all) const;
 
  private:
   void Add(ggml_tensor& tensor);

@@ -21,7 +21,10 @@ ggml_backend_buffer_ptr AllocateStock(const Device& device, size_t bytes) {
 }  // namespace
 
 Runner::Runner(Device& device, ggml_backend_t stock)
-    : device_(device), stock_(stock), bridge_(device, stock), weights_(AllocateStock(device, 256)) {
+    : device_(device),
+      stock_(stock),
+      bridges_{{{device, stock}, {device, stock}}},
+      weights_(AllocateStock(device, 256)) {
   ggml_backend_buffer_set_usage(weights_.get(), GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
 }
 
@@ -58,10 +61,12 @@ void Runner::WarnIfUnpaged(const ggml_cgraph& graph) {
 }
 
 Runner::Schedule& Runner::ScheduleOf(const ggml_cgraph& graph) {
+  if (const bool holds_all = device_.HoldsAll(); std::exchange(holds_all_, holds_all) != holds_all)
+    schedules_.clear();
   const auto known = schedules_.find(graph.uid);
   if (graph.uid != 0 && known != schedules_.end()) return known->second;
   if (schedules_.size() >= kMostSchedules) schedules_.clear();
-  std::vector<Segment> segments = Cut(graph);
+  std::vector<Segment> segments = Cut(graph, holds_all_);
   const size_t count = segments.size();
   return schedules_[graph.uid] = {std::move(segments), std::vector<Launch>(count)};
 }
@@ -70,8 +75,12 @@ ggml_status Runner::RunBatch(const ggml_cgraph& graph, Schedule& schedule, size_
   const std::vector<Segment>& segments = schedule.segments;
   Launch& launch = schedule.launches[next];
   const Segment& first = segments[next];
-  PinWeights(first);  // These come first, since a cache takes what they leave.
-  if (first.experts != nullptr) PinExperts(first);
+  if (first.experts != nullptr) {
+    PinExperts(first);  // First, since a new cache may need the room of any weight.
+  } else {
+    bridge_ = &bridges_[bridge_ == bridges_.data() ? 1 : 0];
+  }
+  PinWeights(first);
   uint64_t bytes = first.bytes;
   for (++next; next < segments.size() && TryToJoin(segments[next], bytes);) ++next;
 
@@ -83,7 +92,7 @@ ggml_status Runner::RunBatch(const ggml_cgraph& graph, Schedule& schedule, size_
   part.nodes += first.begin;
   part.n_nodes = end - first.begin;
   part.uid = graph.uid != 0 ? launch.uid : 0;
-  if (!leases_.empty()) bridge_.Lead();
+  if (!leases_.empty()) bridge_->Lead();
   const ggml_status status = ggml_backend_graph_compute_async(stock_, &part);
   stand_ins_.Restore();
   EndLeases();
@@ -95,7 +104,7 @@ bool Runner::TryToJoin(const Segment& segment, uint64_t& bytes) {
   if (segment.experts != nullptr || segment.pins.size() != 1) return false;
   const Model* model = segment.pins[0].model;
   const auto [limit, is_new] = batch_bytes_.try_emplace(model);
-  if (is_new) limit->second = model->BatchBytes();
+  if (is_new) limit->second = model->BatchBytes(holds_all_);
   bytes += segment.bytes;
   if (bytes > limit->second) return false;
   try {
@@ -109,7 +118,7 @@ bool Runner::TryToJoin(const Segment& segment, uint64_t& bytes) {
 
 void Runner::PinWeights(const Segment& segment) {
   for (const auto& [model, weights] : segment.pins) {
-    const pager::Lease& lease = leases_.emplace_back(model->vbar().Pin(weights, bridge_.stream()));
+    const pager::Lease& lease = leases_.emplace_back(model->vbar().Pin(weights, bridge_->stream()));
     for (const Segment::Use& use : segment.uses) {
       if (!use.is_routed && use.weight->model == model)
         stand_ins_.Show(use, lease.Address<void>(use.weight->id));
@@ -121,10 +130,10 @@ void Runner::PinExperts(const Segment& segment) {
   const ggml_tensor& ids = *segment.ids;
   int32_t* const room = RoomForIds(ggml_nelements(&ids));
   const int32_t* const packed = Packed(segment, room);
-  bridge_.Follow();
+  bridge_->Follow();
   int32_t* slots = segment.needs_true_ids ? nullptr : room + ggml_nelements(&ids);
   const pager::Lease& lease = leases_.emplace_back(segment.experts->model->mixture().Pin(
-      segment.experts->stack->layer, packed, ids.ne[0], ids.ne[1], slots, bridge_.stream()));
+      segment.experts->stack->layer, packed, ids.ne[0], ids.ne[1], slots, bridge_->stream()));
   ggml_tensor* const shown = slots != nullptr
                                  ? &stand_ins_.Like(ids, &segment.experts->stack, ids_.get(), slots)
                                  : nullptr;
@@ -158,7 +167,7 @@ int32_t* Runner::RoomForIds(size_t count) {
 
 void Runner::EndLeases() {
   if (leases_.empty()) return;
-  bridge_.Follow();
+  bridge_->Follow();
   for (pager::Lease& lease : leases_) lease.Unpin();
   leases_.clear();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <unordered_map>
 
 #include "integrations/ggml/bridge.h"
@@ -38,13 +39,16 @@ class Runner {
 
   Device& device_;
   ggml_backend* const stock_;
-  Bridge bridge_;
+  // A batch's pins would wait for the last one's unpins if they had the same stream.
+  std::array<Bridge, 2> bridges_;
+  Bridge* bridge_ = bridges_.data();
   const ggml_backend_buffer_ptr weights_;  // It holds nothing.
   StandIns stand_ins_{weights_.get()};
   ggml_backend_buffer_ptr ids_;
   std::unordered_map<uint64_t, Schedule> schedules_;  // By the graph's uid.
   std::map<const Model*, uint64_t> batch_bytes_;      // For the graph that is running.
   std::vector<pager::Lease> leases_;
+  bool holds_all_ = false;  // As the schedules assume.
   bool has_looked_ = false;
 };
 

@@ -1,6 +1,7 @@
 #include "integrations/ggml/segments.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "integrations/ggml/model.h"
 
@@ -23,6 +24,8 @@ int RoutedSourceOf(const ggml_tensor& node) {
 
 class Cutter {
  public:
+  explicit Cutter(bool holds_all) : holds_all_(holds_all) {}
+
   void Add(ggml_tensor& node, int index) {
     for (const ggml_tensor* source : node.src) {
       if (const Weight* weight = WeightOf(source)) weight->model->Open();
@@ -30,7 +33,9 @@ class Cutter {
     if (WeightOf(&node) != nullptr)
       throw std::runtime_error(std::string("cannot write to the paged weight ") +
                                RootOf(&node)->name);
-    const int routed = RoutedSourceOf(node);
+    int routed = RoutedSourceOf(node);
+    if (routed >= 0 && holds_all_)
+      WeightOf(node.src[std::exchange(routed, -1)])->model->mixture().Close();
     if (routed >= 0) {
       Route(node, *WeightOf(node.src[routed]), index);
     } else if (IsPagedProduct(node) && !last().uses.empty() && !SharesItsInput(node)) {
@@ -92,14 +97,15 @@ class Cutter {
     last().bytes += ggml_nbytes(use.weight->tensor);
   }
 
+  const bool holds_all_;
   std::vector<Segment> segments_{1};
   std::vector<const ggml_tensor*> inputs_;  // Of the last one's products.
 };
 
 }  // namespace
 
-std::vector<Segment> Cut(const ggml_cgraph& graph) {
-  Cutter cutter;
+std::vector<Segment> Cut(const ggml_cgraph& graph, bool holds_all) {
+  Cutter cutter(holds_all);
   for (int index = 0; index < graph.n_nodes; ++index) {
     if (Computes(*graph.nodes[index])) cutter.Add(*graph.nodes[index], index);
   }

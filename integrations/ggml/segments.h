@@ -32,7 +32,8 @@ struct Segment {
 };
 
 // Cuts before products with paged weights, but never inside a group that a back end would fuse,
-// since that could change the bits. It opens the models that it meets.
-std::vector<Segment> Cut(const ggml_cgraph& graph);
+// since that could change the bits. It opens the models that it meets. If the budget `holds_all`,
+// stacks of experts are weights like any other, since a cache would only cost time.
+std::vector<Segment> Cut(const ggml_cgraph& graph, bool holds_all);
 
 }  // namespace libpager::ggml

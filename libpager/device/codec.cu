@@ -8,9 +8,13 @@ namespace {
 template <unsigned kMostVectors>
 PAGER_ANY_DEVICE void CopyToShared(void* to, unsigned long long from, unsigned bytes) {
   using libpager::Vector;
+  static_assert((kMostVectors & (kMostVectors - 1)) == 0, "an index below 0 must wrap around");
   constexpr unsigned kTurns = kMostVectors / libpager::kTileLanes;
   const unsigned last = bytes / sizeof(Vector) - 1;
-  const auto index = [&](unsigned turn) { return turn * libpager::kTileLanes + Thread(); };
+  const unsigned skew = from % libpager::kLinkLineBytes / sizeof(Vector);
+  const auto index = [&](unsigned turn) {
+    return (turn * libpager::kTileLanes + Thread() - skew) % kMostVectors;
+  };
   Vector loaded[kTurns];
   PAGER_UNROLL
   for (unsigned turn = 0; turn < kTurns; ++turn) {

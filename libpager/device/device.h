@@ -108,7 +108,8 @@ class Device {
   // To read only. The meter does not count it.
   virtual void MapShared(Address address, const Descriptor& exported, Bytes bytes) = 0;
 
-  // Memory at an address of the driver's choice. Free waits until the whole device is idle.
+  // Memory at an address of the driver's choice, which suits any tensor only if it is a granule or
+  // more. Free waits until the whole device is idle.
   virtual Address Allocate(Bytes bytes) = 0;
   virtual void Free(Address address, Bytes bytes) noexcept = 0;
 

@@ -215,16 +215,34 @@ class ExpertResolver {
   // An empty slot, or else that of the lowest score among those that this pin does not use.
   PAGER_ANY_DEVICE void OfferVictim(unsigned thread) {
     unsigned long long least = kNoVictim;
-    for (unsigned slot = job_.first_slot + thread; slot < job_.slot_count;
-         slot += kResolveThreads) {
-      const unsigned owner = tables_.owners[slot];
-      const unsigned id = owner - 1 - tables_.first;
-      const bool is_used = id < job_.expert_count && shared_.uses[id] > 0;
-      if (owner != 0 && (is_used || job_.is_prompt != 0)) continue;
-      const unsigned long long worth = owner == 0 ? 0 : tables_.scores[owner - 1] + 1ULL;
-      if (const unsigned long long key = worth << 32 | slot; key < least) least = key;
+    constexpr unsigned kLoads = 8;  // Under way together, since their latency is the whole cost.
+    for (unsigned next = job_.first_slot + thread; next < job_.slot_count;
+         next += kLoads * kResolveThreads) {
+      const auto slot = [&](unsigned load) {
+        const unsigned its = next + load * kResolveThreads;
+        return its < job_.slot_count ? its : next;
+      };
+      unsigned owners[kLoads];
+      unsigned scores[kLoads];
+      PAGER_UNROLL
+      for (unsigned load = 0; load < kLoads; ++load) owners[load] = tables_.owners[slot(load)];
+      PAGER_UNROLL
+      for (unsigned load = 0; load < kLoads; ++load)
+        scores[load] = tables_.scores[owners[load] == 0 ? 0 : owners[load] - 1];
+      PAGER_UNROLL
+      for (unsigned load = 0; load < kLoads; ++load) {
+        const unsigned long long key = KeyOf(slot(load), owners[load], scores[load]);
+        if (key < least) least = key;
+      }
     }
     if (least < Threads::Peek(shared_.victim)) Threads::Lower(shared_.victim, least);
+  }
+
+  PAGER_ANY_DEVICE unsigned long long KeyOf(unsigned slot, unsigned owner, unsigned score) const {
+    if (owner == 0) return slot;
+    const unsigned id = owner - 1 - tables_.first;
+    const bool is_used = id < job_.expert_count && shared_.uses[id] > 0;
+    return is_used || job_.is_prompt != 0 ? kNoVictim : (score + 1ULL) << 32 | slot;
   }
 
   // Only a pin with a stack can find no victim.
@@ -326,13 +344,28 @@ PAGER_ANY_DEVICE void ForEachRun(const ExpertJob& job, const ExpertPart* parts, 
   }
 }
 
+// The link is at its best with several loads under way, and those of a warp on whole lines.
 template <typename Word>
 PAGER_ANY_DEVICE void CopyWords(unsigned long long to, unsigned long long from,
                                 unsigned long long bytes, unsigned lane) {
   const auto* in = reinterpret_cast<const PAGER_DEVICE_MEMORY Word*>(from);
   auto* out = reinterpret_cast<PAGER_DEVICE_MEMORY Word*>(to);
-  for (unsigned long long index = lane; index < bytes / sizeof(Word); index += kTileLanes)
-    out[index] = in[index];
+  constexpr unsigned kLoads = 4;
+  const unsigned long long count = bytes / sizeof(Word);
+  const unsigned long long skew = from % kLinkLineBytes / sizeof(Word);
+  for (unsigned long long next = lane; next < skew + count; next += 1ULL * kLoads * kTileLanes) {
+    // Those before the first wrap around, and so are past the last.
+    const auto index = [&](unsigned long long load) { return next + load * kTileLanes - skew; };
+    Word words[kLoads]{};
+    PAGER_UNROLL
+    for (unsigned load = 0; load < kLoads; ++load) {
+      if (index(load) < count) words[load] = in[index(load)];
+    }
+    PAGER_UNROLL
+    for (unsigned load = 0; load < kLoads; ++load) {
+      if (index(load) < count) out[index(load)] = words[load];
+    }
+  }
 }
 
 // One thread's part of a run whose source is raw. A file aligns its tensors as it likes.

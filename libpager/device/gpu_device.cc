@@ -173,7 +173,7 @@ class GpuDevice final : public Device {
   Address Allocate(Bytes bytes) override {
     Pointer address = 0;
     Charged(bytes, [&] { CheckRoom(PAGER_TRY(cuMemAlloc, &address, bytes)); });
-    if (address % kLeastAlignment == 0) return address;
+    if (address % kLeastAlignment == 0 || bytes < info_.granularity) return address;
     Free(address, bytes);
     Fail(PAGER_ERROR_DEVICE, "{} gave {} at an address that is not aligned", info_.name,
          FormatSize(bytes));

@@ -9,6 +9,7 @@ namespace libpager {
 inline constexpr unsigned kTileBytes = 32768;
 inline constexpr unsigned kTileLanes =
     128;  // Each has its own stream of codes, and its own thread.
+inline constexpr unsigned kLinkLineBytes = 256;  // Reads of RAM are fastest if aligned to this.
 inline constexpr unsigned kLongestCode = 11;
 inline constexpr unsigned kTableEntries = 1 << kLongestCode;
 

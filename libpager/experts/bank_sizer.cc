@@ -82,7 +82,10 @@ bool BankSizer::Fit(size_t uses, const std::function<void()>& check) {
         follower.cycle().empty() ? DivideUp(follower.step_length(), map_.layers()) : 0;
     pager_.BeginUse(space_, std::exchange(uses, 0) * share);
     if (Obstacle planning = space_.UpdatePlan()) return planning;
-    const Slots slots = SlotsToHave();
+    if (pager_.table().pinned_bytes() == 0) most_cached_.reset();
+    Slots slots = SlotsToHave();
+    if (most_cached_)
+      slots.cached = std::min(slots.cached, std::max(*most_cached_, claimed_.cached));
     const bool may_grow = space_.graph_bytes.empty();
     is_new = footprint_ == nullptr || slots.all() < slots_.all() ||
              slots_.passing < claimed_.passing || slots_.cached < claimed_.cached ||
@@ -93,6 +96,13 @@ bool BankSizer::Fit(size_t uses, const std::function<void()>& check) {
     return {};
   });
   return is_new;
+}
+
+bool BankSizer::Halve() {
+  const Lock lock(pager_.lock());
+  if (slots_.cached <= claimed_.cached || pager_.table().pinned_bytes() == 0) return false;
+  most_cached_ = slots_.cached / 2;
+  return true;
 }
 
 // Layers that the host fetches keep their part of the room for the vbar's pages.

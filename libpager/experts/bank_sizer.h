@@ -28,6 +28,10 @@ class BankSizer {
   // Returns whether it is a new one, which then calls `check`. `uses` counts towards a step.
   bool Fit(size_t uses, const std::function<void()>& check);
 
+  // For when other leases leave the bank no place: makes the next ones smaller, until a pin meets
+  // no other lease. Returns false if it is the least already.
+  bool Halve();
+
   // These change under the pager's lock too. There is no bank before the first Fit.
   Slots slots() const { return slots_; }
   const std::shared_ptr<const GraphFootprint>& footprint() const { return footprint_; }
@@ -49,6 +53,7 @@ class BankSizer {
   Slots claimed_;
   std::optional<Bytes> spare_;  // As the last pin saw it, and what that is room for.
   Slots in_spare_;
+  std::optional<uint32_t> most_cached_;  // Beside other leases.
   Slots slots_;
   std::shared_ptr<const GraphFootprint> footprint_;
 };

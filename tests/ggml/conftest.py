@@ -22,6 +22,7 @@ SHAPES = {
     "shared expert": Shape("qwen2moe", **_MIXTURE),
     "biases": Shape("gpt-oss", **_MIXTURE, kind="MXFP4"),
     "floats": Shape("qwen3moe", **_MIXTURE, kind="BF16"),
+    "many experts": Shape("qwen3moe", **_MIXTURE | {"experts": 64}),
     "many types": Shape(
         "qwen3moe", **_MIXTURE, down_kinds=("Q8_0", "Q5_0", "Q4_1", "TQ2_0", "Q4_K", "TQ1_0")
     ),
@@ -44,12 +45,12 @@ def models(programs, tmp_path_factory):
 
 @pytest.fixture
 def cpu(programs, build, tmp_path):
-    return Llama(programs, build, tmp_path, on_gpu=False)
+    return Llama(programs, build, tmp_path, "cpu")
 
 
 @pytest.fixture
 def gpu(programs, build, tmp_path):
-    return Llama(programs, build, tmp_path, on_gpu=True)
+    return Llama(programs, build, tmp_path, "simulated")
 
 
 @pytest.fixture(params=["cpu", "gpu"])

@@ -20,13 +20,13 @@ class Run(NamedTuple):
 
 
 class Llama:
-    """On the CPU, or on a simulated GPU."""
+    """On the CPU, on a simulated GPU, or on a card."""
 
-    def __init__(self, programs, build, folder, on_gpu):
-        self.programs, self.folder, self.on_gpu = programs, folder, on_gpu
+    def __init__(self, programs, build, folder, where):
+        self.programs, self.folder, self.on_gpu = programs, folder, where != "cpu"
         plugin = build / "integrations/ggml/libggml-pager.so"
         self.environment = os.environ | {"GGML_BACKEND_PATH": str(plugin), "PAGER_SOCKET": "none"}
-        if on_gpu:
+        if where == "simulated":
             self.environment |= {
                 "GGML_BACKEND_PATH": str(build / "tests/ggml/libsimulated-cuda.so"),
                 "PAGER_TEST_PLUGIN": str(plugin),

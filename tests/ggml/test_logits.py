@@ -19,6 +19,27 @@ def test_a_model_in_a_part_of_its_size(llama, models, name, batch):
     assert (run.report.misses < run.report.lookups) == (llama.on_gpu and name != "dense")
 
 
+@pytest.mark.parametrize("name", MIXTURES)
+def test_experts_that_all_fit_need_no_cache(gpu, models, name):
+    run = gpu.logits(models(name), "-ub", 3, prompt=PROMPT[:24])
+    assert run.logits == gpu.stock_logits(models(name), "-ub", 3, prompt=PROMPT[:24])
+    assert run.report.lookups == 0
+    assert run.report.uploaded <= run.report.model
+
+
+def test_a_cache_on_the_plain_path_gets_its_room_in_one_piece(gpu, models):
+    options = {"prompt": PROMPT[:8]}
+    run = gpu.logits(
+        models("many experts"),
+        "-ub",
+        2,
+        PAGER_BUDGET=' "80%" ',
+        PAGER_SIM_PROFILE="rocm",
+        **options,
+    )
+    assert run.logits == gpu.stock_logits(models("many experts"), "-ub", 2, **options)
+
+
 @pytest.mark.parametrize("budget", ["75%", "auto"])
 @pytest.mark.parametrize("name", ["dense", "mixture"])
 def test_a_long_prompt(gpu, models, name, budget):

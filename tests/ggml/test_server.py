@@ -109,25 +109,29 @@ def test_a_vision_projector(llama, models, tmp_path):
         assert describe(server, 7) != describe(server, 1) == expected
 
 
-def test_an_idle_server_gives_its_memory_to_another_program(cpu, build, models, longer_model):
-    budget = 5 << 20
+@pytest.fixture
+def site(build, longer_model):
     with tempfile.TemporaryDirectory(prefix="pagerd-", dir="/tmp") as folder:
         site = Site(build, Path(folder), longer_model)
-        try:
-            site.start_daemon(budget)
-            variables = {"PAGER_SOCKET": site.socket, "PAGER_NAME": "llama"}
-            with cpu.serve(models("dense"), *SMALL, **variables) as server:
+        yield site
+        site.close()
 
-                def held():
-                    return site.clients()["llama"]["device_bytes"]
 
-                expected = server.choices(PROMPT)
-                assert held() > 0.8 * budget
-                other = site.client("other")
-                other.do("open")
-                until(lambda: other.do("step").device_bytes > 0.7 * budget)
-                assert held() < 0.3 * budget
-                until(lambda: server.choices(PROMPT) == expected and held() > 0.7 * budget)
-                assert server.choices(PROMPT) == expected
-        finally:
-            site.close()
+@pytest.mark.parametrize(("name", "budget"), [("dense", 5 << 20), ("mixture", 14 << 20)])
+def test_an_idle_server_gives_its_memory_to_another_program(cpu, site, models, name, budget):
+    """The mixture fits at first, and so changes between whole stacks and the cache."""
+    site.start_daemon(budget)
+    with cpu.serve(models(name), *SMALL, PAGER_SOCKET=site.socket, PAGER_NAME="llama") as server:
+
+        def held():
+            return site.clients()["llama"]["device_bytes"]
+
+        expected = server.choices(PROMPT)
+        until(lambda: server.choices(PROMPT) == expected and held() > 0.8 * budget)
+        other = site.client("other")
+        other.do("open")
+        until(lambda: other.do("step").device_bytes > 3.5 * 2**20)
+        assert held() < budget - 3.5 * 2**20
+        assert server.choices(PROMPT) == expected
+        until(lambda: server.choices(PROMPT) == expected and held() > 0.7 * budget)
+        assert server.choices(PROMPT) == expected

@@ -157,6 +157,17 @@ TEST_P(Experts, ItFollowsTheBudgetAndGivesWayWhileIdle) {
   EXPECT_LE(pager_->Stats().peak_device_bytes, Room(60));
 }
 
+TEST_P(Experts, ItTakesLessWhileOtherLeasesAreInItsWay) {
+  Open(60);
+  {
+    const pager::Lease wide = vbar_->Pin(Mixture::Stack(0), stream_);
+    Tokens(2);
+  }
+  const uint64_t cramped = experts_->Stats().cached_slots;
+  Tokens(2);
+  EXPECT_EQ(experts_->Stats().cached_slots > cramped, is_cached());
+}
+
 TEST_P(Experts, AnEditedLayerIsFetchedByTheHostUntilItIsReverted) {
   Open(52);
   Tokens(3);

@@ -11,6 +11,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
+from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 import libpager.torch
 from libpager.torch import _mixture, _transformers, stats
@@ -140,6 +141,8 @@ def test_joining_gives_what_the_function_would(tmp_path, function, dim):
 @pytest.mark.parametrize("name", ["qwen-moe", "shared-experts", "gpt-oss"])
 @pytest.mark.usefixtures("cached")
 def test_the_cache_gives_the_plain_bits(saved, device, name, implementation):
+    if implementation not in ALL_EXPERTS_FUNCTIONS:
+        pytest.skip(f"this transformers has no {implementation}")
     plain = copy.deepcopy(load_plain(saved(name), device, experts_implementation=implementation))
     paged = libpager.torch.page(copy.deepcopy(plain).cpu(), "90%", device)
     for length in (1, 40):

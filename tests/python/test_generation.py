@@ -1,6 +1,7 @@
 """generate() with a static cache runs a token as one graph."""
 
 import contextlib
+import warnings
 
 import pytest
 import torch
@@ -97,6 +98,19 @@ def test_a_new_budget_or_a_refusal_gets_a_new_graph(saved, device, recorded):
         recorder.refusals = 1
         assert same_bits(decode(paged), expected)
         assert recorder.captures == 4
+
+
+def test_pytorchs_notice_about_counting_waits_is_no_wait(monkeypatch):
+    def set_mode(mode):
+        notice = "is a prototype feature and does not yet detect all synchronizing operations"
+        if mode == "warn":
+            warnings.warn(f"Synchronization debug mode {notice}", stacklevel=1)
+
+    monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", set_mode)
+    with _generation._counting_waits() as waits:
+        warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+    assert len(waits) == 1
 
 
 def test_hooks_hear_of_every_token(recorded):

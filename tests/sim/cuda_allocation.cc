@@ -27,7 +27,9 @@ Result AllocateAt(Driver& driver, Pointer* address, size_t size, Handle context,
   if (address == nullptr || size == 0) return kInvalidValue;
   auto memory = driver.HasAddresses(size) ? driver.Allocate(device, size) : nullptr;
   if (!memory) return driver.config.full_error;
-  *address = driver.addresses.Reserve(size, driver.config.granularity, 0);
+  // A card packs small ones together.
+  const size_t alignment = size < driver.config.granularity ? 512 : driver.config.granularity;
+  *address = driver.addresses.Reserve(size, alignment, 0);
   Reservation& reservation = driver.addresses.reservations.at(*address);
   reservation.context = context;
   reservation.origin = origin;

@@ -102,12 +102,12 @@ def _forward(forward: _Forward, module: Any, /, *args: Any, **kwargs: Any) -> An
         forward is moe.batched_mm_experts_forward
         and ids.numel() <= _MOST_TOKENS * ids.shape[-1]
         and not getattr(module, "has_post_expert_norm", False)  # That takes the true ids.
-        and hasattr(module, "_is_expert_parallel")  # Or it would clamp the slots.
     )
 
     def on_stacks(stacks: dict[str, torch.Tensor], numbers: torch.Tensor) -> Any:
         twin = object.__new__(type(module))
-        vars(twin).update(vars(module), _parameters=module._parameters | stacks)
+        count = len(next(iter(stacks.values())))  # Ids may be clamped to it.
+        vars(twin).update(vars(module), _parameters=module._parameters | stacks, num_experts=count)
         return forward(twin, **given | {"top_k_index": numbers})
 
     # Pinning by range needs less room, and a graph can hold a whole layer that the host fetches.

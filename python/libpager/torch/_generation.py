@@ -19,6 +19,7 @@ from libpager.torch._patches import wrap
 from libpager.torch._replacing import replacing
 
 _STEPS_BEFORE_CAPTURE = 3
+_WAIT_WARNING = "called a synchronizing"
 _CHANGES_IN_BUDGET = 16  # A smaller one does not repay a new graph.
 
 
@@ -122,7 +123,7 @@ def _counting_waits() -> Iterator[list[warnings.WarningMessage]]:
     waits: list[warnings.WarningMessage] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("ignore", "Synchronization debug mode")
-        warnings.filterwarnings("always", ".*synchronizing")
+        warnings.filterwarnings("always", f".*{_WAIT_WARNING}")
         before = torch.cuda.get_sync_debug_mode()
         torch.cuda.set_sync_debug_mode("warn")
         try:
@@ -130,7 +131,7 @@ def _counting_waits() -> Iterator[list[warnings.WarningMessage]]:
         finally:
             torch.cuda.set_sync_debug_mode(before)
     for one in caught:
-        if "synchronizing" in str(one.message):
+        if _WAIT_WARNING in str(one.message):
             waits.append(one)
         else:
             warnings.showwarning(one.message, one.category, one.filename, one.lineno)
