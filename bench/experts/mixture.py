@@ -28,7 +28,7 @@ from bench.models.decoding import Decoder
 
 DEVICE = "cuda"
 LAYERS = 12
-WARM_TOKENS, TIMED_TOKENS = 48, 64
+WARM_TOKENS, TIMED_TOKENS, TURN = 32, 64, 8
 PROMPT = 2048
 EXPERT_BYTES = 6 * SHAPE["hidden_size"] * SHAPE["moe_intermediate_size"]
 KINDS = ("batched_mm", "grouped_mm")
@@ -39,8 +39,6 @@ class Decoded(NamedTuple):
     seconds: float
     """Of a token."""
     logits: torch.Tensor
-    miss_rate: float
-    """In the layers that are cached."""
 
 
 class Benchmark:
@@ -72,34 +70,44 @@ class Benchmark:
         print(f"{_totals(model)['packed_layers']} layers had packed after {seconds:.1f} s")
         return model
 
-    def decode(self, model: Any, kind: str, graph: bool) -> Decoded:
-        model.set_experts_implementation(kind)
+    def decode(self, model: Any, kind: str, graph: bool) -> tuple[Decoded, Decoded, float]:
+        """The plain model's tokens and this one's, in turns, and the miss rate of cached layers."""
         ids = None if self.trace is None else self.trace[0, :, None].clone()
-        with contextlib.nullcontext() if ids is None else routed_by(model, ids):
-            decoder = Decoder(model, model is not self.plain, graph)
 
-            def run(first: int, count: int) -> None:
-                for token in range(first, first + count):
-                    if ids is not None and self.trace is not None:
-                        ids.copy_(self.trace[token % len(self.trace), :, None])
-                    decoder.step()
+        def run(decoder: Decoder, first: int, count: int) -> None:
+            for token in range(first, first + count):
+                if ids is not None and self.trace is not None:
+                    ids.copy_(self.trace[token % len(self.trace), :, None])
+                decoder.step()
 
-            machine.timed(lambda: run(0, WARM_TOKENS))
-            before = {} if model is self.plain else _totals(model)
-            seconds = machine.timed(lambda: run(WARM_TOKENS, TIMED_TOKENS)) / TIMED_TOKENS
-        added = {name: _totals(model)[name] - value for name, value in before.items()}
-        rate = added["misses"] / max(added["lookups"], 1) if added else 0
-        return Decoded(seconds, torch.cat(decoder.history), rate)
+        with contextlib.ExitStack() as stack:
+            for one in (self.plain, model):
+                one.set_experts_implementation(kind)
+                if ids is not None:
+                    stack.enter_context(routed_by(one, ids))
+            plain, ours = Decoder(self.plain, False, graph), Decoder(model, True, graph)
+            for decoder in (plain, ours):
+                machine.timed(functools.partial(run, decoder, 0, WARM_TOKENS))
+            before, plain_seconds, seconds = _totals(model), 0.0, 0.0
+            for first in range(WARM_TOKENS, WARM_TOKENS + TIMED_TOKENS, TURN):
+                turn = functools.partial(run, first=first, count=TURN)
+                plain_seconds += machine.timed_without_hooks(functools.partial(turn, plain))
+                seconds += machine.timed(functools.partial(turn, ours))
+        misses, lookups = (_totals(model)[name] - before[name] for name in ("misses", "lookups"))
+        return (
+            Decoded(plain_seconds / TIMED_TOKENS, torch.cat(plain.history)),
+            Decoded(seconds / TIMED_TOKENS, torch.cat(ours.history)),
+            misses / max(lookups, 1),
+        )
 
     def token(self, case: str, model: Any, limit: float, kind: str, graph: bool) -> None:
         where = f"{case}, {kind}, {'graph' if graph else 'eager'}"
-        plain, ours = self.decode(self.plain, kind, graph), self.decode(model, kind, graph)
+        plain, ours, rate = self.decode(model, kind, graph)
         self.report.require_equal_bits(machine.same_bits(ours.logits, plain.logits), where)
         routed = SHAPE["num_experts_per_tok"] if self.trace is None else self.trace.shape[-1]
-        missed = ours.miss_rate * LAYERS * routed * EXPERT_BYTES if case != "all fits" else 0
+        missed = rate * LAYERS * routed * EXPERT_BYTES if case != "all fits" else 0
         floor = plain.seconds + missed / self.link.rate()
-        detail = f"{ours.seconds * 1e3:.2f} ms, plain {plain.seconds * 1e3:.2f} ms"
-        detail += f", {ours.miss_rate:.1%} missed"
+        detail = f"{ours.seconds * 1e3:.2f} ms, plain {plain.seconds * 1e3:.2f}, {rate:.1%} missed"
         self.report(where, ours.seconds / floor, "at most", limit, detail)
 
     def decoding(self) -> None:

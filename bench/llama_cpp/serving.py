@@ -103,9 +103,12 @@ class Benchmark:
     def within(
         self, peak: int, setting: Callable[[int], Sequence[object]], count: int, unit: float
     ) -> tuple[Sequence[object], Result]:
-        """The setting with the most units of weights on the GPU that `peak` holds, unmapped."""
+        """The setting with the most units of weights on the GPU that `peak` holds, unmapped.
+
+        It may take 2% more.
+        """
         result = self.stock(*setting(count), "-lm", "none")
-        if more := int((peak - result.peak) // unit):
+        if (more := int((peak - result.peak) // unit)) and not peak < result.peak < 1.02 * peak:
             count += more
             result = self.stock(*setting(count), "-lm", "none")
         return setting(count), result

@@ -72,26 +72,25 @@ Runner::Schedule& Runner::ScheduleOf(const ggml_cgraph& graph) {
 }
 
 ggml_status Runner::RunBatch(const ggml_cgraph& graph, Schedule& schedule, size_t& next) {
-  const std::vector<Segment>& segments = schedule.segments;
   Launch& launch = schedule.launches[next];
-  const Segment& first = segments[next];
-  if (first.experts != nullptr) {
-    PinExperts(first);  // First, since a new cache may need the room of any weight.
+  const Batch rest = Batch(schedule.segments).subspan(next);
+  if (rest[0].experts != nullptr) {
+    PinExperts(rest[0]);  // First, since a new cache may need the room of any weight.
   } else {
     bridge_ = &bridges_[bridge_ == bridges_.data() ? 1 : 0];
   }
-  PinWeights(first);
-  uint64_t bytes = first.bytes;
-  for (++next; next < segments.size() && TryToJoin(segments[next], bytes);) ++next;
+  const Batch batch = PinBatch(rest);
+  next += batch.size();
 
   // A uid that repeats tells the stock back end that nothing has moved.
-  const int end = segments[next - 1].end;
+  const int end = batch.back().end;
   if (launch.uid == 0 || launch.end != end || launch.shown != stand_ins_.shown())
     launch = {end, stand_ins_.shown(), next_uid++};
   ggml_cgraph part = graph;
-  part.nodes += first.begin;
-  part.n_nodes = end - first.begin;
+  part.nodes += batch[0].begin;
+  part.n_nodes = end - batch[0].begin;
   part.uid = graph.uid != 0 ? launch.uid : 0;
+  if (!batch[0].pins.empty() && BatchBytesOf(batch[0]) == 0) KeepFromCapture(part);
   if (!leases_.empty()) bridge_->Lead();
   const ggml_status status = ggml_backend_graph_compute_async(stock_, &part);
   stand_ins_.Restore();
@@ -99,31 +98,67 @@ ggml_status Runner::RunBatch(const ggml_cgraph& graph, Schedule& schedule, size_
   return status;
 }
 
-// Weights that stay need no launch of their own. Experts do: their ids must have been queued.
-bool Runner::TryToJoin(const Segment& segment, uint64_t& bytes) {
-  if (segment.experts != nullptr || segment.pins.size() != 1) return false;
+uint64_t& Runner::BatchBytesOf(const Segment& segment) {
   const Model* model = segment.pins[0].model;
   const auto [limit, is_new] = batch_bytes_.try_emplace(model);
   if (is_new) limit->second = model->BatchBytes(holds_all_);
-  bytes += segment.bytes;
-  if (bytes > limit->second) return false;
-  try {
-    PinWeights(segment);
-  } catch (const pager::Error& error) {
-    if (error.status() != PAGER_ERROR_BUSY) throw;
-    limit->second = 0;  // The budget has fallen.
-  }
-  return limit->second > 0;
+  return limit->second;
 }
 
-void Runner::PinWeights(const Segment& segment) {
-  for (const auto& [model, weights] : segment.pins) {
-    const pager::Lease& lease = leases_.emplace_back(model->vbar().Pin(weights, bridge_->stream()));
-    for (const Segment::Use& use : segment.uses) {
-      if (!use.is_routed && use.weight->model == model)
-        stand_ins_.Show(use, lease.Address<void>(use.weight->id));
+// Weights that stay need no launch of their own. Experts do: their ids must have been queued.
+Runner::Batch Runner::PinBatch(Batch rest) {
+  size_t count = 1;
+  for (uint64_t bytes = rest[0].bytes; count < rest.size(); ++count) {
+    const Segment& segment = rest[count];
+    bytes += segment.bytes;
+    if (segment.experts != nullptr || segment.pins.size() != 1 || rest[0].pins.size() > 1 ||
+        bytes > BatchBytesOf(segment))
+      break;
+  }
+  const size_t held = leases_.size();
+  try {
+    PinWeights(rest.first(count));
+  } catch (const pager::Error& error) {
+    const pager_status status = error.status();
+    if (count == 1 || (status != PAGER_ERROR_BUSY && status != PAGER_ERROR_BUDGET_TOO_SMALL)) throw;
+    BatchBytesOf(rest[1]) = 0;  // The budget has fallen.
+    leases_.erase(leases_.begin() + static_cast<ptrdiff_t>(held), leases_.end());
+    PinWeights(rest.first(count = 1));
+  }
+  return rest.first(count);
+}
+
+// With one lease for each model, since each costs an event.
+void Runner::PinWeights(Batch batch) {
+  std::map<Model*, std::vector<uint32_t>> wanted;
+  for (const Segment& segment : batch) {
+    for (const auto& [model, weights] : segment.pins) {
+      std::vector<uint32_t>& all = wanted[model];
+      std::ranges::copy_if(weights, std::back_inserter(all),
+                           [&](uint32_t id) { return std::ranges::count(all, id) == 0; });
     }
   }
+  std::map<const Model*, size_t> lease_of;
+  for (const auto& [model, weights] : wanted) {
+    lease_of[model] = leases_.size();
+    leases_.push_back(model->vbar().Pin(weights, bridge_->stream()));
+  }
+  for (const Segment& segment : batch) {
+    for (const Segment::Use& use : segment.uses) {
+      if (use.is_routed) continue;
+      stand_ins_.Show(use, leases_[lease_of[use.weight->model]].Address<void>(use.weight->id));
+    }
+  }
+}
+
+// Hundreds of small CUDA graphs that wait for copies leave the link idle for a fifth of the time.
+// ggml captures only what repeats after the same first node, so all these begin with one.
+void Runner::KeepFromCapture(ggml_cgraph& part) {
+  nodes_.assign(1, &nothing_);
+  nodes_.insert(nodes_.end(), part.nodes, part.nodes + part.n_nodes);
+  part.nodes = nodes_.data();
+  part.n_nodes = static_cast<int>(nodes_.size());
+  part.uid = 0;
 }
 
 void Runner::PinExperts(const Segment& segment) {

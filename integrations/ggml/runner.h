@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <map>
+#include <span>
 #include <unordered_map>
 
 #include "integrations/ggml/bridge.h"
@@ -16,6 +18,7 @@ class Runner {
   ggml_status Run(const ggml_cgraph& graph);
 
  private:
+  using Batch = std::span<const Segment>;
   // The last of a batch that began at some segment.
   struct Launch {
     int end = 0;
@@ -30,8 +33,10 @@ class Runner {
   Schedule& ScheduleOf(const ggml_cgraph& graph);
   void WarnIfUnpaged(const ggml_cgraph& graph);
   ggml_status RunBatch(const ggml_cgraph& graph, Schedule& schedule, size_t& next);
-  bool TryToJoin(const Segment& segment, uint64_t& bytes);
-  void PinWeights(const Segment& segment);
+  uint64_t& BatchBytesOf(const Segment& segment);
+  Batch PinBatch(Batch rest);
+  void PinWeights(Batch batch);
+  void KeepFromCapture(ggml_cgraph& part);
   void PinExperts(const Segment& segment);
   const int32_t* Packed(const Segment& segment, int32_t* room);
   int32_t* RoomForIds(size_t count);
@@ -48,6 +53,8 @@ class Runner {
   std::unordered_map<uint64_t, Schedule> schedules_;  // By the graph's uid.
   std::map<const Model*, uint64_t> batch_bytes_;      // For the graph that is running.
   std::vector<pager::Lease> leases_;
+  ggml_tensor nothing_{};  // A node that is no operation.
+  std::vector<ggml_tensor*> nodes_;
   bool holds_all_ = false;  // As the schedules assume.
   bool has_looked_ = false;
 };

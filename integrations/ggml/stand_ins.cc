@@ -11,7 +11,7 @@ void StandIns::Replace(ggml_tensor*& pointer, ggml_tensor* stand_in) {
 }
 
 ggml_tensor& StandIns::For(const Segment::Use& use, void* address) {
-  ggml_tensor& stand_in = tensors_[{use.weight->tensor, use.is_routed}] = *use.weight->tensor;
+  ggml_tensor& stand_in = tensors_[use.is_routed ? 1 : 0][use.weight->tensor] = *use.weight->tensor;
   stand_in.buffer = buffer_;
   stand_in.data = address;
   stand_in.extra = nullptr;
@@ -45,11 +45,11 @@ ggml_tensor& StandIns::Like(const ggml_tensor& ids, const void* role, ggml_backe
                             void* address) {
   const size_t row = ids.ne[0] * sizeof(int32_t);
   const size_t all = row * ids.ne[1];
-  return tensors_[{role, false}] = {.type = GGML_TYPE_I32,
-                                    .buffer = buffer,
-                                    .ne = {ids.ne[0], ids.ne[1], 1, 1},
-                                    .nb = {sizeof(int32_t), row, all, all},
-                                    .data = address};
+  return tensors_[0][role] = {.type = GGML_TYPE_I32,
+                              .buffer = buffer,
+                              .ne = {ids.ne[0], ids.ne[1], 1, 1},
+                              .nb = {sizeof(int32_t), row, all, all},
+                              .data = address};
 }
 
 void StandIns::Restore() {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <map>
+#include <array>
+#include <unordered_map>
 
 #include "integrations/ggml/segments.h"
 #include "pager/experts.h"
@@ -32,8 +33,8 @@ class StandIns {
 
   ggml_backend_buffer* const buffer_;
   // They keep their addresses, or the stock back end would never reuse its own CUDA graphs.
-  std::map<std::pair<const void*, bool>, ggml_tensor> tensors_;
-  std::vector<std::pair<ggml_tensor**, ggml_tensor*>> pointers_;  // With what they were.
+  std::array<std::unordered_map<const void*, ggml_tensor>, 2> tensors_;  // The second are routed.
+  std::vector<std::pair<ggml_tensor**, ggml_tensor*>> pointers_;         // With what they were.
   std::vector<std::pair<ggml_tensor*, ggml_tensor>> views_;
   std::vector<uintptr_t> shown_;
 };

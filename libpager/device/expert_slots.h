@@ -49,7 +49,7 @@ struct ExpertList {
   unsigned ids[kMostExperts];
 };
 
-// On the device, and all zeros at first. Three arrays of words follow: see ExpertTables.
+// On the device, and all zeros at first. Four arrays follow: see ExpertTables.
 struct ExpertState {
   ExpertTotals totals;
   unsigned has_totals;
@@ -91,7 +91,8 @@ struct ExpertJob {
 struct ExpertTables {
   PAGER_ANY_DEVICE explicit ExpertTables(const ExpertJob& job)
       : state(*reinterpret_cast<ExpertState*>(job.state)),
-        slots(reinterpret_cast<unsigned*>(&state + 1)),
+        sources(reinterpret_cast<unsigned long long*>(&state + 1)),
+        slots(reinterpret_cast<unsigned*>(sources + 1ULL * job.expert_count * job.part_count)),
         scores(slots + Entries(job)),
         owners(scores + Entries(job)),
         first(job.layer * job.expert_count) {}
@@ -100,7 +101,16 @@ struct ExpertTables {
     return job.layer_count * job.expert_count;
   }
 
+  static constexpr unsigned long long BytesFor(unsigned long long layers,
+                                               unsigned long long experts, unsigned parts,
+                                               unsigned slots) {
+    return sizeof(ExpertState) + experts * parts * sizeof *sources +
+           (2 * layers * experts + slots) * sizeof(unsigned);
+  }
+
   ExpertState& state;
+  // Of the parts of each expert to fetch. Blocks that read them over the link would take turns.
+  unsigned long long* sources;
   unsigned* slots;   // Of each layer's experts. 0 for one that is not there.
   unsigned* scores;  // Their decayed counts of use.
   unsigned* owners;  // Of each slot: 1 more than its index in those two, or 0.
@@ -135,6 +145,7 @@ class ExpertResolver {
       });
     }
     Threads::Each([&](unsigned thread) {
+      CopySources(thread);
       if (job_.slots != 0) WriteSlots(thread);
       if (job_.stack_slot != job_.home_slot && job_.stack_slot != 0) ListPlaces(thread);
       if (thread == 0) Report();
@@ -257,6 +268,17 @@ class ExpertResolver {
     Admit(id, static_cast<unsigned>(victim));
   }
 
+  // From the last thread down, since the first has the report to write.
+  PAGER_ANY_DEVICE void CopySources(unsigned thread) const {
+    const ExpertList& list = tables_.state.to_fetch;
+    auto* sources = reinterpret_cast<unsigned long long*>(job_.sources);
+    const unsigned parts = job_.part_count;
+    for (unsigned index = kResolveThreads - 1 - thread; index < list.count * parts;
+         index += kResolveThreads)
+      tables_.sources[index] =
+          Threads::Peek(sources[list.ids[index / parts] * parts + index % parts]);
+  }
+
   PAGER_ANY_DEVICE void ListPlaces(unsigned thread) const {
     for (unsigned id = thread; id < job_.expert_count; id += kResolveThreads) {
       if (shared_.uses[id] > 0 && tables_.slots[tables_.first + id] != 0)
@@ -300,10 +322,9 @@ class ExpertResolver {
 
 // Some tiles of one part of an expert.
 struct ExpertRun {
-  unsigned source;  // Its index among the layer's.
   unsigned first_tile;
   unsigned end_tile;
-  unsigned long long from;  // The part's first byte on the device, if it is to be placed.
+  unsigned long long from;  // The part's source, or its first byte on the device if it is placed.
   unsigned long long to;
   unsigned long long bytes;  // Of the whole part.
 };
@@ -337,9 +358,9 @@ PAGER_ANY_DEVICE void ForEachRun(const ExpertJob& job, const ExpertPart* parts, 
       const unsigned long long last = end < start + tiles_of(part) ? end : start + tiles_of(part);
       if (first >= last) continue;
       const auto [bank, stride, bytes] = parts[part];
-      move(ExpertRun{id * job.part_count + part, static_cast<unsigned>(first - start),
-                     static_cast<unsigned>(last - start), bank + from * stride, bank + to * stride,
-                     bytes});
+      move(ExpertRun{static_cast<unsigned>(first - start), static_cast<unsigned>(last - start),
+                     kFetches ? tables.sources[next * job.part_count + part] : bank + from * stride,
+                     bank + to * stride, bytes});
     }
   }
 }
@@ -369,8 +390,8 @@ PAGER_ANY_DEVICE void CopyWords(unsigned long long to, unsigned long long from,
 }
 
 // One thread's part of a run whose source is raw. A file aligns its tensors as it likes.
-PAGER_ANY_DEVICE inline void CopyLane(const ExpertRun& run, unsigned long long from,
-                                      unsigned lane) {
+PAGER_ANY_DEVICE inline void CopyLane(const ExpertRun& run, unsigned lane) {
+  const unsigned long long from = run.from;
   const unsigned long long start = 1ULL * run.first_tile * kTileBytes;
   const unsigned long long end = 1ULL * run.end_tile * kTileBytes;
   const unsigned long long bytes = (end < run.bytes ? end : run.bytes) - start;

@@ -45,18 +45,12 @@ PAGER_CODEC_KERNEL void pager_fetch_experts(libpager::ExpertJob job) {
   using namespace libpager;
   if (ExpertTables(job).state.to_fetch.count == 0) return;
   __attribute__((shared)) ExpertPart parts[kMostExpertParts];
-  __attribute__((shared)) unsigned long long source;
   __attribute__((shared)) TileCopy tile;
   __attribute__((shared)) CodeTable table;
   ShareParts(job, parts);
   ForEachRun<ExpertKernel::kFetch>(job, parts, Block(), [&](const ExpertRun& run) {
-    // The host may change it meanwhile, and the threads must agree.
-    BlockThreads::Each([&](unsigned thread) {
-      const auto* sources = reinterpret_cast<const unsigned long long*>(job.sources);
-      if (thread == 0) source = BlockThreads::Peek(sources[run.source]);
-    });
-    if ((source & kPackedSource) == 0) return CopyLane(run, source, Thread());
-    const CodecJob packed{.packed = source & ~kPackedSource, .page = run.to};
+    if ((run.from & kPackedSource) == 0) return CopyLane(run, Thread());
+    const CodecJob packed{.packed = run.from & ~kPackedSource, .page = run.to};
     for (unsigned index = run.first_tile; index < run.end_tile; ++index) {
       const TileEntry entry = LoadTile(packed, index, tile, table);
       UnpackLane(packed, entry, tile, table, Thread());
@@ -70,5 +64,5 @@ PAGER_CODEC_KERNEL void pager_place_experts(libpager::ExpertJob job) {
   __attribute__((shared)) ExpertPart parts[kMostExpertParts];
   ShareParts(job, parts);
   ForEachRun<ExpertKernel::kPlace>(job, parts, Block(),
-                                   [](const ExpertRun& run) { CopyLane(run, run.from, Thread()); });
+                                   [](const ExpertRun& run) { CopyLane(run, Thread()); });
 }

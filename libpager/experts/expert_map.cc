@@ -89,8 +89,8 @@ std::vector<bool> ExpertMap::Weights(const Manifest& manifest) const {
 }
 
 BankLayout ExpertMap::LayOut(uint32_t slots) const {
-  const Bytes words = 2 * Bytes{layers_} * experts_ + slots;
-  BankLayout layout{.slots = slots, .table_bytes = sizeof(ExpertState) + words * sizeof(unsigned)};
+  BankLayout layout{.slots = slots,
+                    .table_bytes = ExpertTables::BytesFor(layers_, experts_, parts(), slots)};
   layout.bytes = layout.table_bytes;
   for (const Bytes stride : strides_) {
     const Bytes offset = RoundUp(layout.bytes, kBankAlignment);

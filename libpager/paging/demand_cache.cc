@@ -9,10 +9,14 @@ DemandCache::DemandCache(const Manifest& manifest, const Layout& layout)
   if (manifest.HasRoutedWeights()) heat_.emplace(layout.page_count());
 }
 
-void DemandCache::Touch(Page& page, uint32_t units) {
-  if (heat_ && page.last_pinned != pins_) {
-    const Bytes room = units * layout_.unit_bytes();
-    heat_->Touch(page.id, static_cast<uint32_t>(room * layout_.page_count() / layout_.bytes()));
+void DemandCache::Touch(Page& page, uint32_t units, bool is_whole) {
+  const Bytes room = units * layout_.unit_bytes();
+  if (heat_ && page.last_pinned != pins_ && room < layout_.bytes()) {
+    if (is_whole) {
+      heat_->Count(page.id);
+    } else {
+      heat_->Touch(page.id, static_cast<uint32_t>(room * layout_.page_count() / layout_.bytes()));
+    }
   }
   // Neighbours in one page are pinned one after the other, which says nothing of its next turn.
   if (const uint64_t gap = pins_ - page.last_pinned; page.last_pinned != 0 && gap > 1) {

@@ -14,8 +14,9 @@ class DemandCache {
   uint64_t pins() const { return pins_; }
   void CountPins(uint64_t pins) { pins_ += pins; }
 
-  // Notes a pin, while the vbar may keep that many units. The page of least worth goes first.
-  void Touch(Page& page, uint32_t units);
+  // Notes a pin, of whole weights or not, while the vbar may keep that many units. The page of
+  // least worth goes first.
+  void Touch(Page& page, uint32_t units, bool is_whole);
   double Worth(const Page& page) const;
 
   bool is_of_mixture() const { return heat_.has_value(); }

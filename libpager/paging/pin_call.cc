@@ -280,7 +280,7 @@ bool PinCall::ShouldReadInPlace() {
 void PinCall::Take() {
   for (const PageRange range : lease_.pages) {
     for (Page& page : space_.In(range)) {
-      space_.cache.Touch(page, space_.planner.units());
+      space_.cache.Touch(page, space_.planner.units(), lease_.whole_weights);
       if (!page.writes.empty() && page.writes.Prune() != nullptr) fences_.Add(page.writes);
       // The checking mode reads overlays on the host, so their write-backs must have landed.
       if ((lease_.changes_memory() && Keeps(Ordering::kWriteAfterReads)) || pager_.options().check)

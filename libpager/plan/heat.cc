@@ -31,13 +31,18 @@ Heat::Heat(uint32_t pages) {
 }
 
 void Heat::Touch(PageId page, uint32_t frames) {
+  Count(page);
+  if (++touches_ % DivideUp(rankings_[0].ranks.size(), kReviewsPerSweep) == 0) Review(frames);
+}
+
+void Heat::Count(PageId page) {
   for (Ranking& ranking : rankings_) {
     double& rank = ranking.ranks[page];
     if (rank > kNeverUsed && rank >= ranking.lowest_cached) ++ranking.hits;
     if (ranking.half_life == 0) continue;
     rank = AddPowersOfTwo(rank, static_cast<double>(uses_) / ranking.half_life);
   }
-  if (++uses_ % DivideUp(rankings_[0].ranks.size(), kReviewsPerSweep) == 0) Review(frames);
+  ++uses_;
 }
 
 void Heat::Review(uint32_t frames) {

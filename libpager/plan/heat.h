@@ -13,10 +13,12 @@ class Heat {
  public:
   explicit Heat(uint32_t pages);
 
-  // `frames` is how many pages the cache holds.
+  // A use that routing chose. `frames` is how many pages the cache holds.
   void Touch(PageId page, uint32_t frames);
+  // Any other, which says nothing of the best ranking, and so costs no review of them.
+  void Count(PageId page);
 
-  // The lowest is evicted first. Values are comparable until the next Touch.
+  // The lowest is evicted first. Values are comparable until the next use.
   double Of(PageId page) const { return rankings_[best_].ranks[page]; }
 
  private:
@@ -33,6 +35,7 @@ class Heat {
   std::vector<Ranking> rankings_;
   size_t best_ = 0;
   uint64_t uses_ = 0;
+  uint64_t touches_ = 0;
 };
 
 }  // namespace libpager

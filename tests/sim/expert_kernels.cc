@@ -47,27 +47,26 @@ class KernelView {
     for (unsigned block = 0; block < kExpertKernels[static_cast<size_t>(kernel)].blocks; ++block) {
       if (kernel == ExpertKernel::kFetch) {
         ForEachRun<ExpertKernel::kFetch>(job, job.parts, block,
-                                         [&](const ExpertRun& run) { Fetch(job, run); });
+                                         [&](const ExpertRun& run) { Fetch(run); });
       } else {
         ForEachRun<ExpertKernel::kPlace>(job, job.parts, block,
-                                         [](const ExpertRun& run) { Copy(run, run.from); });
+                                         [](const ExpertRun& run) { Copy(run); });
       }
     }
   }
 
  private:
-  static void Copy(const ExpertRun& run, Word from) {
-    for (unsigned lane = 0; lane < kTileLanes; ++lane) CopyLane(run, from, lane);
+  static void Copy(const ExpertRun& run) {
+    for (unsigned lane = 0; lane < kTileLanes; ++lane) CopyLane(run, lane);
   }
 
-  void Fetch(const ExpertJob& job, const ExpertRun& run) {
-    const Word source = SerialThreads::Peek(reinterpret_cast<Word*>(job.sources)[run.source]);
-    const bool is_packed = (source & kPackedSource) != 0;
-    const Word from = Reach({source & ~kPackedSource, is_packed ? sizeof(TileEntry) : run.bytes});
-    if (from == 0) return;
+  void Fetch(ExpertRun run) {
+    const bool is_packed = (run.from & kPackedSource) != 0;
+    run.from = Reach({run.from & ~kPackedSource, is_packed ? sizeof(TileEntry) : run.bytes});
+    if (run.from == 0) return;
     if (is_packed)
-      return CodecOnHost({.packed = from, .page = run.to}).Unpack(run.first_tile, run.end_tile);
-    Copy(run, from);
+      return CodecOnHost({.packed = run.from, .page = run.to}).Unpack(run.first_tile, run.end_tile);
+    Copy(run);
   }
 
   Driver* driver_;
@@ -81,7 +80,6 @@ class KernelView {
 Result LaunchExperts(Driver& driver, StreamState& stream, ExpertKernel kernel,
                      const ExpertJob& job) {
   const bool moves = kernel != ExpertKernel::kResolve;
-  const Word words = 2 * Word{ExpertTables::Entries(job)} + job.slot_count;
   const Word id_bytes = Word{job.id_count} * job.id_bytes;
   KernelView view(driver, stream);
   ExpertJob here = job;
@@ -89,13 +87,15 @@ Result LaunchExperts(Driver& driver, StreamState& stream, ExpertKernel kernel,
   const auto use = [&](Word& address, Word size, bool writes) {
     address = view.Reach(operands.emplace_back(Operand{address, size, writes}));
   };
-  use(here.state, sizeof(ExpertState) + words * sizeof(unsigned), !moves);
+  use(here.state,
+      ExpertTables::BytesFor(job.layer_count, job.expert_count, job.part_count, job.slot_count),
+      !moves);
   if (moves) {
     for (ExpertPart& part : std::span(here.parts, job.part_count)) {
       if (part.bytes > 0) use(part.bank, (job.slot_count - 1) * part.stride + part.bytes, true);
     }
-    here.sources = view.Reach({job.sources, sizeof(Word) * job.expert_count * job.part_count});
   } else {
+    here.sources = view.Reach({job.sources, sizeof(Word) * job.expert_count * job.part_count});
     use(here.ids, id_bytes, false);
     if (job.slots != 0) use(here.slots, id_bytes, true);
     here.report = view.Reach(
