@@ -12,7 +12,7 @@ namespace {
 // ggml wants room for a last tensor's padding, which is never read there.
 constexpr size_t kMostPadding = 4096;
 // Each launch costs microseconds, and an idle server keeps the room of what it pinned at once.
-constexpr uint64_t kBatchesInAStep = 24;
+constexpr uint64_t kBatchesInAStep = 12;
 
 thread_local std::map<const Device*, std::weak_ptr<Model>> latest;
 

@@ -31,8 +31,8 @@ Runner::Runner(Device& device, ggml_backend_t stock)
 ggml_status Runner::Run(const ggml_cgraph& graph) {
   const std::scoped_lock lock(device_.mutex());
   WarnIfUnpaged(graph);
+  if (schedules_.empty()) ReviewBudget({});
   Schedule& schedule = ScheduleOf(graph);
-  batch_bytes_.clear();
   ggml_status status = GGML_STATUS_SUCCESS;
   for (size_t next = 0; next < schedule.segments.size() && status == GGML_STATUS_SUCCESS;) {
     try {
@@ -44,7 +44,17 @@ ggml_status Runner::Run(const ggml_cgraph& graph) {
       throw;
     }
   }
+  ReviewBudget(schedule.segments);  // For the next graph, now that the device is busy.
   return status;
+}
+
+void Runner::ReviewBudget(Batch segments) {
+  const bool held_all = std::exchange(holds_all_, device_.HoldsAll());
+  batch_bytes_.clear();
+  for (const Segment& segment : segments) {
+    if (!segment.pins.empty()) BatchBytesOf(segment);
+  }
+  if (holds_all_ != held_all) schedules_.clear();
 }
 
 void Runner::WarnIfUnpaged(const ggml_cgraph& graph) {
@@ -61,8 +71,6 @@ void Runner::WarnIfUnpaged(const ggml_cgraph& graph) {
 }
 
 Runner::Schedule& Runner::ScheduleOf(const ggml_cgraph& graph) {
-  if (const bool holds_all = device_.HoldsAll(); std::exchange(holds_all_, holds_all) != holds_all)
-    schedules_.clear();
   const auto known = schedules_.find(graph.uid);
   if (graph.uid != 0 && known != schedules_.end()) return known->second;
   if (schedules_.size() >= kMostSchedules) schedules_.clear();

@@ -30,6 +30,7 @@ class Runner {
     std::vector<Launch> launches;
   };
 
+  void ReviewBudget(Batch segments);
   Schedule& ScheduleOf(const ggml_cgraph& graph);
   void WarnIfUnpaged(const ggml_cgraph& graph);
   ggml_status RunBatch(const ggml_cgraph& graph, Schedule& schedule, size_t& next);
@@ -51,7 +52,7 @@ class Runner {
   StandIns stand_ins_{weights_.get()};
   ggml_backend_buffer_ptr ids_;
   std::unordered_map<uint64_t, Schedule> schedules_;  // By the graph's uid.
-  std::map<const Model*, uint64_t> batch_bytes_;      // For the graph that is running.
+  std::map<const Model*, uint64_t> batch_bytes_;      // As the last graph left them.
   std::vector<pager::Lease> leases_;
   ggml_tensor nothing_{};  // A node that is no operation.
   std::vector<ggml_tensor*> nodes_;

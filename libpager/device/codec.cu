@@ -26,14 +26,16 @@ PAGER_ANY_DEVICE void CopyToShared(void* to, unsigned long long from, unsigned b
     static_cast<Vector*>(to)[index(turn)] = loaded[turn];
 }
 
-// Lanes read their codes at scattered places, which only shared memory serves quickly.
+// Lanes read their codes at scattered places, which only shared memory serves quickly. `last` is
+// the entry of the page's tile that was loaded before, if any.
 PAGER_ANY_DEVICE libpager::TileEntry LoadTile(const libpager::CodecJob& job, unsigned index,
-                                              libpager::TileCopy& tile,
-                                              libpager::CodeTable& table) {
+                                              libpager::TileCopy& tile, libpager::CodeTable& table,
+                                              libpager::TileEntry last = {}) {
   using namespace libpager;
   const TileEntry entry = reinterpret_cast<const TileEntry*>(job.packed)[index];
   if (entry.width != 0) {
-    CopyToShared<sizeof table / sizeof(Vector)>(&table, job.packed + entry.table, sizeof table);
+    if (last.width == 0 || last.table != entry.table)
+      CopyToShared<sizeof table / sizeof(Vector)>(&table, job.packed + entry.table, sizeof table);
     CopyToShared<kTileVectors>(&tile, job.packed + entry.stored, entry.stored_bytes);
   }
   AwaitBlock();

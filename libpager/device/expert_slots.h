@@ -10,7 +10,7 @@ namespace libpager {
 inline constexpr unsigned kMostExperts = 1024;
 inline constexpr unsigned kMostExpertParts = 12;
 inline constexpr unsigned kResolveThreads = 256;
-inline constexpr unsigned kFetchBlocks = 256;
+inline constexpr unsigned kFetchBlocks = 64;    // Each reads a packed part's codes over the link.
 inline constexpr unsigned kPlaceBlocks = 2048;  // The device's memory takes more to keep busy.
 inline constexpr unsigned kScoreBits = 16;      // Below the point.
 inline constexpr unsigned kMissed = 1U << 31;   // Beside an id, or its count of uses.

@@ -51,8 +51,9 @@ PAGER_CODEC_KERNEL void pager_fetch_experts(libpager::ExpertJob job) {
   ForEachRun<ExpertKernel::kFetch>(job, parts, Block(), [&](const ExpertRun& run) {
     if ((run.from & kPackedSource) == 0) return CopyLane(run, Thread());
     const CodecJob packed{.packed = run.from & ~kPackedSource, .page = run.to};
+    TileEntry entry{};
     for (unsigned index = run.first_tile; index < run.end_tile; ++index) {
-      const TileEntry entry = LoadTile(packed, index, tile, table);
+      entry = LoadTile(packed, index, tile, table, entry);
       UnpackLane(packed, entry, tile, table, Thread());
       AwaitBlock();
     }

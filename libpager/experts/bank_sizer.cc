@@ -82,7 +82,7 @@ bool BankSizer::Fit(size_t uses, const std::function<void()>& check) {
         follower.cycle().empty() ? DivideUp(follower.step_length(), map_.layers()) : 0;
     pager_.BeginUse(space_, std::exchange(uses, 0) * share);
     if (Obstacle planning = space_.UpdatePlan()) return planning;
-    if (pager_.table().pinned_bytes() == 0) most_cached_.reset();
+    if (!IsCrowded()) most_cached_.reset();
     Slots slots = SlotsToHave();
     if (most_cached_)
       slots.cached = std::min(slots.cached, std::max(*most_cached_, claimed_.cached));
@@ -98,9 +98,13 @@ bool BankSizer::Fit(size_t uses, const std::function<void()>& check) {
   return is_new;
 }
 
+bool BankSizer::IsCrowded() const {
+  return pager_.table().pinned_bytes() + pager_.table().loan_bytes() > 0;
+}
+
 bool BankSizer::Halve() {
   const Lock lock(pager_.lock());
-  if (slots_.cached <= claimed_.cached || pager_.table().pinned_bytes() == 0) return false;
+  if (slots_.cached <= claimed_.cached || !IsCrowded()) return false;
   most_cached_ = slots_.cached / 2;
   return true;
 }
@@ -113,6 +117,7 @@ BankSizer::Slots BankSizer::SlotsToHave() {
       (claimed_.passing > 0 ? space_.layout.minimum_budget() : 0) + SlackFor(claimed_);
   const Bytes spare = Less(space_.planner.bytes(), others);
   if (std::exchange(spare_, spare) == spare) return in_spare_;
+  most_cached_.reset();
   const Bytes least = BytesFor(claimed_);
   const Bytes room = least + Portion(Less(spare, least), sources_.readable_layers(), map_.layers());
   const Slots most{claimed_.passing, sources_.readable_experts()};

@@ -28,8 +28,8 @@ class BankSizer {
   // Returns whether it is a new one, which then calls `check`. `uses` counts towards a step.
   bool Fit(size_t uses, const std::function<void()>& check);
 
-  // For when other leases leave the bank no place: makes the next ones smaller, until a pin meets
-  // no other lease. Returns false if it is the least already.
+  // For when other leases or allocations leave the bank no place: makes it smaller, until they have
+  // ended or the budget changes. Returns false if it is the least already.
   bool Halve();
 
   // These change under the pager's lock too. There is no bank before the first Fit.
@@ -40,6 +40,7 @@ class BankSizer {
  private:
   Bytes BytesFor(Slots slots) const;
   Bytes SlackFor(Slots slots) const;
+  bool IsCrowded() const;
   Slots SlotsToHave();
   void Replace(Slots slots, const std::function<void()>& check);
 
@@ -53,7 +54,7 @@ class BankSizer {
   Slots claimed_;
   std::optional<Bytes> spare_;  // As the last pin saw it, and what that is room for.
   Slots in_spare_;
-  std::optional<uint32_t> most_cached_;  // Beside other leases.
+  std::optional<uint32_t> most_cached_;  // While it is crowded.
   Slots slots_;
   std::shared_ptr<const GraphFootprint> footprint_;
 };

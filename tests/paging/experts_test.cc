@@ -168,6 +168,14 @@ TEST_P(Experts, ItTakesLessWhileOtherLeasesAreInItsWay) {
   EXPECT_EQ(experts_->Stats().cached_slots > cramped, is_cached());
 }
 
+TEST_P(Experts, AnAllocationThatDividesTheBudgetFailsNoPin) {
+  Open(30);
+  void* const allocated = pager_->Allocate(4096, stream_);
+  pager_->SetBudget(Room(50));
+  Tokens(2);
+  pager_->Free(allocated, stream_);
+}
+
 TEST_P(Experts, AnEditedLayerIsFetchedByTheHostUntilItIsReverted) {
   Open(52);
   Tokens(3);
