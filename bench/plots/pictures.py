@@ -17,8 +17,13 @@ class Unit(NamedTuple):
 
 
 TOKENS = Unit("more is better", lambda seconds: 1 / seconds, "{:.1f}".format)
-PROMPT_TOKENS = Unit("more is better", lambda s: 4096 / s, lambda n: f"{round(n, -2):,.0f}")
 SECONDS = Unit("less is better", float, lambda s: f"{s:.2f} s" if s < 2.5 else f"{s:.1f} s")
+
+
+def _prompt_of(tokens: int) -> Unit:
+    return Unit(
+        "more is better", lambda seconds: tokens / seconds, lambda n: f"{round(n, -2):,.0f}"
+    )
 
 
 class Chart(NamedTuple):
@@ -78,9 +83,25 @@ PICTURES = {
             "A prompt of 4096 tokens: tokens a second",
             _LLAMA,
             "race",
-            PROMPT_TOKENS,
+            _prompt_of(4096),
             {"50%, 4096 tokens": _HALF, "25%, 4096 tokens": _QUARTER},
         ),
+    ],
+    "performance-llama-cpp.svg": [
+        Chart(
+            f"{title}: tokens a second",
+            "llama-server in Q4_K",
+            "llama-cpp",
+            unit,
+            {
+                f"mixture, {step}": "Qwen3-30B-A3B with a quarter of its experts",
+                f"dense, {step}": "Qwen3-32B in half its size",
+            },
+        )
+        for title, unit, step in (
+            ("Generating", TOKENS, "a token"),
+            ("A prompt of 2048 tokens", _prompt_of(2048), "a prompt"),
+        )
     ],
     "performance-comfyui.svg": [
         Chart(
