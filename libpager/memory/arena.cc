@@ -197,8 +197,8 @@ Obstacle Arena::Reap() {
         holdings->GiveBack(bytes, [&] { device.Free(address, bytes); });
       });
     }
-    if (chunk->freeing.wait_for(Seconds(0)) != std::future_status::ready) {
-      obstacle = {.work = [freeing = chunk->freeing] { freeing.wait(); }, .awaits_idle = true};
+    if (Obstacle freeing = UnlessReady(chunk->freeing)) {
+      obstacle = {.work = std::move(freeing.work), .awaits_idle = true};
       continue;
     }
     committed_bytes_ -= chunk->bytes;

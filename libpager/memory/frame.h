@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <vector>
 
 #include "libpager/plan/plan.h"
@@ -21,6 +22,11 @@ struct Obstacle {
   explicit operator bool() const { return fence != nullptr || transfer != nullptr || work; }
   bool waits_for_device() const { return fence != nullptr || awaits_idle; }
 };
+
+inline Obstacle UnlessReady(const std::shared_future<void>& task) {
+  if (!task.valid() || task.wait_for(Seconds(0)) == std::future_status::ready) return {};
+  return {.work = [task] { task.wait(); }};
+}
 
 // Room for one page's packed bytes.
 struct PackedSlot {

@@ -73,10 +73,7 @@ bool PackingSurvey::EndStep() {
   return (is_busy() || quiet_steps_ > patience_) && Advance();
 }
 
-Obstacle PackingSurvey::Unfinished() const {
-  if (!task_.valid() || task_.wait_for(Seconds(0)) == std::future_status::ready) return {};
-  return {.work = [task = task_] { task.wait(); }};
-}
+Obstacle PackingSurvey::Unfinished() const { return UnlessReady(task_); }
 
 bool PackingSurvey::Advance() try {
   if (Unfinished()) return false;

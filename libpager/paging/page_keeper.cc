@@ -20,11 +20,6 @@ constexpr uint64_t kStepsBeforeCopyingBack = 2;
 // A slot that is being packed into matches no page.
 uint64_t Unverified(uint64_t content) { return ~content; }
 
-Obstacle UnlessReady(const std::shared_future<void>& task) {
-  if (!task.valid() || task.wait_for(Seconds(0)) == std::future_status::ready) return {};
-  return {.work = [task] { task.wait(); }};
-}
-
 }  // namespace
 
 void PageKeeper::FinishJobs() {
@@ -350,7 +345,7 @@ std::shared_ptr<HostBuffer> PageKeeper::RoomFor(PageId page, uint64_t content, B
     return nullptr;
   }
   NoteWork();
-  if (pinned->placing.wait_for(Seconds(0)) != std::future_status::ready) return nullptr;
+  if (UnlessReady(pinned->placing)) return nullptr;
   try {
     pinned->placing.get();
     return pinned->buffer;

@@ -169,11 +169,13 @@ TEST_P(Experts, ItTakesLessWhileOtherLeasesAreInItsWay) {
 }
 
 TEST_P(Experts, AnAllocationThatDividesTheBudgetFailsNoPin) {
-  Open(30);
-  void* const allocated = pager_->Allocate(4096, stream_);
-  pager_->SetBudget(Room(50));
-  Tokens(2);
-  pager_->Free(allocated, stream_);
+  for (const Bytes experts : {1, 8}) {
+    Open(44);
+    void* const allocated = pager_->Allocate(Room(experts), stream_);
+    pager_->SetBudget(Room(70));
+    Tokens(2);
+    pager_->Free(allocated, stream_);
+  }
 }
 
 TEST_P(Experts, AnEditedLayerIsFetchedByTheHostUntilItIsReverted) {

@@ -20,6 +20,8 @@
 namespace libpager {
 namespace {
 
+constexpr const char* kOnlyOnLinux = "On Linux only";  // A heading in the help.
+
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
 
@@ -176,6 +178,7 @@ class CommandLine {
         "exec",
         "Run an unmodified CUDA or HIP program within a budget, and spill what does not fit",
         "pagerctl exec --budget 10GiB -- python chat.py");
+    command->group(kOnlyOnLinux);
     command
         ->add_option_function<std::string>(
             "--budget", [this](const std::string& size) { exec_.budget = size; },
@@ -309,7 +312,7 @@ class CommandLine {
 
   CLI::App* AddDaemonCommand(const char* name, const char* purpose, const char* example,
                              void (*run)(const ControlOptions&, bool)) {
-    CLI::App* command = AddCommand(name, purpose, example);
+    CLI::App* command = AddCommand(name, purpose, example)->group(kOnlyOnLinux);
     command->add_option("--socket", control_.socket, "The daemon's (default: as for pagerd)")
         ->type_name("PATH");
     command->callback([this, run] { run(control_, json_); });

@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import math
-import os
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +12,8 @@ from torch import nn
 
 import libpager
 import libpager.torch
+
+from . import variables
 
 _LIMIT_VARIABLE = "PAGER_COMFYUI_BUDGET"
 _NO_LIMIT = 2**62
@@ -96,7 +97,7 @@ def nothing_spare() -> Iterator[None]:
 
 
 def read_limit() -> int:
-    text = os.environ.get(_LIMIT_VARIABLE, "").strip().strip('"')  # cmd.exe leaves both in it.
+    text = variables.read(_LIMIT_VARIABLE)
     if text.lower() in ("", "auto"):
         return _NO_LIMIT
     try:

@@ -3,9 +3,10 @@
 import functools
 import importlib
 import logging
-import os
 import sys
 from typing import Any
+
+from . import variables
 
 _OFF = ("", "0", "false", "no", "off")
 
@@ -38,7 +39,7 @@ def precede_dynamic_vram() -> None:
 def start() -> bool:
     """Returns whether libpager has taken over. If not, ComfyUI is as it was."""
     try:
-        if os.environ.get("PAGER_DISABLE", "").strip().strip('"').lower() not in _OFF:
+        if variables.read("PAGER_DISABLE").lower() not in _OFF:
             raise Declined("PAGER_DISABLE is set")
         device = importlib.import_module(".takeover", __package__).take_over()
     except Exception as error:
