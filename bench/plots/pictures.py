@@ -94,13 +94,13 @@ PICTURES = {
             "llama-cpp",
             unit,
             {
-                f"mixture, {step}": "Qwen3-30B-A3B with a quarter of its experts",
-                f"dense, {step}": "Qwen3-32B in half its size",
+                f"mixture, {step}": f"Qwen3-30B-A3B at 25%, routing {routing}",
+                f"dense, {step}": "Qwen3-32B at 50%",
             },
         )
-        for title, unit, step in (
-            ("Generating", TOKENS, "a token"),
-            ("A prompt of 2048 tokens", _prompt_of(2048), "a prompt"),
+        for title, unit, step, routing in (
+            ("Generating", TOKENS, "a token", "narrowly"),
+            ("A prompt of 2048 tokens", _prompt_of(2048), "a prompt", "at random"),
         )
     ],
     "performance-comfyui.svg": [

@@ -65,7 +65,8 @@ void Runner::WarnIfUnpaged(const ggml_cgraph& graph) {
         !std::string_view(weight->name).ends_with(".weight"))
       continue;
     if (WeightOf(weight) == nullptr)
-      Say("only a mapped model is paged, and this is not: leave out --no-mmap, -lm and -sm tensor");
+      Say("only a mapped model is paged, and this is not: leave out any of --no-mmap, -dio, -lm "
+          "and -sm tensor");
     return;
   }
 }

@@ -24,7 +24,8 @@ void Publish(const AddressSpace& space, share::Slot::Model& model) {
   model.model_bytes = stats.model_bytes;
   model.budget_bytes = space.share;
   model.device_bytes = stats.device_bytes;
-  model.resident_bytes = stats.resident_bytes;
+  // An idle model gets a plan for its new share only at its next pin.
+  model.resident_bytes = std::min(stats.resident_bytes, space.share);
   model.streamed_bytes_per_step = stats.streamed_bytes_per_step;
   model.uploaded_bytes = stats.uploaded_bytes;
   model.host_waits = stats.host_waits;

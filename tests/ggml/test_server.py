@@ -132,6 +132,8 @@ def test_an_idle_server_gives_its_memory_to_another_program(cpu, site, models, n
         other.do("open")
         until(lambda: other.do("step").device_bytes > 3.5 * 2**20)
         assert held() < budget - 3.5 * 2**20
+        [model] = site.clients()["llama"]["models"]
+        assert model["resident_bytes"] <= model["budget_bytes"]
         assert server.choices(PROMPT) == expected
         until(lambda: server.choices(PROMPT) == expected and held() > 0.7 * budget)
         assert server.choices(PROMPT) == expected
