@@ -41,6 +41,7 @@ ggml_status Runner::Run(const ggml_cgraph& graph) {
       stand_ins_.Restore();
       ggml_backend_synchronize(stock_);
       leases_.clear();
+      schedules_.clear();  // So that the next graph begins with a review.
       throw;
     }
   }
