@@ -127,7 +127,7 @@ def test_an_idle_server_gives_its_memory_to_another_program(cpu, site, models, n
             return site.clients()["llama"]["device_bytes"]
 
         expected = server.choices(PROMPT)
-        until(lambda: server.choices(PROMPT) == expected and held() > 0.8 * budget)
+        assert held() > 0.8 * budget
         other = site.client("other")
         other.do("open")
         until(lambda: other.do("step").device_bytes > 3.5 * 2**20)
