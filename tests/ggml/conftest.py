@@ -9,11 +9,13 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path += [str(ROOT / "tests/tools"), str(ROOT)]
 
 import built  # noqa: E402
+import daemon  # noqa: E402
 from bench.llama_cpp.gguf_files import Shape, write_model  # noqa: E402
 from llama_cpp import Llama  # noqa: E402
 
 build = built.build
 longer_model = built.longer_model
+site = daemon.site
 
 _MIXTURE = {"layers": 6, "width": 256, "hidden": 256, "experts": 16, "routed": 2}
 SHAPES = {

@@ -2,7 +2,6 @@
 
 import base64
 import re
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import gguf
 import pytest
 from bench.llama_cpp.gguf_files import write_tensors
 from bench.llama_cpp.server import GRAMMAR
-from daemon import Site, until
+from daemon import until
 from llama_cpp import PROMPT
 
 SMALL = ("-c", 2048, "-ub", 16, "--no-repack")
@@ -107,14 +106,6 @@ def test_a_vision_projector(llama, models, tmp_path):
         expected = describe(server, 1)
     with llama.serve(models("dense"), *SMALL, *projector, PAGER_BUDGET="55%") as server:
         assert describe(server, 7) != describe(server, 1) == expected
-
-
-@pytest.fixture
-def site(build, longer_model):
-    with tempfile.TemporaryDirectory(prefix="pagerd-", dir="/tmp") as folder:
-        site = Site(build, Path(folder), longer_model)
-        yield site
-        site.close()
 
 
 @pytest.mark.parametrize(("name", "budget"), [("dense", 5 << 20), ("mixture", 14 << 20)])

@@ -1,16 +1,15 @@
 import os
 import subprocess
-import tempfile
-from pathlib import Path
 
 import built
+import daemon
 import programs as catalogue
 import pytest
-from daemon import Site
 
 build = built.build
 small_model = built.small_model
 longer_model = built.longer_model
+site = daemon.site
 programs = catalogue.programs
 cudart_programs = catalogue.cudart_programs
 
@@ -29,12 +28,3 @@ def run(build):
         return subprocess.run(command, env=environment | variables, capture_output=True, text=True)
 
     return call
-
-
-@pytest.fixture
-def site(build, longer_model):
-    """For a daemon and its clients. A socket's path must be short."""
-    with tempfile.TemporaryDirectory(prefix="pagerd-", dir="/tmp") as folder:
-        made = Site(build, Path(folder), longer_model)
-        yield made
-        made.close()

@@ -10,8 +10,12 @@ import shutil
 import socket
 import struct
 import subprocess
+import tempfile
 import time
+from pathlib import Path
 from typing import NamedTuple
+
+import pytest
 
 PATIENCE = int(os.environ.get("PAGER_TEST_PATIENCE", 60))  # Only a broken test waits this long.
 MAGIC, VERSION = 0x72676170, 2
@@ -221,3 +225,12 @@ def connect(site, message=None, *descriptors):
     for descriptor in descriptors:
         os.close(descriptor)
     return connection
+
+
+@pytest.fixture
+def site(build, longer_model):
+    """For a daemon and its clients. A socket's path must be short."""
+    with tempfile.TemporaryDirectory(prefix="pagerd-", dir="/tmp") as folder:
+        made = Site(build, Path(folder), longer_model)
+        yield made
+        made.close()
