@@ -14,7 +14,7 @@ Tensors = dict[str, torch.Tensor]
 def random_weights(
     build: Callable[[], torch.nn.Module], dtype: torch.dtype, seed: int = 0
 ) -> Tensors:
-    """Of a size that keeps activations near 1."""
+    """Of a size that keeps activations near 1. They are on the GPU, if there is one."""
     with torch.device("meta"):
         shapes = {name: tensor.shape for name, tensor in build().state_dict().items()}
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -27,7 +27,7 @@ def random_weights(
             return noise / math.sqrt(shape[1:].numel())
         return noise / 10 + (0 if name.endswith("bias") else 1)
 
-    return {name: values(name, shape).to(dtype).cpu() for name, shape in shapes.items()}
+    return {name: values(name, shape).to(dtype) for name, shape in shapes.items()}
 
 
 def linear_layers(weights: Tensors, within: str = "") -> dict[str, torch.Tensor]:

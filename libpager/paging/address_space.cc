@@ -126,28 +126,34 @@ Obstacle AddressSpace::FollowNewPlan() {
   return {};
 }
 
-// An earlier plan's buffer lives on while a frame or a graph has it.
+// One that is laid out as before keeps its bytes. Any other lives on while a frame or a graph has
+// it.
 void AddressSpace::ReplaceBuffers(const Plan& plan) {
   std::vector<PackedBufferPtr> buffers;
-  for (const auto [bytes, slots] : plan.buffers) {
+  for (const PackedBuffer& wanted : plan.buffers) {
+    if (const size_t at = buffers.size();
+        at < plan_.buffers.size() && plan_.buffers[at] == wanted) {
+      buffers.push_back(std::move(buffers_[at]));
+      continue;
+    }
     Page& buffer = *buffers.emplace_back(std::make_shared<PackedBufferPage>());
     buffer.space = this;
-    buffer.bytes = bytes;
-    buffer.packed_slots.resize(slots);
+    buffer.bytes = wanted.bytes;
+    buffer.packed_slots.resize(wanted.packed_slots.size());
   }
   for (const PackedBufferPtr& earlier : buffers_) {
-    if (earlier->frame != nullptr || earlier.use_count() > 1) buffers.push_back(earlier);
+    if (earlier != nullptr && (earlier->frame != nullptr || earlier.use_count() > 1))
+      buffers.push_back(earlier);
   }
   buffers_ = std::move(buffers);
 }
 
 void AddressSpace::Follow(Plan plan) {
   std::vector<Frame*> slots(plan.slot_count);
-  const bool has_new_buffers = plan.buffers != plan_.buffers || plan.packed != plan_.packed;
-  if (has_new_buffers) ReplaceBuffers(plan);
+  ReplaceBuffers(plan);
   // Its first step is one that visits nearly every page.
   const bool is_late = cache.pins() - pins_at_step_end > follower.step_length() / 8;
-  if (has_new_buffers || plan.slots != plan_.slots) steps_before_plan_ = steps_ + (is_late ? 1 : 0);
+  if (!IsRefitOf(plan, plan_)) steps_before_plan_ = steps_ + (is_late ? 1 : 0);
   slots_ = std::move(slots);
   plan_ = std::move(plan);
   ++plans_made_;

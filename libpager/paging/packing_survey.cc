@@ -1,6 +1,7 @@
 #include "libpager/paging/packing_survey.h"
 
 #include "libpager/base/ordering.h"
+#include "libpager/os/parallel.h"
 
 namespace libpager {
 namespace {
@@ -83,7 +84,7 @@ bool PackingSurvey::Advance() try {
   if (stage_ == Stage::kCounting) {
     task_ = thread_.Submit([this, counting = std::exchange(counting_, {})] {
       if (Keeps(Ordering::kCodesAfterCount)) pager_.link().Wait(counting);
-      for (auto& [page, one] : counted_) one.shape = encoder_->MakeCodes(page);
+      MakeCodes();
     });
     stage_ = Stage::kCoding;
   } else if (stage_ == Stage::kLoading || HasWork()) {
@@ -103,6 +104,17 @@ bool PackingSurvey::Advance() try {
 void PackingSurvey::Load(bool opens_caches) {
   if (!encoder_) encoder_.emplace(pager_.link(), space_.manifest, space_.layout);
   if (opens_caches) opened_ = OpenCaches(pager_, space_);
+}
+
+// Each page that is used before this ends crosses the link raw once more.
+void PackingSurvey::MakeCodes() {
+  std::vector<decltype(counted_)::pointer> pages;
+  pages.reserve(counted_.size());
+  for (auto& page : counted_) pages.push_back(&page);
+  const auto code = [&](size_t i) {
+    pages[i]->second.shape = encoder_->MakeCodes(pages[i]->first);
+  };
+  ParallelFor(pages.size(), code, DivideUp(UsableCores(), 2));
 }
 
 void PackingSurvey::Count(Page& page) {

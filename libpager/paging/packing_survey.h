@@ -41,6 +41,7 @@ class PackingSurvey {
   bool HasWork();
   bool WantsCaches() const;
   void Load(bool opens_caches);
+  void MakeCodes();
   bool Publish();
 
   Pager& pager_;

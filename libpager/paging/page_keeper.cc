@@ -121,7 +121,12 @@ void PageKeeper::EndStep() {
   const std::array basis{space_.plans_made(), space_.source.version(), uint64_t{keeps_raw_}};
   const bool has_changed = std::exchange(basis_, basis) != basis || space_.planner.is_stale();
   space_.wants_keeping = had_work || has_work_ || has_changed || steps_ % kStepsPerRetry == 0;
-  if (was_looking && !space_.wants_keeping && !survey_.is_busy()) DropUnusedCopies();
+  if (was_looking && !space_.wants_keeping && !survey_.is_busy()) {
+    DropUnusedCopies();
+    if (!space_.source.origins().bypasses_cache()) pager_.host().arena().Trim();
+  } else if (space_.steps_under_plan() == kStepsBeforePinning && space_.graph_bytes.empty()) {
+    DropUnusedCopies();  // The new plan's copies get their room.
+  }
   is_settled_ =
       !had_work && !has_changed && (space_.plan().ring_slots == 0 || (keeps_raw_ && !is_choosing));
   slowdown_.EndStep(space_.TotalCounters(), is_settled_ && space_.plan().ring_slots > 0,
@@ -204,7 +209,6 @@ void PageKeeper::DropUnusedCopies() {
   }
   for (const PageId page : unused) pinned.Drop(page);
   if (!unused.empty()) pager_.host_tier().NoteChange();
-  if (!space_.source.origins().bypasses_cache()) pager_.host().arena().Trim();
 }
 
 void PageKeeper::Visit(const Lease& lease) noexcept try {

@@ -92,7 +92,7 @@ void Pager::BeginUse(AddressSpace& space, size_t weights) {
     membership_.NoteChange();
   }
   scheduler_.BeforePin(space, weights);
-  if (space.follower.Review()) space.planner.Invalidate();
+  if (space.follower.Review()) space.planner.NoteNewCycle();
 }
 
 void Pager::Shut() {

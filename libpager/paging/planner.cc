@@ -27,6 +27,12 @@ void Planner::Invalidate() {
   making_ = {};
 }
 
+// The first pass has shown the rows too, which would else take one more plan.
+void Planner::NoteNewCycle() {
+  if (planned_rows_.empty()) planned_rows_ = rows_;
+  Invalidate();
+}
+
 void Planner::SetBytes(Bytes bytes, bool keeps_residents) {
   bytes_ = bytes;
   const uint32_t units = model_->layout.UnitsIn(Less(bytes, reserved_));
@@ -161,11 +167,14 @@ Obstacle Planner::Start(std::span<const Page> pages, const Plan& present) {
   std::vector<bool> is_edited(model_->manifest->weights().size());
   for (const RepeatableEdits::Ptr& edit : source_.edits().All())
     is_edited[model_->manifest->tensors()[edit->tensors.front()].weight] = true;
+  const bool may_refit = !present.buffers.empty() && shared.empty() && cycle_ == follower_.cycle();
+  next_cycle_ = follower_.cycle();
   candidates_ = std::make_shared<std::vector<Plan>>();
   auto make = [plans = candidates_, model = model_, cycle = follower_.cycle(),
                units = UnitsForCycle(pages), fills = WhoFills(), rows = planned_rows_,
                shared = std::move(shared), resident = std::move(resident),
-               is_edited = std::move(is_edited), sizes = std::move(sizes)] {
+               is_edited = std::move(is_edited), sizes = std::move(sizes),
+               present = may_refit ? present : Plan()] {
     const auto& [manifest, layout] = *model;
     plans->push_back(MakePlan(*manifest, layout, cycle, units, fills, rows, shared, resident));
     if (auto kept = GatherResidents(plans->front(), layout, cycle, is_edited); !kept.empty()) {
@@ -178,6 +187,7 @@ Obstacle Planner::Start(std::span<const Page> pages, const Plan& present) {
     for (Plan& packed : MakePackedPlans(*manifest, layout, cycle, units, *sizes, rows, shared)) {
       if (IsWorthOffering(packed, plans->front())) plans->push_back(std::move(packed));
     }
+    PreferRefitted(std::span(*plans).subspan(1), present, layout, units, *sizes);
   };
   making_ = std::async(std::launch::deferred, std::move(make));
   return Start(pages, present);
@@ -188,6 +198,7 @@ std::optional<Plan> Planner::TakePlan() {
   std::exchange(making_, {}).get();
   std::vector<Plan> plans = std::move(*candidates_);
   is_stale_ = false;
+  cycle_ = std::move(next_cycle_);
   if (!packing_) return std::move(plans.front());
   packing_->meter.Cancel();
   packing_->steps_to_next_look = 0;

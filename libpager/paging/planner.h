@@ -25,6 +25,7 @@ class Planner {
 
   // Each of these may make the plan stale.
   void Invalidate();
+  void NoteNewCycle();
   void SetBytes(Bytes bytes, bool keeps_residents);
   // Of those bytes, for an expert cache.
   void Reserve(Bytes bytes);
@@ -101,6 +102,8 @@ class Planner {
   bool rows_unreviewed_ = false;
   std::optional<Packing> packing_;
 
+  Cycle cycle_;       // Of the present plan.
+  Cycle next_cycle_;  // Of the one that is being made.
   bool is_stale_ = false;
   bool keeps_residents_ = false;  // Only its size has changed, or what can be packed.
   std::shared_future<void> making_;

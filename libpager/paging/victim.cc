@@ -14,16 +14,16 @@ auto Worth(const Frame& frame, Need need) {
   const bool has_bytes = holder != nullptr && holder->held && !holder->is_buffer();
   const bool cached = frame.slot == kNoSlot && has_bytes;
   const bool mapped_already = need.page != nullptr && need.page->frame == &frame;
-  return std::tuple(StandingOf(frame, need),
-                    // Which vbar gives way.
-                    owner.active, owner.priority, owner.last_round,
-                    // Which of its frames. Two models that take turns come to map nothing anew.
-                    !mapped_already || (owner.active && has_bytes),
-                    holder != nullptr && holder->filling != nullptr && !holder->filling->queued(),
-                    HoldsBank(frame), frame.slot == kNoSlot ? 0 : frame.slot + 1, has_bytes,
-                    // On a tie the latest goes, which is what a cycle needs.
-                    cached ? owner.cache.Worth(*holder) : 0, cached ? ~holder->last_pinned : 0,
-                    frame.serial);
+  return std::tuple(
+      StandingOf(frame, need),
+      // Which vbar gives way.
+      owner.active, owner.priority, owner.last_round,
+      // Which of its frames. Two models that take turns come to map nothing anew.
+      !mapped_already || (owner.active && has_bytes),
+      holder != nullptr && holder->filling != nullptr && !holder->filling->queued(),
+      HoldsBank(frame), frame.slot == kNoSlot ? 0 : owner.plan().RankOf(frame.slot), has_bytes,
+      // On a tie the latest goes, which is what a cycle needs.
+      cached ? owner.cache.Worth(*holder) : 0, cached ? ~holder->last_pinned : 0, frame.serial);
 }
 
 }  // namespace

@@ -27,4 +27,13 @@ std::vector<Plan> MakePackedPlans(const Manifest& manifest, const Layout& layout
                                   const Cycle& cycle, uint32_t units, const PackedSizes& sizes,
                                   Rows rows = {}, std::span<const PageId> kept = {});
 
+// Whether they differ only in their spare buffers, and in what streams for want of those.
+bool IsRefitOf(const Plan& plan, const Plan& earlier);
+
+// Another ring or other buffers would have most of the model loaded and packed again. So the one of
+// those `plans` that is most like `present`, which is for the same cycle, gives way to that with
+// more spare buffers or fewer, if it is nearly as good.
+void PreferRefitted(std::span<Plan> plans, const Plan& present, const Layout& layout,
+                    uint32_t units, const PackedSizes& sizes);
+
 }  // namespace libpager

@@ -42,19 +42,23 @@ struct PackedPlace {
 
 // One piece of device memory for packed slots.
 struct PackedBuffer {
+  // A spare one's pages are spread through the step, so that a plan can do without it.
+  enum class Kind { kBulk, kSpare, kLanding };
+
+  Kind kind = Kind::kBulk;
   Bytes bytes = 0;
-  uint32_t packed_slots = 0;
+  std::vector<Bytes> packed_slots;  // Their sizes.
 
   bool operator==(const PackedBuffer&) const = default;
 };
 
 struct Plan {
   std::vector<SlotId> slots;  // Of each page. kNoSlot for one that the cycle does not use.
-  uint32_t slot_count = 0;    // Lower slots are given up first.
-  uint32_t ring_slots = 0;    // They are the lowest.
-  std::vector<Fill> fills;    // By first use.
-  Bytes streamed_bytes = 0;   // In a steady step.
-  double slowness = 1;        // Of a raw plan: its expected step over the floor.
+  uint32_t slot_count = 0;
+  uint32_t ring_slots = 0;   // They are the lowest.
+  std::vector<Fill> fills;   // By first use.
+  Bytes streamed_bytes = 0;  // In a steady step.
+  double slowness = 1;       // Of a raw plan: its expected step over the floor.
 
   std::vector<Bytes> slot_bytes;  // Of each slot: the size of its largest page.
   Bytes resident_bytes = 0;
@@ -67,6 +71,13 @@ struct Plan {
   Bytes decoded_bytes = 0;  // In a steady step.
 
   SlotId SlotOfBuffer(size_t buffer) const { return slot_count - buffers.size() + buffer; }
+  // From 1, in the order in which slots are given up: the spare buffers from the last, and then the
+  // others from the lowest.
+  uint32_t RankOf(SlotId slot) const {
+    const SlotId first = SlotOfBuffer(0);
+    const bool is_spare = slot >= first && buffers[slot - first].kind == PackedBuffer::Kind::kSpare;
+    return is_spare ? slot_count - slot : slot_count + slot + 1;
+  }
 };
 
 // Fills in the sizes of the slots of its pages.

@@ -7,8 +7,6 @@
 namespace libpager {
 namespace {
 
-// A new plan takes about as long as loading its memory this many times.
-constexpr Bytes kLoadsPerPlan = 4;
 constexpr Bytes kLargeRisesInShare = 4;
 // One fall is often followed by smaller ones, as an allocator's cache settles.
 constexpr Bytes kMarginsInShare = 64;
@@ -21,7 +19,7 @@ Bytes SteadyShare::Follow(Bytes share, Bytes minimum) {
   if (bytes_ == 0) bytes_ = least_share_ = share;
   least_share_ = std::min(least_share_, share);
   if (share >= bytes_) return bytes_;
-  if (std::exchange(steps_on_trial_, 0) > 0) caution_ = std::min(4 * caution_, kMostCaution);
+  if (std::exchange(steps_on_trial_, 0) > 0) caution_ = std::min(8 * caution_, kMostCaution);
   forgone_ = 0;
   const Bytes margin = std::min(bytes_ - share, share / kMarginsInShare);
   return bytes_ = std::max(share - margin, std::min(share, minimum));
@@ -35,7 +33,8 @@ void SteadyShare::EndStep(Bytes whole) {
   forgone_ += gain;
   const bool is_large =
       gain >= bytes_ / kLargeRisesInShare || (gain > 0 && share >= whole && caution_ == 1);
-  if (!is_large && forgone_ < kLoadsPerPlan * caution_ * bytes_) return;
+  // A new plan takes at most about as long as loading its memory.
+  if (!is_large && forgone_ < caution_ * bytes_) return;
   bytes_ = share;
   forgone_ = 0;
   steps_on_trial_ = kStepsOfTrial;

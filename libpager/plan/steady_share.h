@@ -7,7 +7,7 @@
 namespace libpager {
 
 // How much of a wavering share a vbar plans for. Free memory moves with every activation, and each
-// new plan maps the model anew, reloads what was packed, and spoils the timing of a step.
+// new plan maps the model anew, may reload what was packed, and spoils the timing of a step.
 class SteadyShare {
  public:
   // At a pin. A lower share counts at once, and a higher one only in EndStep.

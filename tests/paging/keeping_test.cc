@@ -105,6 +105,24 @@ TEST_P(SelfPacking, ADipInFreeMemoryBetweenStepsCostsOnlyWhatItTook) {
   EXPECT_LE(Step(vbar, model).uploaded_bytes, usual + 40 * unit());
 }
 
+// As when an allocator's cache has grown.
+TEST_P(SelfPacking, ASmallFallOfTheBudgetLoadsAndPinsLittleAnew) {
+  if (path() == MemoryPath::kPlain) GTEST_SKIP() << "an arena gives back whole chunks";
+  const ScopedVariable unregistered("PAGER_REGISTRATION", "0");
+  const PackableModel model(page());
+  pager::Pager pager(Options(70 * unit()));
+  pager::Vbar vbar(pager, model.model);
+  pager.SetBudget(45 * unit());
+  const pager_stats usual = SteadyStep(vbar, model);
+  pager.SetBudget(43 * unit());
+  for (int step = 0; step < 4; ++step) {
+    AwaitKeeper(vbar);
+    const pager_stats now = Step(vbar, model);
+    EXPECT_LE(now.uploaded_bytes, usual.uploaded_bytes + 16 * unit());
+    EXPECT_LE(now.pinned_host_bytes, usual.pinned_host_bytes + 6 * unit());
+  }
+}
+
 TEST_P(SelfPacking, AnEditAtAnyStageWins) {
   PackableModel model(page());
   for (int steps = 2; steps <= 7; ++steps) {

@@ -59,7 +59,7 @@ class PackedPlans : public ::testing::Test {
       EXPECT_LT(fill.after, fill.first_use);
       const auto [buffer, index, offset, bytes, streamed] = plan.packed[fill.page];
       if (buffer == PackedPlace::kNoBuffer) continue;
-      ASSERT_LT(index, plan.buffers[buffer].packed_slots);
+      ASSERT_LT(index, plan.buffers[buffer].packed_slots.size());
       ASSERT_GT(sizes_.pages[fill.page], 0U);
       auto& extent = extents[{buffer, index}];
       extent = {offset, std::max(extent.second, offset + sizes_.pages[fill.page])};
@@ -146,6 +146,40 @@ TEST_F(PackedPlans, PagesThatDoNotShrinkStayResidentIfTheyCan) {
   ExpectSound(Plans(15).back(), 15);
   std::ranges::fill(sizes_.pages, 0);
   EXPECT_EQ(Plans(50).size(), 1U);
+}
+
+TEST_F(PackedPlans, ABudgetThatMovesALittleLeavesWhatStaysWhereItIs) {
+  for (const size_t which : {2, 4}) {
+    const Plan present = Plans(50).at(which);
+    for (const int percent : {49, 51}) {
+      SCOPED_TRACE(::testing::PrintToString(std::pair(which, percent)));
+      std::vector<Plan> plans = Plans(percent);
+      PreferRefitted(std::span(plans).subspan(1), present, layout_, Units(percent), sizes_);
+      const Plan& plan = plans.at(which);
+      ExpectSound(plan, percent);
+      EXPECT_TRUE(IsRefitOf(plan, present));
+      Bytes moved = 0;
+      for (PageId page = 0; page < layout_.page_count(); ++page) {
+        const bool is_kept = IsKeptPacked(plan, page) || IsKeptPacked(present, page);
+        if (is_kept && plan.packed[page] != present.packed[page]) moved += sizes_.pages[page];
+      }
+      EXPECT_LT(moved, kModel * 2 / 100);
+    }
+  }
+}
+
+TEST_F(PackedPlans, APlanIsMadeAnewAfterALargeFallOrIfAKeptPageHasGrown) {
+  const Plan present = Plans(50).back();
+  const auto is_refitted = [&](int percent) {
+    std::vector<Plan> plans = Plans(percent);
+    PreferRefitted(std::span(plans).subspan(1), present, layout_, Units(percent), sizes_);
+    ExpectSound(plans.back(), percent);
+    return plans.back().packed != Plans(percent).back().packed;
+  };
+  EXPECT_TRUE(is_refitted(46));
+  EXPECT_FALSE(is_refitted(40));
+  for (Bytes& bytes : sizes_.pages) bytes += 4 * kKiB;
+  EXPECT_FALSE(is_refitted(46));
 }
 
 TEST_F(PackedPlans, TheLongerTheComputeTheLessIsDecoded) {

@@ -40,7 +40,7 @@ TEST(SteadyShare, ARiseThatUndoesItselfIsTriedEverLessOften) {
 }
 
 TEST(SteadyShare, ALargeRiseTakesAStepAndASmallOneAsLongAsItsPlanWouldCost) {
-  for (const auto& [rise, expected] : {std::pair(kShare / 2, 1), std::pair(kShare / 10, 40)}) {
+  for (const auto& [rise, expected] : {std::pair(kShare / 2, 1), std::pair(kShare / 10, 10)}) {
     SteadyShare steady;
     steady.Follow(kShare, kMiB);
     steady.EndStep(kWholeModel);

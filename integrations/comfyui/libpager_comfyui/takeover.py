@@ -12,7 +12,7 @@ from comfy import cli_args, controlnet, model_management, model_patcher, sd
 from . import interface, loading
 from .budget import SharedBudget, nothing_spare, read_limit, spare_on
 from .patcher import with_paging
-from .report import report_uses
+from .report import link_rate, report_uses
 from .self_test import run_self_test
 from .startup import Declined
 
@@ -27,6 +27,7 @@ def take_over() -> torch.device:
     device: torch.device = model_management.get_torch_device()
     read_limit()
     run_self_test(device)
+    link_rate(device)  # Later, it would share the link with a model.
     more = getattr(cli_args.args, "vram_headroom", 0) * 2**30
     SharedBudget.reserved = int(model_management.extra_reserved_memory() + more)
     context = importlib.import_module("comfy_execution.utils")
