@@ -117,46 +117,40 @@ uint64_t& Runner::BatchBytesOf(const Segment& segment) {
 
 // Weights that stay need no launch of their own. Experts do: their ids must have been queued.
 Runner::Batch Runner::PinBatch(Batch rest) {
+  std::vector<Segment::Pin> pins = rest[0].pins;
   size_t count = 1;
-  for (uint64_t bytes = rest[0].bytes; count < rest.size(); ++count) {
+  for (uint64_t bytes = rest[0].bytes; count < rest.size() && pins.size() <= 1; ++count) {
     const Segment& segment = rest[count];
     bytes += segment.bytes;
-    if (segment.experts != nullptr || segment.pins.size() != 1 || rest[0].pins.size() > 1 ||
-        bytes > BatchBytesOf(segment))
+    if (segment.experts != nullptr || segment.pins.size() != 1 || bytes > BatchBytesOf(segment))
       break;
+    const auto& [model, weights] = segment.pins[0];
+    if (pins.empty()) pins.push_back({model});
+    if (pins[0].model != model) break;
+    std::vector<uint32_t>& all = pins[0].weights;
+    std::ranges::copy_if(weights, std::back_inserter(all),
+                         [&](uint32_t id) { return std::ranges::count(all, id) == 0; });
   }
-  const size_t held = leases_.size();
   try {
-    PinWeights(rest.first(count));
+    PinWeights(pins, rest.first(count));
   } catch (const pager::Error& error) {
     const pager_status status = error.status();
     if (count == 1 || (status != PAGER_ERROR_BUSY && status != PAGER_ERROR_BUDGET_TOO_SMALL)) throw;
     BatchBytesOf(rest[1]) = 0;  // The budget has fallen.
-    leases_.erase(leases_.begin() + static_cast<ptrdiff_t>(held), leases_.end());
-    PinWeights(rest.first(count = 1));
+    PinWeights(rest[0].pins, rest.first(count = 1));
   }
   return rest.first(count);
 }
 
 // With one lease for each model, since each costs an event.
-void Runner::PinWeights(Batch batch) {
-  std::map<Model*, std::vector<uint32_t>> wanted;
-  for (const Segment& segment : batch) {
-    for (const auto& [model, weights] : segment.pins) {
-      std::vector<uint32_t>& all = wanted[model];
-      std::ranges::copy_if(weights, std::back_inserter(all),
-                           [&](uint32_t id) { return std::ranges::count(all, id) == 0; });
-    }
-  }
-  std::map<const Model*, size_t> lease_of;
-  for (const auto& [model, weights] : wanted) {
-    lease_of[model] = leases_.size();
-    leases_.push_back(model->vbar().Pin(weights, bridge_->stream()));
-  }
-  for (const Segment& segment : batch) {
-    for (const Segment::Use& use : segment.uses) {
-      if (use.is_routed) continue;
-      stand_ins_.Show(use, leases_[lease_of[use.weight->model]].Address<void>(use.weight->id));
+void Runner::PinWeights(std::span<const Segment::Pin> pins, Batch batch) {
+  for (const auto& [model, weights] : pins) {
+    const pager::Lease& lease = leases_.emplace_back(model->vbar().Pin(weights, bridge_->stream()));
+    for (const Segment& segment : batch) {
+      for (const Segment::Use& use : segment.uses) {
+        if (!use.is_routed && use.weight->model == model)
+          stand_ins_.Show(use, lease.Address<void>(use.weight->id));
+      }
     }
   }
 }

@@ -36,7 +36,7 @@ class Runner {
   ggml_status RunBatch(const ggml_cgraph& graph, Schedule& schedule, size_t& next);
   uint64_t& BatchBytesOf(const Segment& segment);
   Batch PinBatch(Batch rest);
-  void PinWeights(Batch batch);
+  void PinWeights(std::span<const Segment::Pin> pins, Batch batch);
   void KeepFromCapture(ggml_cgraph& part);
   void PinExperts(const Segment& segment);
   const int32_t* Packed(const Segment& segment, int32_t* room);

@@ -33,9 +33,7 @@ class Cutter {
     if (WeightOf(&node) != nullptr)
       throw std::runtime_error(std::string("cannot write to the paged weight ") +
                                RootOf(&node)->name);
-    int routed = RoutedSourceOf(node);
-    if (routed >= 0 && holds_all_)
-      WeightOf(node.src[std::exchange(routed, -1)])->model->mixture().Close();
+    const int routed = CachedSourceOf(node);
     if (routed >= 0) {
       Route(node, *WeightOf(node.src[routed]), index);
     } else if (IsPagedProduct(node) && !last().uses.empty() && !SharesItsInput(node)) {
@@ -57,6 +55,14 @@ class Cutter {
 
  private:
   Segment& last() { return segments_.back(); }
+
+  // Where all fits, experts are weights like any other, and their cache would only take room.
+  int CachedSourceOf(const ggml_tensor& node) const {
+    const int source = RoutedSourceOf(node);
+    if (source < 0 || !holds_all_) return source;
+    WeightOf(node.src[source])->model->mixture().Close();
+    return -1;
+  }
 
   static bool IsPagedProduct(const ggml_tensor& node) {
     return (node.op == GGML_OP_MUL_MAT || node.op == GGML_OP_MUL_MAT_ID) &&
