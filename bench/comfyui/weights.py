@@ -12,13 +12,13 @@ Tensors = dict[str, torch.Tensor]
 
 
 def random_weights(
-    build: Callable[[], torch.nn.Module], dtype: torch.dtype, seed: int = 0
+    build: Callable[[], torch.nn.Module], dtype: torch.dtype, to: str | None = "cpu"
 ) -> Tensors:
-    """Of a size that keeps activations near 1. They are on the GPU, if there is one."""
+    """Of a size that keeps activations near 1. With no `to`, they stay on a GPU if there is one."""
     with torch.device("meta"):
         shapes = {name: tensor.shape for name, tensor in build().state_dict().items()}
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    generator = torch.Generator(device).manual_seed(seed)
+    generator = torch.Generator(device).manual_seed(0)
 
     def values(name: str, shape: torch.Size) -> torch.Tensor:
         # Uniform ones would pack better than trained weights do.
@@ -27,7 +27,7 @@ def random_weights(
             return noise / math.sqrt(shape[1:].numel())
         return noise / 10 + (0 if name.endswith("bias") else 1)
 
-    return {name: values(name, shape).to(dtype) for name, shape in shapes.items()}
+    return {name: values(name, shape).to(to, dtype) for name, shape in shapes.items()}
 
 
 def linear_layers(weights: Tensors, within: str = "") -> dict[str, torch.Tensor]:

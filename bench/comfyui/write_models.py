@@ -27,7 +27,9 @@ def write_flux(models: Path, is_small: bool) -> None:
         **{"depth": blocks, "depth_single_blocks": 2 * blocks},
     }
     network, operations = comfy("ldm.flux.model").Flux, comfy("ops").manual_cast
-    weights = random_weights(lambda: network(operations=operations, **settings), torch.bfloat16)
+    weights = random_weights(
+        lambda: network(operations=operations, **settings), torch.bfloat16, None
+    )
     save(models / "diffusion_models/bf16.safetensors", weights)
     fp8 = {name: one.to(torch.float8_e4m3fn) for name, one in weights.items()}
     save(models / "diffusion_models/fp8.safetensors", fp8)
@@ -41,7 +43,7 @@ def write_wan(models: Path, is_small: bool) -> None:
     width, hidden, layers = (256, 512, 2) if is_small else (5120, 13824, 40)
     shape = {"dim": width, "ffn_dim": hidden, "num_heads": width // 128, "num_layers": layers}
     network, operations = comfy("ldm.wan.model").WanModel, comfy("ops").manual_cast
-    weights = random_weights(lambda: network(operations=operations, **shape), torch.bfloat16)
+    weights = random_weights(lambda: network(operations=operations, **shape), torch.bfloat16, None)
     formats: dict[str, dict[str, object]] = {}
     for name, weight in linear_layers(weights, "blocks.").items():
         scale = weight.abs().max().float() / 127

@@ -72,12 +72,15 @@ def install(target: Path, library: Path | None) -> None:
 
 
 def remove(target: Path, with_library: bool) -> None:
-    if not target.exists() and not is_link(target):
+    has_nodes = target.exists() or is_link(target)
+    has_library = with_library and importlib.util.find_spec("libpager") is not None
+    if not has_nodes and not has_library:
         raise Refusal(f"libpager is not installed in {target.parent}")
-    if with_library:
+    if has_library:
         pip("uninstall", "--yes", "libpager")
-    delete(target)
-    print(f"removed {target}")
+    if has_nodes:
+        delete(target)
+        print(f"removed {target}")
 
 
 def main() -> None:

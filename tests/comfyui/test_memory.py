@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shutil
 from pathlib import Path
 from unittest import mock
 
@@ -182,6 +183,19 @@ def test_too_small_a_budget_is_explained(host, monkeypatch):
     monkeypatch.setenv("PAGER_COMFYUI_BUDGET", "1MiB")
     with pytest.raises(WorkflowError, match=r"PAGER_COMFYUI_BUDGET: .*smallest"):
         generate(host)
+
+
+def test_a_file_that_was_overwritten_is_named_with_the_way_out(host):
+    original, file = (host.path("diffusion_models", f"{n}.safetensors") for n in ("unet", "live"))
+    shutil.copyfile(original, file)
+    generate(host, "live")
+    shutil.copyfile(original, file)
+    with pytest.raises(
+        WorkflowError, match=r"live\.safetensors changed.*Free model and node cache"
+    ):
+        generate(host, "live", seed=1)
+    host.forget()
+    assert same_bits(generate(host, "live")[0], reference(host))
 
 
 def test_a_model_that_cannot_be_paged_is_left_to_comfyui(host, caplog):

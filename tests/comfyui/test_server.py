@@ -39,7 +39,7 @@ def test_it_takes_over_whatever_dynamic_vram_would_do(started, expected, flag):
     digest, log = run(started, flag, PAGER_COMFYUI_BUDGET=str(BUDGET))
     assert digest == expected
     start, report = our_lines(log)
-    assert start.startswith("libpager: paging models on ")
+    assert start.startswith("libpager: paging models on ") and f"{BUDGET >> 20} MiB" in start
     assert "MiB streams in a step" in report
     assert "DynamicVRAM support" not in log and "Torch already imported" not in log
 

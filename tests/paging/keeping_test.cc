@@ -108,6 +108,7 @@ TEST_P(SelfPacking, ADipInFreeMemoryBetweenStepsCostsOnlyWhatItTook) {
 // As when an allocator's cache has grown.
 TEST_P(SelfPacking, ASmallFallOfTheBudgetLoadsAndPinsLittleAnew) {
   if (path() == MemoryPath::kPlain) GTEST_SKIP() << "an arena gives back whole chunks";
+  if (page() == unit()) GTEST_SKIP() << "this model is too small for spare buffers there";
   const ScopedVariable unregistered("PAGER_REGISTRATION", "0");
   const PackableModel model(page());
   pager::Pager pager(Options(70 * unit()));

@@ -290,8 +290,10 @@ def test_the_script_that_runs_first_imports_no_pytorch():
         (3e9, 0, 3e9, 0, "nothing streams in a step, limited by compute"),
         (5e9, 0, 1e9, 5 << 30, "5.0 GiB streams in a step, limited by compute"),
         (19e9, 1e9, 0, 5 << 20, "5 MiB streams in a step, limited by the link, at 9.50 GB/s"),
-        (5e9, 4e9, 4e9, 5 << 30, "limited by the disk, unless that is faster than 2.00 GB/s"),
-        (5e9, 0, 4e9, 5 << 30, "by the CPU's copies, unless those are faster than 2.00 GB/s"),
+        (5e9, 4e9, 4e9, 5 << 30, "limited by the disk or compute, at 2.00 GB/s"),
+        (5e9, 0, 4e9, 5 << 30, "by the CPU's copies or compute, at 2.00 GB/s"),
+        (9e9, 0, 0, 0, "5.0 GiB streams in a step, limited by compute"),
+        (9e9, 0, 0, 20 << 30, "8.0 GiB streams in a step, limited by compute"),
     ],
 )
 def test_the_line_of_a_model(moved, read, staged, streamed, end):

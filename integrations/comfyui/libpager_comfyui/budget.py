@@ -14,6 +14,7 @@ import libpager
 import libpager.torch
 
 from . import variables
+from .startup import Declined
 
 _LIMIT_VARIABLE = "PAGER_COMFYUI_BUDGET"
 _NO_LIMIT = 2**62
@@ -33,7 +34,7 @@ class SharedBudget:
     """What ComfyUI has been told to keep free."""
 
     def __init__(self, device: torch.device) -> None:
-        self._limit = read_limit()
+        self._limit = read_limit() or _NO_LIMIT
         self._pager = libpager.Pager(self._limit, str(device))
         self._pager.headroom = max(self.reserved, _LEAST_HEADROOM)
         self._device = device
@@ -96,11 +97,11 @@ def nothing_spare() -> Iterator[None]:
         _counts_weights.reset(token)
 
 
-def read_limit() -> int:
+def read_limit() -> int | None:
     text = variables.read(_LIMIT_VARIABLE)
     if text.lower() in ("", "auto"):
-        return _NO_LIMIT
+        return None
     try:
         return libpager.Pager(text, "host").budget  # Read as every other budget is.
-    except libpager.InvalidArgumentError as error:
-        raise libpager.InvalidArgumentError(f"{_LIMIT_VARIABLE}: {error}") from None
+    except (libpager.InvalidArgumentError, libpager.BudgetTooSmallError):
+        raise Declined(f"{_LIMIT_VARIABLE} is {text!r}, and not a size such as 8GiB") from None

@@ -43,18 +43,21 @@ def describe(before: dict[str, Any], after: dict[str, Any], seconds: float, link
     moved, read, staged = (
         after[name] - before[name] for name in ("uploaded_bytes", "disk_bytes", "staged_bytes")
     )
-    whole, streamed = after["model_bytes"], after["streamed_bytes_per_step"]
+    whole, held = after["model_bytes"], min(after["device_bytes"], after["model_bytes"])
+    # Until a step has repeated, the pager counts every read, or has no figure.
+    streamed = min(after["streamed_bytes_per_step"], whole) or (whole - held) * (moved > whole)
     if moved >= _BUSY * link * seconds:
         limit = f"the link, at {_rate(moved / seconds)}"
     elif read > 0:
-        limit = f"the disk, unless that is faster than {_rate(read / seconds)}"
+        limit = f"the disk or compute, at {_rate(read / seconds)}"
     elif streamed and 2 * staged > moved and staged >= _SLOWEST_COPIES * link * seconds:
-        limit = f"the CPU's copies, unless those are faster than {_rate(staged / seconds)}"
+        limit = f"the CPU's copies or compute, at {_rate(staged / seconds)}"
     else:
         limit = "compute"
     return (
-        f"{_size(min(after['device_bytes'], whole))} of {_size(whole)} on the device, "
-        f"{_size(streamed) if streamed else 'nothing'} streams in a step, limited by {limit}"
+        f"{size_in_words(held)} of {size_in_words(whole)} on the device, "
+        f"{size_in_words(streamed) if streamed else 'nothing'} streams in a step, "
+        f"limited by {limit}"
     )
 
 
@@ -72,8 +75,8 @@ def link_rate(device: torch.device) -> float:
     return _PROBE_BYTES / min(seconds() for _ in range(3))
 
 
-def _size(count: int) -> str:
-    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
+def size_in_words(count: int) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{-(-count >> 20)} MiB"
 
 
 def _rate(rate: float) -> str:

@@ -41,12 +41,12 @@ def start() -> bool:
     try:
         if variables.read("PAGER_DISABLE").lower() not in _OFF:
             raise Declined("PAGER_DISABLE is set")
-        device = importlib.import_module(".takeover", __package__).take_over()
+        place = importlib.import_module(".takeover", __package__).take_over()
     except Exception as error:
         cause = str(error) if isinstance(error, Declined) else f"{type(error).__name__}: {error}"
         if isinstance(error, ModuleNotFoundError) and error.name == "libpager":
             cause = f"{sys.executable} has no libpager: install it with that Python"
         logging.warning("libpager: leaving memory to ComfyUI, since %s", " ".join(cause.split()))
         return False
-    logging.info("libpager: paging models on %s", device)
+    logging.info("libpager: paging models on %s", place)
     return True

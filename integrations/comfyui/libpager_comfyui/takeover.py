@@ -9,23 +9,25 @@ from typing import Any
 import torch
 from comfy import cli_args, controlnet, model_management, model_patcher, sd
 
+import libpager
+
 from . import interface, loading
 from .budget import SharedBudget, nothing_spare, read_limit, spare_on
 from .patcher import with_paging
-from .report import link_rate, report_uses
+from .report import link_rate, report_uses, size_in_words
 from .self_test import run_self_test
 from .startup import Declined
 
 
-def take_over() -> torch.device:
-    """If it raises, it has changed nothing."""
+def take_over() -> str:
+    """Says where it pages. If it raises, it has changed nothing."""
     interface.require_known(interface.FUNCTIONS)
     if model_patcher.CoreModelPatcher is not model_patcher.ModelPatcher:
         raise Declined(f"{model_patcher.CoreModelPatcher.__name__} manages it already")
     if model_management.unet_offload_device().type != "cpu":
         raise Declined("--highvram and --gpu-only keep models on the GPU")
     device: torch.device = model_management.get_torch_device()
-    read_limit()
+    limit = read_limit()
     run_self_test(device)
     link_rate(device)  # Later, it would share the link with a model.
     more = getattr(cli_args.args, "vram_headroom", 0) * 2**30
@@ -43,7 +45,7 @@ def take_over() -> torch.device:
     _wrap(model_management, "get_free_memory", functools.partial(_count_weights, context))
     _wrap(model_management, "free_memory", _free_for_real)
     _wrap(context.CurrentNodeContext, "__exit__", _end_node)
-    return device
+    return f"{device}, in at most {size_in_words(limit)}" if limit else str(device)
 
 
 def _wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
@@ -81,11 +83,15 @@ def _free_for_real(plain: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
         return plain(*args, **kwargs)
 
 
-def _end_node(plain: Callable[..., Any], /, *args: Any) -> Any:
+def _end_node(
+    plain: Callable[..., Any], context: Any, kind: Any, failure: Any, traceback: Any, /
+) -> Any:
+    if isinstance(failure, libpager.BadFileError):
+        failure.args = (f'{failure}. To load it again, choose "Free model and node cache".',)
     try:
         report_uses()
     except RuntimeError as error:  # It must not hide the node's own failure.
         logging.debug("libpager: no figures for this node: %s", error)
     finally:
-        result = plain(*args)
+        result = plain(context, kind, failure, traceback)
     return result
