@@ -80,6 +80,8 @@ typedef struct pager_experts_stats {
   /** Running total of the bytes that prompts missed. Prompts do not count in the other three
    * totals. */
   uint64_t prompt_bytes;
+  /** Running total of the bytes that guesses fetched. An expert that came so is no miss. */
+  uint64_t guessed_bytes;
 } pager_experts_stats;
 
 /** Gives the vbar its one cache of experts, copying the arrays of `options`. It takes no memory
@@ -127,6 +129,17 @@ PAGER_API pager_status pager_pin_experts(pager_experts* experts, uint32_t layer,
 PAGER_API pager_status pager_pin_expert_stacks(pager_experts* experts, uint32_t layer,
                                                const void* ids, size_t count, void* stream,
                                                uint32_t flags, pager_lease** lease);
+
+/** Says which experts the next pin, of `layer`, will probably ask for, the likeliest first. `ids`,
+ * `count` and `flags` are as for that pin, and are read on the stream of `lease`. The first of them
+ * that is not on the device is fetched beside whatever you queue from now until that pin.
+ *
+ * Call it at most once for a lease, before you queue the lease's work. A wrong guess, or an id out
+ * of range, costs only time. It does nothing beside a prompt, or for a layer that is not cached. In
+ * a graph, another pin of this cache must follow it. */
+PAGER_API pager_status pager_experts_guess(pager_experts* experts, pager_lease* lease,
+                                           uint32_t layer, const void* ids, size_t count,
+                                           uint32_t flags);
 
 /** Fills `bank` with the place of the bank numbered `index`, which is valid for this lease of
  * experts only. Read no slots but the pin's and slot 0. */

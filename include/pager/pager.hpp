@@ -351,6 +351,14 @@ class Experts {
     return Lease(detail::Make<pager_lease>(pager_pin_expert_stacks, get(), layer, ids, count,
                                            stream, PAGER_EXPERTS_INT64));
   }
+  /// Starts to fetch an expert that the next pin may need; see pager_experts_guess().
+  void Guess(Lease& lease, uint32_t layer, const int32_t* ids, size_t count) {
+    detail::Check(pager_experts_guess(get(), lease.get(), layer, ids, count, 0U));
+  }
+  /// The same, for ids of 64 bits.
+  void Guess(Lease& lease, uint32_t layer, const int64_t* ids, size_t count) {
+    detail::Check(pager_experts_guess(get(), lease.get(), layer, ids, count, PAGER_EXPERTS_INT64));
+  }
   /// Waits for the experts to be locked in RAM; see pager_experts_load().
   void Load() { detail::Check(pager_experts_load(get())); }
   /// Throws if finished work met an id that is out of range; see pager_experts_check().

@@ -6,15 +6,19 @@ using namespace libpager;
 
 namespace {
 
+ExpertCache::Routing RoutingOf(uint32_t layer, const void* ids, void* slots, size_t count,
+                               uint32_t flags) {
+  if ((flags & ~PAGER_EXPERTS_INT64) != 0)
+    Fail(PAGER_ERROR_UNSUPPORTED, "unknown flags {:#x} for experts", flags);
+  return {layer, reinterpret_cast<Address>(ids), reinterpret_cast<Address>(slots), count,
+          flags == PAGER_EXPERTS_INT64 ? 8U : 4U};
+}
+
 void Pin(pager_experts* experts, uint32_t layer, const void* ids, void* slots, size_t count,
          void* stream, uint32_t flags, Lease& lease) {
-  if ((flags & ~PAGER_EXPERTS_INT64) != 0)
-    Fail(PAGER_ERROR_UNSUPPORTED, "unknown flags {:#x} for a pin of experts", flags);
+  const ExpertCache::Routing routing = RoutingOf(layer, ids, slots, count, flags);
   if (stream == PAGER_NO_STREAM)
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "a pin of experts needs the stream that makes its ids");
-  const ExpertCache::Routing routing{layer, reinterpret_cast<Address>(ids),
-                                     reinterpret_cast<Address>(slots), count,
-                                     flags == PAGER_EXPERTS_INT64 ? 8U : 4U};
   Usable(experts, "experts").cache.Pin(routing, Stream{reinterpret_cast<uintptr_t>(stream)}, lease);
 }
 
@@ -53,6 +57,14 @@ pager_status pager_pin_expert_stacks(pager_experts* experts, uint32_t layer, con
                                      pager_lease** lease) {
   return MakeLease(
       lease, [&](Lease& made) { Pin(experts, layer, ids, nullptr, count, stream, flags, made); });
+}
+
+pager_status pager_experts_guess(pager_experts* experts, pager_lease* lease, uint32_t layer,
+                                 const void* ids, size_t count, uint32_t flags) {
+  return Guarded([&] {
+    Usable(experts, "experts")
+        .cache.Guess(RoutingOf(layer, ids, nullptr, count, flags), Usable(lease, "lease").lease);
+  });
 }
 
 pager_status pager_lease_bank(const pager_lease* lease, uint32_t index, pager_bank* bank) {

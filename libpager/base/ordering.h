@@ -66,6 +66,8 @@ enum class Ordering {
   // The expert cache
   kStackCopyAfterWork,
   kStackCopyCountsAsWrite,
+  kGuessAfterResolve,
+  kPinAfterGuess,
 
   // The allocator
   kAllocationAfterFree,

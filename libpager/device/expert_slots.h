@@ -35,6 +35,7 @@ struct ExpertTotals {
   unsigned long long misses;
   unsigned long long missed_bytes;
   unsigned long long prompt_bytes;
+  unsigned long long guessed_bytes;
 };
 
 // In pinned memory, for the host to read while kernels run. A word follows for each layer's
@@ -81,6 +82,7 @@ struct ExpertJob {
   unsigned stack_slot;  // The first of the stack, or 0.
   unsigned home_slot;   // Where all experts fit, the first of this layer's own. Otherwise 0.
   unsigned is_prompt;   // It evicts nothing.
+  unsigned beside;      // Of a guess: 1 more than the layer whose experts are being read.
   unsigned slot_count;
   unsigned decay;  // Of the layer's scores, and then what each id adds.
   unsigned gain;
@@ -124,6 +126,7 @@ struct ResolveScratch {
   ExpertList missed;
   unsigned lookups;
   unsigned is_full;
+  unsigned long long first_miss;  // Of a guess: its place among the ids.
   unsigned long long victim;
 };
 
@@ -137,7 +140,8 @@ class ExpertResolver {
   PAGER_ANY_DEVICE void Run() {
     Threads::Each([&](unsigned thread) { Clear(thread); });
     Threads::Each([&](unsigned thread) { CountUses(thread); });
-    Threads::Each([&](unsigned thread) { ListMisses(thread); });
+    Threads::Each(
+        [&](unsigned thread) { is_guess() ? ListFirstMiss(thread) : ListMisses(thread); });
     for (unsigned miss = 0; miss < shared_.missed.count && shared_.is_full == 0; ++miss) {
       Threads::Each([&](unsigned thread) { OfferVictim(thread); });
       Threads::Each([&](unsigned thread) {
@@ -154,6 +158,8 @@ class ExpertResolver {
 
  private:
   static constexpr unsigned long long kNoVictim = ~0ULL;
+
+  PAGER_ANY_DEVICE bool is_guess() const { return job_.beside != 0; }
 
   // A negative one comes out too large.
   PAGER_ANY_DEVICE unsigned long long IdAt(unsigned index) const {
@@ -193,7 +199,7 @@ class ExpertResolver {
       shared_.in_stack[word] = job_.in_stack[word];
     shared_.lookups = shared_.missed.count = 0;
     shared_.is_full = job_.home_slot;
-    shared_.victim = kNoVictim;
+    shared_.victim = shared_.first_miss = kNoVictim;
     tables_.state.to_fetch.count = tables_.state.to_place.count = 0;
   }
 
@@ -201,7 +207,9 @@ class ExpertResolver {
     for (unsigned index = thread; index < job_.id_count; index += kResolveThreads) {
       if (const unsigned long long id = IdAt(index); id < job_.expert_count) {
         Threads::Add(shared_.uses[id], 1);
-      } else {
+        if (is_guess() && tables_.slots[tables_.first + id] == 0)
+          Threads::Lower(shared_.first_miss, index);
+      } else if (!is_guess()) {
         Threads::Publish(report().bad_layer, job_.layer + 1);
       }
     }
@@ -221,6 +229,13 @@ class ExpertResolver {
       if ((shared_.in_stack[id / 32] >> id % 32 & 1) == 0) Append(tables_.state.to_fetch, id);
       if (job_.home_slot != 0) Admit(id, job_.home_slot + id);
     }
+  }
+
+  // One expert is about what can cross while a layer computes.
+  PAGER_ANY_DEVICE void ListFirstMiss(unsigned thread) {
+    if (thread == 0 && shared_.first_miss != kNoVictim)
+      Append(shared_.missed,
+             static_cast<unsigned>(IdAt(static_cast<unsigned>(shared_.first_miss))));
   }
 
   // An empty slot, or else that of the lowest score among those that this pin does not use.
@@ -252,11 +267,13 @@ class ExpertResolver {
   PAGER_ANY_DEVICE unsigned long long KeyOf(unsigned slot, unsigned owner, unsigned score) const {
     if (owner == 0) return slot;
     const unsigned id = owner - 1 - tables_.first;
-    const bool is_used = id < job_.expert_count && shared_.uses[id] > 0;
+    const bool is_read =
+        is_guess() && owner - 1 - (job_.beside - 1) * job_.expert_count < job_.expert_count;
+    const bool is_used = is_read || (id < job_.expert_count && shared_.uses[id] > 0);
     return is_used || job_.is_prompt != 0 ? kNoVictim : (score + 1ULL) << 32 | slot;
   }
 
-  // Only a pin with a stack can find no victim.
+  // Only a guess, or a pin with a stack, can find no victim.
   PAGER_ANY_DEVICE void Replace(unsigned id) {
     const unsigned long long victim = shared_.victim;
     shared_.victim = kNoVictim;
@@ -266,6 +283,7 @@ class ExpertResolver {
     }
     Vacate(static_cast<unsigned>(victim));
     Admit(id, static_cast<unsigned>(victim));
+    if (is_guess()) Append(tables_.state.to_fetch, id);
   }
 
   // From the last thread down, since the first has the report to write.
@@ -304,10 +322,14 @@ class ExpertResolver {
     ExpertTotals& published = report().totals;
     if (state.has_totals == 0) {
       state.totals = {Threads::Peek(published.lookups), Threads::Peek(published.misses),
-                      Threads::Peek(published.missed_bytes), Threads::Peek(published.prompt_bytes)};
+                      Threads::Peek(published.missed_bytes), Threads::Peek(published.prompt_bytes),
+                      Threads::Peek(published.guessed_bytes)};
     }
     state.has_totals = 1;
-    const unsigned long long bytes = shared_.missed.count * job_.expert_bytes;
+    const unsigned long long bytes =
+        (is_guess() ? state.to_fetch.count : shared_.missed.count) * job_.expert_bytes;
+    if (is_guess())
+      return Threads::Publish(published.guessed_bytes, state.totals.guessed_bytes += bytes);
     if (job_.is_prompt != 0)
       return Threads::Publish(published.prompt_bytes, state.totals.prompt_bytes += bytes);
     Threads::Publish(published.lookups, state.totals.lookups += shared_.lookups);

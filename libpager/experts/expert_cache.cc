@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "libpager/base/ordering.h"
 #include "libpager/paging/capture.h"
 
 namespace libpager {
@@ -88,7 +89,8 @@ pager_experts_stats ExpertCache::Stats() const {
           .lookups = LoadShared(totals.lookups),
           .misses = LoadShared(totals.misses),
           .missed_bytes = LoadShared(totals.missed_bytes),
-          .prompt_bytes = LoadShared(totals.prompt_bytes)};
+          .prompt_bytes = LoadShared(totals.prompt_bytes),
+          .guessed_bytes = LoadShared(totals.guessed_bytes)};
 }
 
 void ExpertCache::RequireValid(const Routing& routing) const {
@@ -145,8 +147,58 @@ void ExpertCache::Pin(const Routing& routing, Stream stream, Lease& lease) try {
   }
   lease.first_slot = job.stack_slot;
   lease.slot_count = job.stack_slot != 0 ? map_.experts() : job.slot_count;
+  pinned_ = job;
 } catch (...) {
   pager_.Rethrow();
+}
+
+void ExpertCache::Guess(const Routing& routing, Lease& lease) try {
+  pager_.device().ThrowIfLost();
+  RequireValid(routing);
+  const Lock turn(pinning_);
+  if (!lease.is_held() || !lease.stream || lease.footprint != bank_.footprint() || !pinned_)
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "a guess needs a lease of its cache that has had no other");
+  const ExpertJob pinned = *std::exchange(pinned_, std::nullopt);
+  if (!sources_.IsReadable(routing.layer) || pinned.is_prompt != 0) return;
+  ExpertJob job = JobFor(routing);
+  if (job.home_slot != 0) return;
+  job.stack_slot = job.is_prompt = 0;
+  job.first_slot = pinned.first_slot;
+  job.beside = pinned.layer + 1;
+  try {
+    pager_.device().LaunchExperts(*lease.stream, ExpertKernel::kResolve, job);
+    FetchBeside(job, lease);
+  } catch (...) {
+    ForgetTables();
+    throw;
+  }
+} catch (...) {
+  pager_.Rethrow();
+}
+
+void ExpertCache::FetchBeside(const ExpertJob& job, Lease& lease) {
+  const auto fetch = [&](Stream side) {
+    pager_.device().LaunchExperts(side, ExpertKernel::kFetch, job);
+  };
+  Link& link = pager_.link();
+  FenceSet resolved;
+  {
+    const Lock lock(pager_.lock());
+    if (lease.lessor == space_.capture) return space_.capture->RunBesideBank(fetch);
+    if (Keeps(Ordering::kGuessAfterResolve)) resolved.Add(link.events().Record(*lease.stream));
+  }
+  if (!guesses_)
+    guesses_.emplace("guesses", Lane::Direction::kDecode, link.device(), link.events(), nullptr);
+  const auto [end, error] = guesses_->Run(resolved, [&] { fetch(guesses_->stream()); });
+  lease.guess_end = end;
+  if (error) std::rethrow_exception(error);
+}
+
+// They may list experts that were never fetched.
+void ExpertCache::ForgetTables() {
+  const Lock lock(pager_.lock());
+  space_.bank()->packed_slots.front().content = 0;
+  if (space_.capture != nullptr) space_.capture->NoteFailure();
 }
 
 void ExpertCache::JoinCapture(const Routing& routing, Stream stream, Lease& lease) {
@@ -232,10 +284,7 @@ void ExpertCache::Launch(ExpertJob& job, Stream stream) {
     if (job.stack_slot != 0 && job.home_slot == 0)
       pager_.device().LaunchExperts(stream, ExpertKernel::kPlace, job);
   } catch (...) {
-    // The tables may list experts that were never fetched.
-    const Lock lock(pager_.lock());
-    space_.bank()->packed_slots.front().content = 0;
-    if (space_.capture != nullptr) space_.capture->NoteFailure();
+    ForgetTables();
     throw;
   }
   if (prefetches) prefetcher_.CopyNextLayer(job, reported_slots(), stream);

@@ -24,6 +24,8 @@ class ExpertCache {
   void Load();
   // Fills in `lease`, which must be new.
   void Pin(const Routing& routing, Stream stream, Lease& lease);
+  // `routing` has no slots.
+  void Guess(const Routing& routing, Lease& lease);
   void Check() const;
   pager_experts_stats Stats() const;
   const ExpertSources& sources() const { return sources_; }
@@ -37,6 +39,8 @@ class ExpertCache {
   void JoinCapture(const Routing& routing, Stream stream, Lease& lease);
   ExpertJob JobFor(const Routing& routing) const;
   void Launch(ExpertJob& job, Stream stream);
+  void FetchBeside(const ExpertJob& job, Lease& lease);
+  void ForgetTables();
   ExpertReport& report() const { return *reinterpret_cast<ExpertReport*>(report_.data()); }
   std::span<unsigned long long> reported_slots() const;
 
@@ -52,6 +56,8 @@ class ExpertCache {
   BankSizer bank_{vbar_, map_, sources_};
   RangeFetcher fetcher_{vbar_, map_};
   StackPrefetcher prefetcher_{vbar_, map_, sources_, bank_};
+  std::optional<ExpertJob> pinned_;  // That of the latest pin, until a guess beside it.
+  std::optional<Lane> guesses_;
   uint32_t most_distinct_ = map_.routed();  // That one pin has been able to need.
 };
 

@@ -8,6 +8,7 @@ namespace libpager {
 bool RangeFetcher::Fetch(const ExpertJob& job, Stream stream) {
   ReadIds(job, stream);
   std::vector<uint64_t> slots(map_.experts());
+  std::vector<Move> moves;
   uint64_t used = 0;
   bool are_valid = true;
   for (size_t index = 0; index < job.id_count; ++index) {
@@ -17,11 +18,12 @@ bool RangeFetcher::Fetch(const ExpertJob& job, Stream stream) {
     are_valid &= id < slots.size();
     if (id < slots.size() && slots[id] == 0) {
       slots[id] = job.stack_slot != 0 ? job.stack_slot + id : ++used;
-      Copy(job, id, slots[id], stream);
+      AddMoves(job, id, slots[id], moves);
     }
     const uint64_t slot = id < slots.size() ? slots[id] : 0;
     std::memcpy(number, &slot, job.id_bytes);
   }
+  Copy(moves, stream);
   if (job.slots == 0) return are_valid;
   Pager& pager = vbar_.pager();
   pager.device().Upload(stream, job.slots, numbers_->data(), Bytes{job.id_count} * job.id_bytes);
@@ -50,16 +52,36 @@ void RangeFetcher::ReadIds(const ExpertJob& job, Stream stream) {
   wait(pager.link().events().Record(stream));
 }
 
-// One part at a time, which needs no more room than any weight does.
-void RangeFetcher::Copy(const ExpertJob& job, uint64_t expert, uint64_t slot, Stream stream) {
+void RangeFetcher::AddMoves(const ExpertJob& job, uint64_t expert, uint64_t slot,
+                            std::vector<Move>& moves) const {
   for (uint32_t part = 0; part < job.part_count; ++part) {
     const pager_range& range = map_.RangesOf(job.layer)[expert * job.part_count + part];
-    if (range.bytes == 0) continue;
+    if (range.bytes > 0)
+      moves.push_back({range, job.parts[part].bank + slot * job.parts[part].stride});
+  }
+}
+
+// The parts of one pin are read side by side. One alone needs no more room than any weight does.
+void RangeFetcher::Copy(std::span<const Move> moves, Stream stream) {
+  for (size_t most = size_t{map_.routed()} * map_.parts(); !moves.empty();) {
+    const std::span batch = moves.first(std::min(most, moves.size()));
+    std::vector<pager_range> ranges(batch.size());
+    std::ranges::transform(batch, ranges.begin(), &Move::from);
     Lease lease;
-    vbar_.Pin(std::span(&range, 1), stream, Access::kRead, lease);
-    vbar_.pager().device().Copy(stream, job.parts[part].bank + slot * job.parts[part].stride,
-                                lease.AddressOf(range.tensor) + range.offset, range.bytes);
+    try {
+      vbar_.Pin(ranges, stream, Access::kRead, lease);
+    } catch (const Error& error) {
+      const pager_status status = error.status();
+      most = batch.size() / 2;
+      if (most == 0 || (status != PAGER_ERROR_BUDGET_TOO_SMALL && status != PAGER_ERROR_BUSY))
+        throw;
+      continue;
+    }
+    for (const auto& [from, to] : batch)
+      vbar_.pager().device().Copy(stream, to, lease.AddressOf(from.tensor) + from.offset,
+                                  from.bytes);
     lease.Unpin();
+    moves = moves.subspan(batch.size());
   }
 }
 

@@ -17,8 +17,15 @@ class RangeFetcher {
   bool Fetch(const ExpertJob& job, Stream stream);
 
  private:
+  struct Move {
+    pager_range from;
+    Address to;
+  };
+
   void ReadIds(const ExpertJob& job, Stream stream);
-  void Copy(const ExpertJob& job, uint64_t expert, uint64_t slot, Stream stream);
+  void AddMoves(const ExpertJob& job, uint64_t expert, uint64_t slot,
+                std::vector<Move>& moves) const;
+  void Copy(std::span<const Move> moves, Stream stream);
 
   Vbar& vbar_;
   const ExpertMap& map_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "libpager/base/error.h"
+#include "libpager/base/ordering.h"
 
 namespace libpager {
 namespace {
@@ -121,6 +122,12 @@ void Capture::PinBank(const Lease& lease) {
   is_bank_pinned_ = true;
 }
 
+void Capture::RunBesideBank(absl::FunctionRef<void(Stream)> fetch) {
+  std::vector<Node> after;
+  if (Keeps(Ordering::kGuessAfterResolve)) after.push_back(runner_.Record(bank_stream_.value()));
+  guess_end_ = runner_.Run(after, fetch);
+}
+
 void Capture::Pin(Lease& lease) {
   if (failure_) std::rethrow_exception(failure_);
   if (runner_.has_capture_ended()) {
@@ -145,6 +152,7 @@ void Capture::Pin(Lease& lease) {
     for (const PageId page : pages) {
       if (Streams(page)) fills.push_back(ring_[slot_of_[page]].filled);
     }
+    if (lease.access == Access::kExperts && guess_end_) fills.push_back(*guess_end_);
     runner_.HoldBack(*lease.stream, fills);
   } catch (...) {
     failure_ = std::current_exception();

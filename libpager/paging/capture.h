@@ -21,6 +21,8 @@ class Capture final : public Lessor {
 
   void Pin(Lease& lease);
   void Unpin(Lease& lease, const std::optional<Event>& after) override;
+  // Has `fetch` queue a write to the bank after the work on its stream, and before its next pin.
+  void RunBesideBank(absl::FunctionRef<void(Stream)> fetch);
   Log& log() const override { return space_.runner.link().log(); }
   // For the exception in flight, after which the graph would lack something.
   void NoteFailure() { failure_ = std::current_exception(); }
@@ -63,6 +65,7 @@ class Capture final : public Lessor {
   const PackedBufferPtr bank_;
   std::optional<Stream> bank_stream_;  // Once the graph uses it.
   bool is_bank_pinned_ = false;
+  std::optional<Node> guess_end_;
   GraphRunner runner_;
   bool has_started_ = false;
 

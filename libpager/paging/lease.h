@@ -66,6 +66,7 @@ struct Lease {
   std::shared_ptr<const GraphFootprint> footprint;  // Of a graph, or an expert cache's bank.
   uint32_t first_slot = 0;                          // Those of that bank which it shows.
   uint32_t slot_count = 0;
+  FencePtr guess_end;  // Of a fetch into the bank that runs beside the lease, and may outlast it.
 };
 
 }  // namespace libpager

@@ -63,6 +63,10 @@ void Unpinner::Guard(const Lease& lease, const FencePtr& end) {
     space_.reads_in_place.Add(end);
   if (!lease.passes.empty()) space_.source.origins().files().NoteRead(end);
   if (lease.footprint != nullptr) GuardFootprint(*lease.footprint, end);
+  if (lease.guess_end != nullptr && Keeps(Ordering::kPinAfterGuess)) {
+    space_.source.origins().files().NoteRead(lease.guess_end);
+    GuardFootprint(*lease.footprint, lease.guess_end);
+  }
   for (const PageRange range : lease.pages) {
     for (Page& page : space_.In(range)) {
       (lease.changes_memory() ? page.writes : page.reads).Add(end);

@@ -47,8 +47,14 @@ GraphRunner::Node GraphRunner::Run(Recipe recipe, std::span<const Node> readers,
     if (!recipe.decode) return copied;
     if (Keeps(Ordering::kDecodeAfterCopy)) after.push_back(copied);
   }
+  return Run(after,
+             [&](Stream side) { device_.LaunchCodec(side, Codec::kUnpack, *recipe.decode); });
+}
+
+GraphRunner::Node GraphRunner::Run(std::span<const Node> after,
+                                   absl::FunctionRef<void(Stream)> work) {
   Await(decodes_.get(), after);
-  device_.LaunchCodec(decodes_.get(), Codec::kUnpack, *recipe.decode);
+  work(decodes_.get());
   return Record(decodes_.get());
 }
 

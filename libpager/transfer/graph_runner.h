@@ -23,6 +23,8 @@ class GraphRunner {
   Node Record(Stream stream);
   // Overwrites the recipe's destination after `readers`, and its decoder's input after `decoded`.
   Node Run(Recipe recipe, std::span<const Node> readers, std::optional<Node> decoded = {});
+  // Whatever kernels `work` queues on the stream that it is given.
+  Node Run(std::span<const Node> after, absl::FunctionRef<void(Stream)> work);
   // Holds back a stream of the caller's until those results of Run are there.
   void HoldBack(Stream stream, std::span<const Node> results);
 

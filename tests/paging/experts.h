@@ -7,6 +7,8 @@
 
 namespace libpager::test {
 
+enum class Guesses { kNone, kRight, kWrong };
+
 // A mixture with its cache, on a rig that has started.
 template <typename Base>
 class WithExperts : public Base {
@@ -54,8 +56,13 @@ class WithExperts : public Base {
     for (uint32_t layer = 0; layer < Mixture::kLayers; ++layer) {
       void* const stream = streams[layer % streams.size()];
       this->Use(*vbar_, *model_, Mixture::Dense(layer), stream);
-      layers_[layer].Queue(*experts_, stream, as_stacks_);
+      QueueLayer(layer, stream);
     }
+  }
+  void QueueLayer(uint32_t layer, void* stream) {
+    const uint32_t guessed = guesses_ == Guesses::kRight ? layer + 1 : 0;
+    const bool guesses = guesses_ != Guesses::kNone && layer + 1 < Mixture::kLayers;
+    layers_[layer].Queue(*experts_, stream, as_stacks_, guesses ? &layers_[guessed] : nullptr);
   }
   void Check(const std::vector<void*>& streams) {
     for (void* stream : streams) this->Finish(stream);
@@ -95,6 +102,7 @@ class WithExperts : public Base {
 
   bool has_one_bank_ = false;
   bool as_stacks_ = false;  // Of tokens.
+  Guesses guesses_ = Guesses::kNone;
   Log log_;
   std::optional<Link> link_;
   std::optional<Mixture> model_;

@@ -21,6 +21,21 @@ TEST_F(ExpertOrder, NoPinWaitsForAStreamThatIsHeldAndNoSlotIsReusedUnderIt) {
   }
 }
 
+// The cache is so small that the leased experts are the only ones left to evict.
+TEST_F(ExpertOrder, AGuessWaitsForNothingAndSparesWhatIsLeased) {
+  for (const Bytes experts : {21, 26}) {
+    Open(experts);
+    Tokens(3);
+    guesses_ = Guesses::kRight;
+    Route();
+    std::shared_ptr<void> hold = Hold(stream_);
+    Queue({stream_});
+    hold = nullptr;
+    Check({stream_});
+  }
+  EXPECT_GT(experts_->Stats().guessed_bytes, 0U);
+}
+
 TEST_F(ExpertOrder, APromptsNextLayerIsCopiedAheadWithNoWait) {
   Open(60);
   Prompt();
@@ -103,7 +118,10 @@ TEST_F(ExpertOrder, AfterEachFailedCallTheNextPinIsRight) {
       sim::InjectFault({.name = name, .nth = nth});
       for (uint32_t layer = 0; layer < Mixture::kLayers; ++layer) {
         pager::Lease lease;
-        Outcome([&] { lease = experts_->Pin(layer, on_device, on_device + 4, 3, stream_); });
+        Outcome([&] {
+          lease = experts_->Pin(layer, on_device, on_device + 4, 3, stream_);
+          experts_->Guess(lease, (layer + 1) % Mixture::kLayers, on_device, 3);
+        });
         while (lease.get() != nullptr) Outcome([&] { lease.Unpin(); });
       }
       const bool has_fired = sim::FiredFault().has_value();

@@ -237,15 +237,57 @@ TEST_P(Experts, WithNoKernelsOrLittleRamTheHostFetchesThem) {
   EXPECT_EQ(experts_->Stats().cached_layers, 0U);
 }
 
+TEST_P(Experts, AGuessSavesOneMissOfALayerAndAWrongOneChangesNoByte) {
+  const auto run = [&](Guesses guesses, bool as_stacks) {
+    std::tie(guesses_, as_stacks_) = std::pair(guesses, as_stacks);
+    Open(as_stacks ? 60 : kSomeExperts);
+    const std::vector<void*> streams{stream_, NewStream()};
+    Tokens(1);
+    const pager_experts_stats first = experts_->Stats();
+    for (int token = 0; token < 6; ++token) {
+      Route();
+      layers_[0].Route({token, token % 2 == 0 ? 15 : 14, 13});
+      Queue(streams);
+      Check(streams);
+    }
+    return first;
+  };
+  for (const bool as_stacks : {false, true}) {
+    run(Guesses::kWrong, as_stacks);
+    const pager_experts_stats right = run(Guesses::kRight, as_stacks);
+    const uint64_t guessed = is_cached() ? Mixture::kLayers - 1 : 0;
+    EXPECT_EQ(right.misses, right.lookups - guessed);
+    EXPECT_EQ(right.guessed_bytes / model_->part_bytes, guessed);
+  }
+}
+
+TEST_P(Experts, AGuessNeedsItsOwnLeaseAndMayHaveAnyIds) {
+  Open(kSomeExperts);
+  const Address numbers = device().Allocate(page());
+  auto* const ids = reinterpret_cast<int32_t*>(numbers);
+  Write(stream_, reinterpret_cast<char*>(ids), std::string(4, '\0') + std::string(4, '\x7f'));
+  pager::Lease lease = vbar_->Pin(Mixture::Dense(0), stream_);
+  EXPECT_FAILS(experts_->Guess(lease, 1, ids, 2), PAGER_ERROR_INVALID_ARGUMENT, "needs a lease");
+  lease.Unpin();
+  lease = experts_->Pin(0, ids, ids + 2, 1, stream_);
+  EXPECT_FAILS(experts_->Guess(lease, 9, ids, 2), PAGER_ERROR_INVALID_ARGUMENT, "no layer 9");
+  experts_->Guess(lease, 1, ids + 1, 1);
+  EXPECT_FAILS(experts_->Guess(lease, 1, ids, 2), PAGER_ERROR_INVALID_ARGUMENT, "had no other");
+  lease.Unpin();
+  Tokens(2);
+  device().Free(numbers, page());
+}
+
 TEST_P(Experts, AGraphRoutesAnewInEachLaunchAlsoAfterAnEviction) {
   if (on_host() || device().info().name.starts_with("hip")) GTEST_SKIP() << "it has no graphs here";
   Open(kSomeExperts);
   Tokens(3);
+  guesses_ = Guesses::kRight;
   pager::Graph scope(*vbar_);
   const auto token = [&] {
     for (uint32_t layer = 0; layer < Mixture::kLayers; ++layer) {
       vbar_->Pin(Mixture::Dense(layer), stream_).Unpin();
-      layers_[layer].Queue(*experts_, stream_);
+      QueueLayer(layer, stream_);
     }
   };
   if (!is_cached()) {

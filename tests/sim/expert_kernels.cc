@@ -92,7 +92,9 @@ Result LaunchExperts(Driver& driver, StreamState& stream, ExpertKernel kernel,
       !moves);
   if (moves) {
     for (ExpertPart& part : std::span(here.parts, job.part_count)) {
-      if (part.bytes > 0) use(part.bank, (job.slot_count - 1) * part.stride + part.bytes, true);
+      if (part.bytes == 0) continue;
+      use(part.bank, (job.slot_count - 1) * part.stride + part.bytes, true);
+      if (job.beside != 0) operands.pop_back();  // Others may read all but one slot, yet unknown.
     }
   } else {
     here.sources = view.Reach({job.sources, sizeof(Word) * job.expert_count * job.part_count});

@@ -76,17 +76,22 @@ class RoutedLayer {
         layer_(layer),
         count_(count),
         on_host_(link, 2 * id_bytes()),
-        numbers_(link.device().Allocate(2 * id_bytes())) {}
-  ~RoutedLayer() { link_.device().Free(numbers_, 2 * id_bytes()); }
+        numbers_(link.device().Allocate(3 * id_bytes())) {}
+  ~RoutedLayer() { link_.device().Free(numbers_, 3 * id_bytes()); }
 
   void Route(const std::vector<Id>& ids) { std::ranges::copy(ids, this->ids().begin()); }
 
-  void Queue(pager::Experts& experts, void* stream, bool as_stacks = false) {
+  // The routing of `next`, if there is one, is its guess.
+  void Queue(pager::Experts& experts, void* stream, bool as_stacks = false,
+             const RoutedLayer* next = nullptr) {
     Device& device = link_.device();
     device.Upload(Typed(stream), numbers_, on_host_.data(), id_bytes());
+    if (next != nullptr)
+      device.Upload(Typed(stream), numbers_ + 2 * id_bytes(), next->on_host_.data(), id_bytes());
     auto* const numbers = reinterpret_cast<Id*>(numbers_);
     pager::Lease lease = as_stacks ? experts.PinStacks(layer_, numbers, count_, stream)
                                    : experts.Pin(layer_, numbers, numbers + count_, count_, stream);
+    if (next != nullptr) experts.Guess(lease, layer_ + 1, numbers + 2 * count_, count_);
     device.Download(Typed(stream), on_host_.data() + id_bytes(),
                     numbers_ + (as_stacks ? 0 : id_bytes()), id_bytes());
     for (uint32_t part = 0; part < (model_.has_one_bank ? 1 : 2); ++part) {
@@ -126,7 +131,7 @@ class RoutedLayer {
   const uint32_t layer_;
   const size_t count_;
   const PinnedBuffer on_host_;  // The ids, and then their slots.
-  const Address numbers_;       // The same on the device.
+  const Address numbers_;       // The same on the device, and then a guess.
   std::array<pager_bank, 2> banks_{};
   std::array<Bytes, 2> sizes_{};
   std::array<std::optional<PinnedBuffer>, 2> copies_;

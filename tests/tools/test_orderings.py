@@ -67,6 +67,8 @@ CAUGHT_BY = {
     "LaunchCountsForAliases": MOVED_GRAPH,
     "StackCopyAfterWork": HELD_PROMPT,
     "StackCopyCountsAsWrite": HELD_PROMPT,
+    "GuessAfterResolve": "ExpertOrder.AGuessWaitsForNothing*",
+    "PinAfterGuess": "ExpertOrder.AGuessWaitsForNothing*",
     "AllocationAfterFree": "On/Contract.FreedMemoryIsReusedOnlyAfter*/cuda_direct",
     "JoinedBlocksKeepWork": "Allocations.BlocksThatAreJoinedKeepTheFencesOfAll",
     "ReleaseAfterLoan": "On/Contract.WeightsGiveWayToAnAllocationAndComeBack/cuda_direct",

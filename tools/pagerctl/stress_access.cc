@@ -109,6 +109,10 @@ void StressWorker::CachedExperts(StressModel& model) {
           {layer, routing_on_device_, as_stacks ? 0 : routing_on_device_, count, sizeof(int32_t)},
           stream_, lease);
     });
+    if (is_pinned && OneIn(random_, 2)) {  // Any numbers will do, and slots are mostly wrong.
+      const uint32_t next = (layer + 1) % StressModel::kLayers;
+      model.cache()->Guess({next, routing_on_device_, 0, count, sizeof(int32_t)}, lease);
+    }
     link.device().Download(stream_, routing_.data(), routing_on_device_, bytes);
     link.Wait(*link.events().Record(stream_));
     for (size_t rank = 0; is_pinned && rank < std::min<size_t>(count, StressModel::kExperts);
