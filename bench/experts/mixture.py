@@ -1,6 +1,8 @@
 """Measures a mixture of the Qwen3-30B-A3B shape in transformers, beside the plain model.
 
-With --traces, decoding follows the first of them instead of the random weights' narrow routing.
+With --traces, decoding follows the first of them instead of the random weights' narrow routing. A
+token's floor counts the misses that it has with no guess at the next layer. A trace has no hidden
+states to guess from, so the guesses are its ids, with as many wrong as a real model's have.
 """
 
 import contextlib
@@ -19,7 +21,14 @@ from transformers.utils import logging
 
 import libpager
 import libpager.torch
-from bench.experts.mixture_files import SHAPE, read_trace, routed_by, write_checkpoint
+from bench.experts.mixture_files import (
+    SHAPE,
+    guesses_at,
+    guessing,
+    read_trace,
+    routed_by,
+    write_checkpoint,
+)
 from bench.harness import machine
 from bench.harness.arguments import parser_of
 from bench.harness.report import Report
@@ -70,17 +79,21 @@ class Benchmark:
         print(f"{_totals(model)['packed_layers']} layers had packed after {seconds:.1f} s")
         return model
 
-    def decode(self, model: Any, kind: str, graph: bool) -> tuple[Decoded, Decoded, float]:
+    def decode(
+        self, model: Any, kind: str, graph: bool, guesses: torch.Tensor | None = None
+    ) -> tuple[Decoded, Decoded, float]:
         """The plain model's tokens and this one's, in turns, and the miss rate of cached layers."""
         ids = None if self.trace is None else self.trace[0, :, None].clone()
+        guessed = None if guesses is None else guesses[0, :, None].clone()
 
         def run(decoder: Decoder, first: int, count: int) -> None:
             for token in range(first, first + count):
-                if ids is not None and self.trace is not None:
-                    ids.copy_(self.trace[token % len(self.trace), :, None])
+                for row, rows in ((ids, self.trace), (guessed, guesses)):
+                    if row is not None and rows is not None:
+                        row.copy_(rows[token % len(rows), :, None])
                 decoder.step()
 
-        with contextlib.ExitStack() as stack:
+        with guessing(guessed), contextlib.ExitStack() as stack:
             for one in (self.plain, model):
                 one.set_experts_implementation(kind)
                 if ids is not None:
@@ -109,6 +122,11 @@ class Benchmark:
         floor = plain.seconds + missed / self.link.rate()
         detail = f"{ours.seconds * 1e3:.2f} ms, plain {plain.seconds * 1e3:.2f}, {rate:.1%} missed"
         self.report(where, ours.seconds / floor, "at most", limit, detail)
+        if graph and self.trace is not None and case != "all fits":
+            plain, early, rate = self.decode(model, kind, graph, guesses_at(self.trace))
+            self.report.require_equal_bits(machine.same_bits(early.logits, plain.logits), where)
+            detail = f"{early.seconds * 1e3:.2f} ms, {rate:.1%} missed"
+            self.report(f"{where}, guessing", early.seconds / floor, "at most", limit, detail)
 
     def decoding(self) -> None:
         for kind, graph in itertools.product(KINDS, (False, True)):

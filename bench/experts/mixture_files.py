@@ -5,10 +5,13 @@ import csv
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, Qwen3MoeConfig
+
+from libpager.torch._mixture import Mixture
 
 SHAPE: dict[str, Any] = {
     "vocab_size": 151936,
@@ -20,6 +23,8 @@ SHAPE: dict[str, Any] = {
     "num_experts_per_tok": 8,
     "moe_intermediate_size": 768,
 }
+RIGHT_GUESSES = (1.0, 1.0, 1.0, 0.98, 0.96, 0.9, 0.78, 0.6)
+"""Their share at each rank, in Granite 3.1 1B-A400M."""
 
 
 def write_checkpoint(folder: Path, layers: int, device: str) -> None:
@@ -33,7 +38,7 @@ def write_checkpoint(folder: Path, layers: int, device: str) -> None:
     torch.manual_seed(0)
     tensors = {}
     for name, meta in shapes.items():
-        values = torch.empty_like(meta, device=device).normal_(meta.dim() == 1, 0.02).cpu()
+        values = torch.empty_like(meta, device=device).normal_(meta.dim() == 1, 0.02)
         owner, _, stack = name.rpartition(".")
         if not owner.endswith(".experts"):
             tensors[name] = values
@@ -70,3 +75,21 @@ def routed_by(model: Any, ids: torch.Tensor) -> Iterator[None]:
             )
             hooks.callback(hook.remove)
         yield
+
+
+def guesses_at(trace: torch.Tensor) -> torch.Tensor:
+    """Its ids, with a random one wherever a real guess would be wrong."""
+    torch.manual_seed(0)
+    shares = torch.tensor(RIGHT_GUESSES[-trace.shape[-1] :], device=trace.device)
+    is_right = torch.rand(trace.shape, device=trace.device) < shares
+    return trace.where(is_right, torch.randint_like(trace, SHAPE["num_experts"]))
+
+
+def guessing(ids: torch.Tensor | None) -> contextlib.AbstractContextManager[object]:
+    """The routers no longer choose, so each guess is made, and replaced by its row of `ids`."""
+    plain = Mixture.guess
+
+    def guess(mixture: Mixture, layer: int, *args: Any) -> torch.Tensor | None:
+        return None if ids is None or plain(mixture, layer, *args) is None else ids[layer]
+
+    return mock.patch.object(Mixture, "guess", guess)

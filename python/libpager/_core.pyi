@@ -49,6 +49,7 @@ def call_with_experts(
     slots: int,
     count: int,
     id_bytes: int,
+    guess: int,
     /,
 ) -> _Result: ...
 def launch(replay: Callable[[], object], graphs: Sequence[Graph]) -> None: ...

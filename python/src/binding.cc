@@ -35,12 +35,15 @@ nb::object CallPinned(const nb::callable& function, const std::vector<Use>& uses
   return result;
 }
 
+// `guess` is 0, or as many ids of 64 bits for the next layer.
 nb::object CallWithExperts(const nb::callable& function, const Vbar& vbar, uint32_t layer,
-                           uintptr_t ids, uintptr_t slots, size_t count, size_t id_bytes) {
+                           uintptr_t ids, uintptr_t slots, size_t count, size_t id_bytes,
+                           uintptr_t guess) {
   const Routing routing{layer, ids, slots, count, id_bytes};
   Leases leases;
   leases.Add(vbar, routing);
   leases.Pin(0);
+  if (guess != 0) leases.Guess(0, {layer + 1, guess, 0, count, sizeof(int64_t)});
   nb::object result = function(leases.BanksOf(0));
   leases.Unpin();
   return result;

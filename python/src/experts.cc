@@ -35,7 +35,7 @@ bool Experts::Close() {
 
 pager_status Experts::Pin(const Routing& routing, void* stream, pager_lease*& lease) const {
   const auto* ids = reinterpret_cast<const void*>(routing.ids);
-  const uint32_t flags = routing.id_bytes == sizeof(int64_t) ? PAGER_EXPERTS_INT64 : 0;
+  const uint32_t flags = routing.flags();
   return WithoutGil([&] {
     return routing.slots == 0 ? pager_pin_expert_stacks(experts_.get(), routing.layer, ids,
                                                         routing.count, stream, flags, &lease)
@@ -43,6 +43,14 @@ pager_status Experts::Pin(const Routing& routing, void* stream, pager_lease*& le
                                                   reinterpret_cast<void*>(routing.slots),
                                                   routing.count, stream, flags, &lease);
   });
+}
+
+void Experts::Guess(const Routing& routing, pager_lease* lease) const {
+  Check(WithoutGil([&] {
+    return pager_experts_guess(experts_.get(), lease, routing.layer,
+                               reinterpret_cast<const void*>(routing.ids), routing.count,
+                               routing.flags());
+  }));
 }
 
 nb::tuple Experts::BanksOf(const pager_lease* lease) const {
@@ -69,6 +77,7 @@ nb::dict Experts::Stats() const {
   fields["misses"] = stats.misses;
   fields["missed_bytes"] = stats.missed_bytes;
   fields["prompt_bytes"] = stats.prompt_bytes;
+  fields["guessed_bytes"] = stats.guessed_bytes;
   return fields;
 }
 

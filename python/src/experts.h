@@ -17,6 +17,8 @@ struct Routing {
   uintptr_t slots;  // 0 for stacks.
   size_t count;
   size_t id_bytes;
+
+  uint32_t flags() const { return id_bytes == sizeof(int64_t) ? PAGER_EXPERTS_INT64 : 0; }
 };
 
 // A pager_experts, loaded.
@@ -31,6 +33,7 @@ class Experts {
   bool Close();
 
   pager_status Pin(const Routing& routing, void* stream, pager_lease*& lease) const;
+  void Guess(const Routing& routing, pager_lease* lease) const;
   // Their number of slots, and then their addresses.
   nb::tuple BanksOf(const pager_lease* lease) const;
   nb::dict Stats() const;

@@ -42,6 +42,10 @@ class Leases {
     return reads_[read].mixture->experts().BanksOf(reads_[read].lease);
   }
 
+  void Guess(size_t read, const Routing& routing) const {
+    reads_[read].mixture->experts().Guess(routing, reads_[read].lease);
+  }
+
   // The destructor unpins too, for exceptions, but cannot report a failure.
   void Unpin() { Check(End()); }
 

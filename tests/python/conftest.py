@@ -34,6 +34,12 @@ def saved(tmp_path_factory):
     return folder_of
 
 
+@pytest.fixture
+def cached(monkeypatch):
+    """Also on the host device, where the host fetches each layer into the cache's memory."""
+    monkeypatch.setattr("libpager.torch._mixture.pays", lambda cached_layers: True)
+
+
 @pytest.fixture(scope="session")
 def plain(saved, device):
     """The unpaged Llama. Tests must leave it as it is."""

@@ -14,10 +14,11 @@ from transformers import AutoModelForCausalLM
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 import libpager.torch
-from libpager.torch import _mixture, _transformers, stats
+from libpager.torch import stats
 from libpager.torch._control import slots_in
 from libpager.torch._joined import Joining, pieces_of
 from libpager.torch._patches import install
+from libpager.torch._routers import routers_in
 from tiny_models import (
     build,
     generate,
@@ -30,12 +31,6 @@ from tiny_models import (
 )
 
 pytestmark = pytest.mark.filterwarnings("error:.*private RAM")
-
-
-@pytest.fixture
-def cached(monkeypatch):
-    """Also on the host device, where the host fetches each layer into the cache's memory."""
-    monkeypatch.setattr(_mixture, "pays", lambda cached_layers: True)
 
 
 def experts_of(model, layer=1):
@@ -227,9 +222,26 @@ def test_only_a_gpu_keeps_a_cache_and_there_no_layer_waits(saved, device):
     assert stats(paged)["host_waits"] == before["host_waits"]
 
 
-def test_mxfp4_for_triton_is_refused_with_the_way_out():
-    from transformers.quantizers.quantizer_mxfp4 import Mxfp4HfQuantizer
+def test_a_plain_router_is_found_and_guesses_what_it_would_choose():
+    for name in ("qwen-moe", "shared-experts", "gpt-oss", "mixtral"):
+        model = build(name)
+        block = model.model.layers[1].mlp
+        hidden = torch.randn(3, 256, dtype=model.dtype) * 50
+        chosen = (getattr(block, "gate", None) or block.router)(hidden)[-1]
+        router = routers_in(list(model.modules()))[block.experts]
+        assert torch.equal(router.guess(hidden, 2, block.experts.num_experts)[:, 0], chosen[:, 0])
+    block.gate.register_buffer("e_score_correction_bias", torch.zeros(4))
+    assert block.experts not in routers_in(list(model.modules()))
 
-    with pytest.raises(libpager.UnsupportedError, match="dequantize=True"):
-        _transformers._require_parameters(Mxfp4HfQuantizer(transformers.Mxfp4Config()))
-    _transformers._require_parameters(Mxfp4HfQuantizer(transformers.Mxfp4Config(dequantize=True)))
+
+@pytest.mark.parametrize("implementation", ["batched_mm", "grouped_mm"])
+def test_a_graph_fetches_by_a_guess(saved, device, implementation):
+    if device == "cpu":
+        pytest.skip("a graph needs a GPU")
+    options = {"experts_implementation": implementation, "num_experts_per_tok": 4}
+    plain = load_plain(saved("qwen-moe"), device, **options)
+    paged = load_paged(saved("qwen-moe"), device, "40%", **options)
+    static = {"cache_implementation": "static", "input_ids": tokens(plain)}
+    expected = generate(plain, 24, **static, disable_compile=True)
+    assert same_bits(generate(paged, 24, **static), expected)
+    assert stats(paged)["experts"]["guessed_bytes"] > 0

@@ -49,6 +49,11 @@ _CONFIGS = {
         num_local_experts=16,
         num_experts_per_tok=2,
     ),
+    "wide-gpt-oss": lambda: transformers.GptOssConfig(
+        **{**_DECODER, "num_hidden_layers": 5, "hidden_size": 512, "intermediate_size": 512},
+        num_local_experts=16,
+        num_experts_per_tok=2,
+    ),
     "qwen-moe": lambda: transformers.Qwen3MoeConfig(
         **{**_DECODER, "num_hidden_layers": 4},
         moe_intermediate_size=128,

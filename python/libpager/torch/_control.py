@@ -19,6 +19,7 @@ _ADDING_UP = (
     *("overlay_bytes", "spilled_bytes", "packed_bytes"),
     *("uploaded_bytes", "staged_bytes", "disk_bytes", "decoded_bytes"),
 )
+_FETCHES = ("missed", "prompt", "guessed")
 
 
 def slots_of(content: Content) -> list[Slot]:
@@ -71,7 +72,7 @@ def stats(model: Any) -> dict[str, Any]:
     fields["model_bytes"] = sum(slot.size for slot in slots)
     fields["experts"] = next(filter(None, (vbar.expert_stats() for vbar in vbars)), None)
     if experts := fields["experts"]:
-        fields["uploaded_bytes"] += experts["missed_bytes"] + experts["prompt_bytes"]
+        fields["uploaded_bytes"] += sum(experts[f"{one}_bytes"] for one in _FETCHES)
     return fields
 
 

@@ -3,6 +3,7 @@
 Each is computed from its pieces whenever it is read. page() pages those pieces instead.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,7 +29,7 @@ class _Joined(Derived):
 
 
 def joined(windows: list[torch.Tensor], layout: Layout) -> Paged:
-    content = Content(torch.device("cpu"), sum(map(len, windows)), _Joined(windows))
+    content = Content(torch.device("cpu"), _size_of(windows), _Joined(windows))
     return new_tensor(View(content, layout), Paged._view_type)
 
 
@@ -70,9 +71,9 @@ def _join(func: Callable[..., Any], tensors: Sequence[torch.Tensor], dim: int) -
     pieces = [pieces_of(one) or _as_mapped(one) for one in tensors]
     if len(tensors) < 2 or not all(pieces) or len({one.dtype for one in tensors}) > 1:
         return None
-    shapes = [torch.empty(one.shape, dtype=one.dtype, device="meta") for one in tensors]
+    shaped = functools.cache(functools.partial(torch.empty, dtype=tensors[0].dtype, device="meta"))
     try:
-        like = func(shapes, dim)
+        like = func([shaped(one.shape) for one in tensors], dim)
     except (RuntimeError, IndexError):
         return None  # The function itself gives its usual error.
     rows = math.prod(like.shape[:dim])
@@ -94,12 +95,16 @@ def _as_mapped(tensor: torch.Tensor) -> list[torch.Tensor] | None:
 
 def _cut(windows: list[torch.Tensor], count: int) -> list[list[torch.Tensor]]:
     """Into runs of equal size."""
-    size, done = sum(map(len, windows)) // count, 0
+    size, done = _size_of(windows) // count, 0
     runs: list[list[torch.Tensor]] = [[] for _ in range(count)]
     for rest in windows:
-        while len(rest) > (room := size - done % size):
+        while rest.nbytes > (room := size - done % size):
             runs[done // size].append(rest[:room])
             rest, done = rest[room:], done + room
         runs[done // size].append(rest)
-        done += len(rest)
+        done += rest.nbytes
     return runs
+
+
+def _size_of(windows: list[torch.Tensor]) -> int:
+    return sum(one.nbytes for one in windows)  # len() takes twenty times as long.

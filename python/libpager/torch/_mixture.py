@@ -11,10 +11,14 @@ import torch
 from libpager import _core
 from libpager._errors import BudgetTooSmallError
 from libpager.torch._layout import Layout, window_at
+from libpager.torch._modes import is_capturing
+from libpager.torch._routers import Router
 from libpager.torch._slots import Slot
 
 _Result = TypeVar("_Result")
 _Range = tuple[int, int, int]
+# Where a token has fewer, a wrong expert takes far longer to cross than a layer computes.
+_FEWEST_TO_GUESS = 4
 
 
 class Form(NamedTuple):
@@ -43,12 +47,18 @@ def _ranges_of(slot: Slot, experts: int) -> list[list[_Range]]:
 
 
 class Mixture:
-    def __init__(self, forms: Sequence[Form], layers: Sequence[Sequence[Slot]]) -> None:
+    def __init__(
+        self,
+        forms: Sequence[Form],
+        layers: Sequence[Sequence[Slot]],
+        routers: Sequence[Router | None],
+    ) -> None:
         """Each layer has a slot for each form."""
         first = layers[0][0]
         assert first.vbar is not None
         self.forms, self._vbar, self._device = forms, first.vbar, first.placement.device
         self._experts, self._layers = forms[0].layout.shape[0], len(layers)
+        self._routers = [*routers, None]
         self._ranges = [
             one
             for layer in layers
@@ -89,12 +99,28 @@ class Mixture:
         if not self._is_cached:
             self._vbar.close_experts()
 
+    def guess(self, layer: int, hidden: torch.Tensor, routed: int) -> torch.Tensor | None:
+        """The ids that it will probably ask for, where knowing them early pays.
+
+        Outside a graph, Python takes longer to launch a guess than the guess saves.
+        """
+        router = self._routers[layer]
+        if router is None or routed < _FEWEST_TO_GUESS or not is_capturing(self._device):
+            return None
+        cache = self._vbar.expert_stats()
+        misses_often = 3 * cache["cached_slots"] <= self._layers * self._experts
+        routers_stay = self._vbar.stats()["ring_bytes"] == 0
+        return (
+            router.guess(hidden, routed, self._experts) if misses_often and routers_stay else None
+        )
+
     def call(
         self,
         function: Callable[[dict[str, torch.Tensor], torch.Tensor], _Result],
         layer: int,
         ids: torch.Tensor,
         gathers: bool,
+        guess: torch.Tensor | None,
     ) -> _Result:
         """`function` gets plain stacks and their ids. If it only gathers, those are the slots."""
         ids = ids.contiguous()
@@ -107,6 +133,7 @@ class Mixture:
             slots.data_ptr() if gathers else 0,
             ids.numel(),
             ids.itemsize,
+            guess.data_ptr() if guess is not None and guess.numel() == ids.numel() else 0,
         )
 
     def _tensors_over(self, banks: tuple[int, ...]) -> dict[str, torch.Tensor]:

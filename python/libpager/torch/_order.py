@@ -42,7 +42,7 @@ class Use:
 def weights_in_order(root: nn.Module) -> list[Use]:
     uses: dict[int, Use] = {}
     for prefix, module in _modules_in_order(root, ""):
-        for attribute, tensor in _weights_of(module):
+        for attribute, tensor in weights_of(module):
             name = prefix + attribute
             use = Use(
                 tensor, name, prefix + "weight" if _GOES_WITH_WEIGHT.fullmatch(attribute) else name
@@ -55,7 +55,7 @@ def weights_in_order(root: nn.Module) -> list[Use]:
     return list(uses.values())
 
 
-def _weights_of(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+def weights_of(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
     for attribute, parameter in module._parameters.items():
         if parameter is not None:
             yield attribute, parameter

@@ -27,6 +27,7 @@ from libpager.torch._layout import Layout, lead_of
 from libpager.torch._mapped import stands_for_a_copy
 from libpager.torch._modes import Plainly
 from libpager.torch._modules import held_tensors, modules_of, named_leaves, roots_of
+from libpager.torch._mxfp4 import show_weights
 from libpager.torch._order import SMALLEST_WEIGHT_BUFFER, Use, weights_in_order
 from libpager.torch._patches import install, patch_modules
 from libpager.torch._replaced import remember_parameters
@@ -103,6 +104,7 @@ def page_modules(
     roots: list[nn.Module], budget: Budget, values: Values, may_have_aliases: bool
 ) -> list[Slot]:
     """Pages their weights, and moves the rest to the device. Each root gets a vbar."""
+    show_weights(modules_of(roots))
     members = _members_of(roots, values)
     groups: dict[Group, Slot] = {}
     if not is_disabled():
@@ -290,9 +292,11 @@ def _in_fused_layers(roots: list[nn.Module]) -> set[int]:
 
 def warn_of_copies(slots: list[Slot]) -> None:
     copied = [one for one in slots if one.extents and not one.extents[0].file.path]
-    if not copied:
+    size = sum(slot.size for slot in copied)
+    # The scales and biases of quantized experts are always copied, and are too small to matter.
+    if size <= min(sum(slot.size for slot in slots) // 50, 512 << 20):
         return
-    mebibytes = math.ceil(sum(slot.size for slot in copied) / 2**20)
+    mebibytes = math.ceil(size / 2**20)
     warnings.warn(
         f"Parameters that were converted or initialized on loading ({len(copied)}, such as "
         f"{copied[0].declaration.name}) take {mebibytes} MiB of private RAM, and are paged from "

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from libpager._errors import InvalidArgumentError, UnsupportedError
+from libpager._errors import InvalidArgumentError
+from libpager.torch import _mxfp4
 from libpager.torch._budget import is_disabled
 from libpager.torch._checkpoint import Checkpoint
 from libpager.torch._joined import Joining
@@ -50,8 +51,8 @@ def mapping_files(
         nonlocal is_changed
         quantizer, config, device_map = plain(*args, **kwargs)
         is_changed = device_map is not None or quantizer is not None
-        if device.type == "cuda" and not is_disabled():
-            _require_parameters(quantizer)
+        if type(quantizer).__name__ == "Mxfp4HfQuantizer" and not is_disabled():
+            stack.enter_context(_mxfp4.keeping_in_files(device))
         if quantizer is not None and not quantizer.pre_quantized and device.type == "cuda":
             operations = functools.partial(_operations_on, device, quantizer.get_quantize_ops)
             stack.enter_context(shadowing(quantizer, "get_quantize_ops", operations))
@@ -67,17 +68,6 @@ def mapping_files(
             stack.enter_context(replacing(core_model_loading, "_dtensor_from_local_like", _shard))
         stack.enter_context(_joining_in_files([]))
         yield
-
-
-def _require_parameters(quantizer: Any) -> None:
-    if (
-        type(quantizer).__name__ == "Mxfp4HfQuantizer"
-        and not quantizer.quantization_config.dequantize
-    ):
-        raise UnsupportedError(
-            "cannot page MXFP4 experts in the form that Triton's kernels take, which is no "
-            "parameter: give `quantization_config=Mxfp4Config(dequantize=True)`"
-        )
 
 
 def _joining_in_files(failures: list[str]) -> contextlib.AbstractContextManager[None]:
@@ -116,8 +106,9 @@ def _operations_on(device: torch.device, get_quantize_ops: Callable[[], Any]) ->
 
 
 def _take_off(device: torch.device, model: Any, name: str) -> None:
-    """torchao's operation puts its result into the model, and does not return it."""
+    """Some operations put their result into the model, and do not return it."""
     path, _, attribute = name.rpartition(".")
+    _mxfp4.take_off_the_gpu(model.get_submodule(path))
     parameters = model.get_submodule(path)._parameters
     left = parameters.get(attribute)
     if left is not None and left.device.type == device.type:
