@@ -127,8 +127,9 @@ class Race:
                 sys.exit(f"{name} did not manage the memory: see {s.log}")
             return results
 
-        ours = serve("libpager", FREE_GIB.get(case))
+        # First, so that neither contestant is the one to read CUDA's libraries from disk.
         whole = serve("whole", None, "--disable-dynamic-vram", PAGER_DISABLE="1")
+        ours = serve("libpager", FREE_GIB.get(case))
         for key, runs in ours.items():
             is_equal = [one.digest for one in runs] == [one.digest for one in whole[key]]
             self.report.require_equal_bits(is_equal, f"in {case}, {key}")

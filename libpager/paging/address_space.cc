@@ -154,6 +154,7 @@ void AddressSpace::Follow(Plan plan) {
   // Its first step is one that visits nearly every page.
   const bool is_late = cache.pins() - pins_at_step_end > follower.step_length() / 8;
   if (!IsRefitOf(plan, plan_)) steps_before_plan_ = steps_ + (is_late ? 1 : 0);
+  if (plan.slots != plan_.slots) steps_before_slots_ = steps_before_plan_;
   slots_ = std::move(slots);
   plan_ = std::move(plan);
   ++plans_made_;

@@ -124,6 +124,8 @@ class AddressSpace {
 
   void EndStep();
   uint64_t steps_under_plan() const { return Less(steps_, steps_before_plan_); }
+  // A plan with new buffers may have kept the ring and the residents.
+  uint64_t steps_under_slots() const { return Less(steps_, steps_before_slots_); }
   uint64_t steps() const { return steps_; }
   Counters TotalCounters() const;
   void AddTo(pager_stats& stats) const;
@@ -181,6 +183,7 @@ class AddressSpace {
   int64_t fill_step_start_ = 0;  // The follower's position at the start of that fill's step.
   uint64_t steps_ = 0;
   uint64_t steps_before_plan_ = 0;
+  uint64_t steps_before_slots_ = 0;
   Bytes uploaded_at_step_end_ = 0;
   Bytes uploaded_in_last_step_ = 0;
 };

@@ -12,8 +12,8 @@ constexpr uint64_t kStepsPerRetry = 32;
 // Raw copies would be wasted on a model that is about to pack, but that choice may never be made.
 constexpr uint64_t kStepsToChoose = 12;
 
-// A new plan maps most pages in its first step, and the rest in its second. The driver holds up
-// that work while it pins RAM, and for a millisecond a page behind a copy back.
+// A plan with new slots maps most pages in its first step, and the rest in its second. The driver
+// holds up that work while it pins RAM, and for a millisecond a page behind a copy back.
 constexpr uint64_t kStepsBeforePinning = 1;
 constexpr uint64_t kStepsBeforeCopyingBack = 2;
 
@@ -90,7 +90,7 @@ void PageKeeper::UseSurvey() {
 
 // If the survey left the plan as it was, pages can be copied back in the step that packs them.
 void PageKeeper::PromiseForPacked() {
-  if (space_.steps_under_plan() < kStepsBeforeCopyingBack) return;
+  if (space_.steps_under_slots() < kStepsBeforeCopyingBack) return;
   const PackedSource& packed = space_.source.packed();
   for (const Fill& fill : space_.plan().fills) {
     const PageId page = fill.page;
@@ -249,14 +249,14 @@ void PageKeeper::Pack(Page& page, const PackedBufferPtr& buffer) {
     return;
   // Where the disk limits a step, waiting would cost more than it saves.
   const bool may_wait = !stays && !is_preparing_ && !space_.source.origins().bypasses_cache();
-  if (may_wait && space_.steps_under_plan() < kStepsBeforePinning) return NoteWork();
+  if (may_wait && space_.steps_under_slots() < kStepsBeforePinning) return NoteWork();
   const auto [bytes, tiles] = packed.ShapeOf(page.id);
   if (needs_copy) job.copy = RoomFor(page.id, job.content, bytes);
   if (needs_copy && job.copy.expired()) return FallBackOnCache(page.id);
   if (!buffer->held) return;
   NoteWork();
   if (!buffer->is_committed || slot.Settle()) return;
-  if (may_wait && space_.steps_under_plan() < kStepsBeforeCopyingBack) return;
+  if (may_wait && space_.steps_under_slots() < kStepsBeforeCopyingBack) return;
 
   FenceSet after;
   if (Keeps(Ordering::kPackAfterFill)) after.Add(page.writes);

@@ -189,12 +189,15 @@ def test_a_file_that_was_overwritten_is_named_with_the_way_out(host):
     original, file = (host.path("diffusion_models", f"{n}.safetensors") for n in ("unet", "live"))
     shutil.copyfile(original, file)
     generate(host, "live")
-    shutil.copyfile(original, file)
+    with file.open("r+b") as opened:
+        opened.seek(-1, os.SEEK_END)
+        opened.write(b"x")
     with pytest.raises(
         WorkflowError, match=r"live\.safetensors changed.*Free model and node cache"
     ):
         generate(host, "live", seed=1)
     host.forget()
+    shutil.copyfile(original, file)
     assert same_bits(generate(host, "live")[0], reference(host))
 
 

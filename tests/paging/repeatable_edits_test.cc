@@ -197,11 +197,14 @@ TEST_P(Repeated, AnotherEditKeepsThePlanAndItsMappings) {
     calls = 0;
     return SteadyStep(vbar, model);
   };
+  SteadyStep(vbar, model);
   const pager_stats first = edit_all();
+  const int first_calls = calls;  // Its pages get larger packed slots, behind the same ring.
   const pager_stats second = edit_all();
   EXPECT_LT(second.mapping_calls - first.mapping_calls, 10U);  // A new plan takes over 100.
   EXPECT_EQ(second.uploaded_bytes, first.uploaded_bytes);
   EXPECT_LE(calls, 3 * model.size());
+  EXPECT_LE(first_calls, 3 * model.size());
 }
 
 TEST_P(Repeated, WithNothingToPinResultsGoBackToRaw) {
