@@ -34,6 +34,8 @@ from bench.harness.arguments import parser_of
 from bench.harness.report import Report
 from bench.harness.units import MIB
 from bench.models.decoding import Decoder
+from bench.race.peers import group_offloading
+from bench.race.peers.host_model import HostModel
 
 DEVICE = "cuda"
 LAYERS = 12
@@ -187,7 +189,7 @@ class Benchmark:
         self.report("opening / with copies", seconds / copying, "at most", 0.25, f"{seconds:.1f} s")
 
     def peers(self) -> None:
-        """accelerate as its users run it. This has no target."""
+        """accelerate as its users run it, and diffusers as in the race. This has no target."""
         memory = {0: self.bytes // 4, "cpu": 2 * self.bytes}
         offloaded = AutoModelForCausalLM.from_pretrained(
             self.folder, device_map="auto", max_memory=memory
@@ -196,6 +198,10 @@ class Benchmark:
             model.set_experts_implementation("grouped_mm")
             decoder = Decoder(model, paged=False, graph=False)
             print(f"{name}: {1 / machine.median_time(decoder.step, 9):.1f} tokens a second")
+        host = HostModel(self.folder).fresh()
+        step = group_offloading.place(host, self.bytes // 4, tokens=1, by_block=True).step
+        token = torch.ones(1, 1, dtype=torch.long, device=DEVICE)
+        print(f"diffusers: {1 / machine.median_time(lambda: step(token), 9):.1f} tokens a second")
 
 
 def _totals(model: Any) -> dict[str, int]:

@@ -176,8 +176,8 @@ BENCHMARKS = [
     Benchmark(
         "mixture",
         "bench.experts.mixture",
-        "Qwen3-30B-A3B in transformers, beside the plain model and accelerate",
-        _parts("decoding unregistered fits prompt opening peers"),
+        "Qwen3-30B-A3B in transformers, beside the plain model and other offloaders",
+        _parts("decoding unregistered fits prompt opening peers", peers="diffusers"),
         gpu_gb=48,
         disk_gb=16,
         packages=TRANSFORMERS,
