@@ -136,7 +136,7 @@ PAGER_API pager_status pager_pin_expert_stacks(pager_experts* experts, uint32_t 
  *
  * Call it at most once for a lease, before you queue the lease's work. A wrong guess, or an id out
  * of range, costs only time. It does nothing beside a prompt, or for a layer that is not cached. In
- * a graph, another pin of this cache must follow it. */
+ * a graph, `ids` must stay as they are until the next pin, and without one it does nothing. */
 PAGER_API pager_status pager_experts_guess(pager_experts* experts, pager_lease* lease,
                                            uint32_t layer, const void* ids, size_t count,
                                            uint32_t flags);

@@ -126,7 +126,7 @@ struct ResolveScratch {
   ExpertList missed;
   unsigned lookups;
   unsigned is_full;
-  unsigned long long first_miss;  // Of a guess: its place among the ids.
+  unsigned long long first_miss;  // Of a guess: its place among the ids, and below that the id.
   unsigned long long victim;
 };
 
@@ -208,7 +208,7 @@ class ExpertResolver {
       if (const unsigned long long id = IdAt(index); id < job_.expert_count) {
         Threads::Add(shared_.uses[id], 1);
         if (is_guess() && tables_.slots[tables_.first + id] == 0)
-          Threads::Lower(shared_.first_miss, index);
+          Threads::Lower(shared_.first_miss, 1ULL * index << 32 | id);
       } else if (!is_guess()) {
         Threads::Publish(report().bad_layer, job_.layer + 1);
       }
@@ -234,8 +234,7 @@ class ExpertResolver {
   // One expert is about what can cross while a layer computes.
   PAGER_ANY_DEVICE void ListFirstMiss(unsigned thread) {
     if (thread == 0 && shared_.first_miss != kNoVictim)
-      Append(shared_.missed,
-             static_cast<unsigned>(IdAt(static_cast<unsigned>(shared_.first_miss))));
+      Append(shared_.missed, static_cast<unsigned>(shared_.first_miss));
   }
 
   // An empty slot, or else that of the lowest score among those that this pin does not use.

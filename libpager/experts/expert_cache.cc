@@ -165,33 +165,39 @@ void ExpertCache::Guess(const Routing& routing, Lease& lease) try {
   job.stack_slot = job.is_prompt = 0;
   job.first_slot = pinned.first_slot;
   job.beside = pinned.layer + 1;
-  try {
-    pager_.device().LaunchExperts(*lease.stream, ExpertKernel::kResolve, job);
-    FetchBeside(job, lease);
-  } catch (...) {
-    ForgetTables();
-    throw;
+  {
+    const Lock lock(pager_.lock());
+    if (lease.lessor == space_.capture) {
+      return space_.capture->RunBesideBank([&device = pager_.device(), job](Stream side) {
+        device.LaunchExperts(side, ExpertKernel::kResolve, job);
+        device.LaunchExperts(side, ExpertKernel::kFetch, job);
+      });
+    }
   }
+  LaunchGuess(job, *lease.stream, lease);
 } catch (...) {
   pager_.Rethrow();
 }
 
-void ExpertCache::FetchBeside(const ExpertJob& job, Lease& lease) {
-  const auto fetch = [&](Stream side) {
-    pager_.device().LaunchExperts(side, ExpertKernel::kFetch, job);
-  };
+// The ids are read on the lease's stream, since no later pin need come to wait for them.
+void ExpertCache::LaunchGuess(const ExpertJob& job, Stream stream, Lease& lease) try {
   Link& link = pager_.link();
+  Device& device = link.device();
+  if (!guesses_)
+    guesses_.emplace("guesses", Lane::Direction::kDecode, device, link.events(), nullptr);
+  device.LaunchExperts(stream, ExpertKernel::kResolve, job);
   FenceSet resolved;
   {
     const Lock lock(pager_.lock());
-    if (lease.lessor == space_.capture) return space_.capture->RunBesideBank(fetch);
-    if (Keeps(Ordering::kGuessAfterResolve)) resolved.Add(link.events().Record(*lease.stream));
+    if (Keeps(Ordering::kGuessAfterResolve)) resolved.Add(link.events().Record(stream));
   }
-  if (!guesses_)
-    guesses_.emplace("guesses", Lane::Direction::kDecode, link.device(), link.events(), nullptr);
-  const auto [end, error] = guesses_->Run(resolved, [&] { fetch(guesses_->stream()); });
+  const auto [end, error] = guesses_->Run(
+      resolved, [&] { device.LaunchExperts(guesses_->stream(), ExpertKernel::kFetch, job); });
   lease.guess_end = end;
   if (error) std::rethrow_exception(error);
+} catch (...) {
+  ForgetTables();
+  throw;
 }
 
 // They may list experts that were never fetched.

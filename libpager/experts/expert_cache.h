@@ -39,7 +39,7 @@ class ExpertCache {
   void JoinCapture(const Routing& routing, Stream stream, Lease& lease);
   ExpertJob JobFor(const Routing& routing) const;
   void Launch(ExpertJob& job, Stream stream);
-  void FetchBeside(const ExpertJob& job, Lease& lease);
+  void LaunchGuess(const ExpertJob& job, Stream stream, Lease& lease);
   void ForgetTables();
   ExpertReport& report() const { return *reinterpret_cast<ExpertReport*>(report_.data()); }
   std::span<unsigned long long> reported_slots() const;

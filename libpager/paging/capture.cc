@@ -122,10 +122,10 @@ void Capture::PinBank(const Lease& lease) {
   is_bank_pinned_ = true;
 }
 
-void Capture::RunBesideBank(absl::FunctionRef<void(Stream)> fetch) {
-  std::vector<Node> after;
-  if (Keeps(Ordering::kGuessAfterResolve)) after.push_back(runner_.Record(bank_stream_.value()));
-  guess_end_ = runner_.Run(after, fetch);
+void Capture::RunBesideBank(std::function<void(Stream)> guess) {
+  if (bank_stream_ && Keeps(Ordering::kGuessAfterResolve))
+    before_guess_ = {runner_.Record(*bank_stream_)};
+  guess_ = std::move(guess);
 }
 
 void Capture::Pin(Lease& lease) {
@@ -152,7 +152,8 @@ void Capture::Pin(Lease& lease) {
     for (const PageId page : pages) {
       if (Streams(page)) fills.push_back(ring_[slot_of_[page]].filled);
     }
-    if (lease.access == Access::kExperts && guess_end_) fills.push_back(*guess_end_);
+    if (lease.access == Access::kExperts && guess_)
+      fills.push_back(runner_.Run(before_guess_, std::exchange(guess_, {})));
     runner_.HoldBack(*lease.stream, fills);
   } catch (...) {
     failure_ = std::current_exception();

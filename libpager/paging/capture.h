@@ -21,8 +21,9 @@ class Capture final : public Lessor {
 
   void Pin(Lease& lease);
   void Unpin(Lease& lease, const std::optional<Event>& after) override;
-  // Has `fetch` queue a write to the bank after the work on its stream, and before its next pin.
-  void RunBesideBank(absl::FunctionRef<void(Stream)> fetch);
+  // Has `guess` queue its writes to the bank after the work on the bank's stream, and before the
+  // bank's next pin. That pin adds them, so that no graph ends with a branch that nothing joins.
+  void RunBesideBank(std::function<void(Stream)> guess);
   Log& log() const override { return space_.runner.link().log(); }
   // For the exception in flight, after which the graph would lack something.
   void NoteFailure() { failure_ = std::current_exception(); }
@@ -65,7 +66,8 @@ class Capture final : public Lessor {
   const PackedBufferPtr bank_;
   std::optional<Stream> bank_stream_;  // Once the graph uses it.
   bool is_bank_pinned_ = false;
-  std::optional<Node> guess_end_;
+  std::function<void(Stream)> guess_;
+  std::vector<Node> before_guess_;
   GraphRunner runner_;
   bool has_started_ = false;
 

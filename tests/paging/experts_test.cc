@@ -319,6 +319,29 @@ TEST_P(Experts, AGraphRoutesAnewInEachLaunchAlsoAfterAnEviction) {
   EXPECT_EQ(pager_experts_close(experts_->get()), PAGER_ERROR_BUSY);
 }
 
+TEST_P(Experts, AGraphMayEndWithAGuess) {
+  if (!is_cached() || device().info().name.starts_with("hip"))
+    GTEST_SKIP() << "it has no graphs here";
+  Open(kSomeExperts);
+  Tokens(3);
+  guesses_ = Guesses::kRight;
+  pager::Graph scope(*vbar_);
+  const EngineGraph graph(stream_, [&] {
+    for (const uint32_t layer : {0, 1}) QueueLayer(layer, stream_);
+  });
+  scope.EndCapture();
+  for (int token = 0; token < 3; ++token) {
+    Route();
+    {
+      const pager::Lease lease = scope.Pin(stream_);
+      graph.Launch(stream_);
+    }
+    for (const uint32_t layer : {2, 3}) layers_[layer].Queue(*experts_, stream_);
+    Check({stream_});
+  }
+  EXPECT_GT(experts_->Stats().guessed_bytes, 0U);
+}
+
 TEST_P(Experts, AGraphOfStacksMayRunInTheMiddleOfAPrompt) {
   if (!is_cached() || device().info().name.starts_with("hip"))
     GTEST_SKIP() << "it has no graphs here";

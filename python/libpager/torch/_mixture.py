@@ -1,6 +1,7 @@
 """The layers of fused experts in one vbar, and the cache on the device that serves them."""
 
 import bisect
+import collections
 import itertools
 import threading
 from collections.abc import Callable, Sequence
@@ -70,6 +71,8 @@ class Mixture:
         """Held from is_cached() to the end of call()."""
         self._is_cached: bool | None = None
         self._lacks_room = False
+        # The ids of one must last until the next pin has been made.
+        self._guesses: collections.deque[torch.Tensor | None] = collections.deque(maxlen=2)
         self._banks: dict[tuple[int, ...], dict[str, torch.Tensor]] = {}
         first.placement.pager._mixtures.add(self)
 
@@ -125,6 +128,7 @@ class Mixture:
         """`function` gets plain stacks and their ids. If it only gathers, those are the slots."""
         ids = ids.contiguous()
         slots = torch.empty_like(ids) if gathers else ids
+        self._guesses.append(guess)
         return _core.call_with_experts(
             lambda banks: function(self._tensors_over(banks), slots),
             self._vbar,
