@@ -77,8 +77,8 @@ typedef struct pager_experts_stats {
   uint64_t lookups;
   uint64_t misses;       /**< The `lookups` that had to be fetched. */
   uint64_t missed_bytes; /**< The size of those experts, before packing. */
-  /** Running total of the bytes that prompts missed. Prompts do not count in the other three
-   * totals. */
+  /** Running total of the bytes that prompts missed, which are pins of stacks for over 32 tokens.
+   * They do not count in the three totals above. */
   uint64_t prompt_bytes;
   /** Running total of the bytes that guesses fetched. An expert that came so is no miss. */
   uint64_t guessed_bytes;
@@ -104,7 +104,7 @@ PAGER_API pager_status pager_experts_load(pager_experts* experts);
 #define PAGER_EXPERTS_INT64 1u
 
 /** Queues on `stream` the work that brings the experts `ids` of one `layer` to the device and
- * writes their `slots`. Both are `count` numbers on the device, at most 2^24, and may be the same
+ * writes their `slots`. Both are `count` numbers on the device, from 1 to 2^24, and may be the same
  * array. `stream` is not #PAGER_NO_STREAM. `flags` is 0 or #PAGER_EXPERTS_INT64.
  *
  * Work queued on `stream` from now until the unpin finds each expert in its slot of each bank; see

@@ -101,8 +101,11 @@ void ExpertCache::RequireValid(const Routing& routing) const {
   if (routing.count == 0 || routing.count > kMostIds)
     Fail(PAGER_ERROR_INVALID_ARGUMENT, "a pin takes from 1 to {} ids, not {}", kMostIds,
          routing.count);
-  if (routing.ids == 0 || (routing.ids | routing.slots) % routing.id_bytes != 0)
-    Fail(PAGER_ERROR_INVALID_ARGUMENT, "`ids` or `slots` is NULL, or not aligned to its numbers");
+  if (routing.ids == 0) Fail(PAGER_ERROR_INVALID_ARGUMENT, "`ids` is NULL");
+  if ((routing.ids | routing.slots) % routing.id_bytes != 0) {
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "`{}` is not aligned to its numbers",
+         routing.ids % routing.id_bytes != 0 ? "ids" : "slots");
+  }
 }
 
 uint32_t ExpertCache::DistinctIn(const Routing& routing) const {
@@ -156,8 +159,9 @@ void ExpertCache::Guess(const Routing& routing, Lease& lease) try {
   pager_.device().ThrowIfLost();
   RequireValid(routing);
   const Lock turn(pinning_);
-  if (!lease.is_held() || !lease.stream || lease.footprint != bank_.footprint() || !pinned_)
-    Fail(PAGER_ERROR_INVALID_ARGUMENT, "a guess needs a lease of its cache that has had no other");
+  if (!lease.stream || lease.access != Access::kExperts || lease.footprint != bank_.footprint())
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "a guess needs the lease of a pin of this cache");
+  if (!pinned_) Fail(PAGER_ERROR_INVALID_ARGUMENT, "this lease has had its one guess already");
   const ExpertJob pinned = *std::exchange(pinned_, std::nullopt);
   if (!sources_.IsReadable(routing.layer) || pinned.is_prompt != 0) return;
   ExpertJob job = JobFor(routing);

@@ -196,7 +196,13 @@ bool ExpertSources::Store(uint32_t layer, const Forms& forms, bool stores_raw) {
   return true;
 }
 
+// The copies last as long as the cache, so they leave the room that a write or a read needs.
 std::unique_ptr<PinnedCopy> ExpertSources::TakeRam(Bytes bytes) {
+  const Bytes limit = pager_.host().ledger()->limit();
+  const Bytes left = Less(limit, pager_.host().tallies().in_place + bytes);
+  if (left <
+      std::min(vbar_.layout().minimum_budget() + 2 * pager_.host().arena().granule(), limit / 2))
+    return nullptr;
   {
     const Lock lock(pager_.lock());
     if (!vbar_.keeper().MayPin() || bytes > pager_.host().ReadSpareRam()) return nullptr;

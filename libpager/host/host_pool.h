@@ -11,11 +11,12 @@ namespace libpager {
 // bytes pass through. Thread-safe.
 class HostPool {
  public:
-  // Bytes, by what they hold. All but the last are the arena's.
+  // Bytes, by what they hold. All but the last two are the arena's.
   struct Tallies {
     std::atomic<Bytes> kept = 0;
     std::atomic<Bytes> passing = 0;  // Read ahead, for one fill.
     std::atomic<Bytes> overlays = 0;
+    std::atomic<Bytes> in_place = 0;  // Copies of tables and experts, which kernels read.
     std::atomic<Bytes> staging = 0;
   };
 

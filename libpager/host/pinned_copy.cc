@@ -24,6 +24,7 @@ std::unique_ptr<PinnedCopy> PinnedCopy::TryMake(HostPool& pool, Bytes bytes) try
 }
 
 PinnedCopy::~PinnedCopy() {
+  pool_.tallies().in_place -= bytes_;
   pool_.registrar().budget().GiveBack(bytes_);
   if (!buffer_) {
     pool_.ledger()->GiveBack(bytes_);

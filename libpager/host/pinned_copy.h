@@ -17,7 +17,9 @@ class PinnedCopy {
   Address address() const { return address_; }
 
  private:
-  PinnedCopy(HostPool& pool, Bytes bytes) : pool_(pool), bytes_(bytes) {}
+  PinnedCopy(HostPool& pool, Bytes bytes) : pool_(pool), bytes_(bytes) {
+    pool.tallies().in_place += bytes;
+  }
 
   HostPool& pool_;
   const Bytes bytes_;

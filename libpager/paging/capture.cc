@@ -124,7 +124,7 @@ void Capture::PinBank(const Lease& lease) {
 
 void Capture::RunBesideBank(std::function<void(Stream)> guess) {
   if (bank_stream_ && Keeps(Ordering::kGuessAfterResolve))
-    before_guess_ = {runner_.Record(*bank_stream_)};
+    before_guess_.assign(1, runner_.Record(*bank_stream_));
   guess_ = std::move(guess);
 }
 

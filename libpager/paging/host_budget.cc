@@ -67,8 +67,9 @@ bool PromiseAll(HostPool& pool, std::span<Promise> promises, bool may_overdraw) 
          FormatSize(pool.budget()), Printable(weight), FormatSize(bytes));
   }
   Fail(PAGER_ERROR_BUSY,
-       "the host budget is busy: writing to '{}' takes {}, and other leases and graphs hold too "
-       "much of {}",
+       "the host budget is busy: writing to '{}' takes {}, and other leases, graphs or expert "
+       "caches "
+       "hold too much of {}",
        Printable(weight), FormatSize(bytes), FormatSize(pool.budget()));
 }
 

@@ -75,7 +75,7 @@ Bytes HostTier::Room() const {
     if (!source.origins().bypasses_cache()) mapped.Add(source.origins().claim()->ranges());
   }
   return Less(RoundDown(pool_.ledger()->limit(), pool_.arena().granule()),
-              mapped.bytes() + PinnedBytes());
+              mapped.bytes() + PinnedBytes() + pool_.tallies().in_place);
 }
 
 void HostTier::DivideIfStale() {

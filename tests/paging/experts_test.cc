@@ -227,6 +227,21 @@ TEST_P(Experts, WithNoRegistrationThoseLayersAreCachedThatRamCanPin) {
   EXPECT_EQ(experts_->Stats().cached_layers, Mixture::kLayers / 2);
 }
 
+TEST_P(Experts, TheirCopiesInRamLeaveRoomToEditEveryLayer) {
+  if (!is_cached()) GTEST_SKIP() << "the host fetches its experts";
+  const ScopedVariable unregistered("PAGER_REGISTRATION", "0");
+  Open(52, '\xff', Mixture(page()).bytes * 3 / 4);
+  Tokens(2);
+  ASSERT_GT(experts_->Stats().copy_bytes, 0U);
+  for (uint32_t layer = 0; layer < Mixture::kLayers; ++layer) {
+    const uint32_t id = Mixture::Stack(layer);
+    std::ranges::reverse(model_->contents[id]);
+    const pager::Lease lease = vbar_->Pin(id, stream_, PAGER_PIN_WRITE);
+    Write(stream_, lease.Address<char>(id), model_->contents[id]);
+  }
+  Tokens(2);
+}
+
 TEST_P(Experts, WithNoKernelsOrLittleRamTheHostFetchesThem) {
   Open(52, '\xff', Mixture(page()).bytes / 4);
   Tokens(3);
@@ -267,12 +282,13 @@ TEST_P(Experts, AGuessNeedsItsOwnLeaseAndMayHaveAnyIds) {
   auto* const ids = reinterpret_cast<int32_t*>(numbers);
   Write(stream_, reinterpret_cast<char*>(ids), std::string(4, '\0') + std::string(4, '\x7f'));
   pager::Lease lease = vbar_->Pin(Mixture::Dense(0), stream_);
-  EXPECT_FAILS(experts_->Guess(lease, 1, ids, 2), PAGER_ERROR_INVALID_ARGUMENT, "needs a lease");
+  EXPECT_FAILS(experts_->Guess(lease, 1, ids, 2), PAGER_ERROR_INVALID_ARGUMENT, "needs the lease");
   lease.Unpin();
   lease = experts_->Pin(0, ids, ids + 2, 1, stream_);
   EXPECT_FAILS(experts_->Guess(lease, 9, ids, 2), PAGER_ERROR_INVALID_ARGUMENT, "no layer 9");
   experts_->Guess(lease, 1, ids + 1, 1);
-  EXPECT_FAILS(experts_->Guess(lease, 1, ids, 2), PAGER_ERROR_INVALID_ARGUMENT, "had no other");
+  EXPECT_FAILS(experts_->Guess(lease, 1, ids, 2), PAGER_ERROR_INVALID_ARGUMENT,
+               "one guess already");
   lease.Unpin();
   Tokens(2);
   device().Free(numbers, page());
