@@ -37,7 +37,9 @@ std::optional<int64_t> ExpertsShownBy(const Group& group) {
   for (std::string_view rest = group.name; !rest.empty();) {
     const std::string_view segment = TakeSegment(rest);
     if (segment.ends_with("_exps")) return stacked;
-    if (stacked > 0 && IsOneOf(segment, {"mlp1", "mlp2"})) return stacked;  // gpt-oss's own names.
+    // gpt-oss's own names, and Granite's.
+    if (stacked > 0 && IsOneOf(segment, {"mlp1", "mlp2", "input_linear", "output_linear"}))
+      return stacked;
     const bool holds_experts = IsOneOf(segment, {"experts", "local_experts", "switch_mlp"});
     // Early Mixtral GGUFs number the experts after the role.
     if (!holds_experts && !IsOneOf(segment, {"ffn_gate", "ffn_up", "ffn_down"})) continue;

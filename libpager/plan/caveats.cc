@@ -200,6 +200,12 @@ class Caveats {
                           simulation_.workload().miss_rate ? "missed at the given rate"
                                                            : "picked evenly")
                  : "Its files do not say how many one token reads.");
+      if (played.token && !played.tokens_per_second) {
+        Assume(
+            "No tokens a second are given for {}: they take its compute and its miss rate, RAM "
+            "that holds it, and a budget that holds a layer's routed experts.",
+            name);
+      }
     }
     for (const PartForecast& part : played.parts) {
       if (part.is_crowded_out) {

@@ -32,7 +32,7 @@ def plan(
     schedule: Schedule | None = None,
     device: str = "auto",
     host_budget: Size | None = None,
-    miss_rate: float | None = None,
+    miss_rate: float | str | None = None,
 ) -> Plan:
     """Predicts whether models fit and how long a step takes, from their headers alone.
 
@@ -66,7 +66,7 @@ def plan(
         host_budget: The part of `ram` that is for the models: a size, or a share of them. The
             default is what a `Pager` would choose.
         miss_rate: For a mixture of experts, the fraction of lookups that miss the expert cache,
-            above 0 and up to 1. `compute` is then the time of one token.
+            such as 0.17 or "17%". `compute` is then the time of one token.
 
     Returns:
         The prediction. If the models do not fit, its `fits` is False, and nothing is raised. What
@@ -129,6 +129,8 @@ def _rate(rate: float | str | None) -> float:
 def _miss_rate(rate: object) -> float:
     if rate is None:
         return 0
+    if isinstance(rate, str) and rate.strip().endswith("%"):
+        rate = _core.parse_size(rate, 10**9) / 10**9
     if isinstance(rate, bool) or not isinstance(rate, Real) or not 0 < float(rate) <= 1:
         raise InvalidArgumentError(f"a miss rate is above 0 and at most 1, not {rate!r}")
     return float(rate)

@@ -191,14 +191,16 @@ TEST_F(MeaningTest, OnlyAnUntiedEmbeddingIsATable) {
 TEST_F(MeaningTest, OnlyRoutedExpertsAreExperts) {
   for (const char* name :
        {"h.0.mlp.experts.3.up_proj.weight", "h.0.mlp.experts.gate_up_proj",
-        "blk.0.ffn_up_exps.weight", "blk.0.ffn_up.3.weight", "block.0.mlp.mlp1_weight.blocks"}) {
+        "blk.0.ffn_up_exps.weight", "blk.0.ffn_up.3.weight", "block.0.mlp.mlp1_weight.blocks",
+        "h.0.block_sparse_moe.input_linear.weight"}) {
     const Model model = Describe({{name, "U8", {4, 2, 2}}});
     EXPECT_EQ(model.manifest.weights()[0].kind, WeightKind::kExpert) << name;
     EXPECT_EQ(model.components[0].experts, 4) << name;
     EXPECT_EQ(model.components[0].active_experts, std::nullopt);
   }
-  for (const char* name : {"h.0.mlp.gate.weight", "h.0.mlp.shared_experts.up_proj.weight",
-                           "blk.0.ffn_up_shexp.weight", "blk.0.ffn_up.weight"}) {
+  for (const char* name :
+       {"h.0.mlp.gate.weight", "h.0.mlp.shared_experts.up_proj.weight", "blk.0.ffn_up_shexp.weight",
+        "blk.0.ffn_up.weight", "h.0.shared_mlp.input_linear.weight"}) {
     EXPECT_EQ(Describe({{name}}).manifest.weights()[0].kind, WeightKind::kDense) << name;
   }
 }

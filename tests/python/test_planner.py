@@ -56,6 +56,13 @@ def test_a_type_that_packs_streams_less(model, tmp_path):
     assert packed.models[0].parts[0].packed_bytes == packed.packed_bytes > raw.packed_bytes
 
 
+def test_a_miss_rate_is_a_fraction_or_a_percentage(model):
+    for rate in (0.17, "17%"):
+        assert libpager.plan(model, budget="50%", miss_rate=rate, **GPU).fits
+    with pytest.raises(libpager.InvalidArgumentError, match="at most 1"):
+        libpager.plan(model, budget="50%", miss_rate=17, **GPU)
+
+
 def test_not_fitting_is_an_answer(model):
     plan = libpager.plan(model, budget="1MiB", **GPU)
     assert (plan.fits, plan.step_seconds) == (False, None)

@@ -179,7 +179,7 @@ def test_a_mixture_gives_one_token_beside_the_whole_step(tmp_path):
     planned = answer("plan", model, "--budget=50%", *HOST)
     token = planned["models"][0]["one_token"]
     assert 0 < token["streamed_bytes"] <= planned["streamed_bytes_per_step"] / 8
-    assert "one token reads" in pagerctl("plan", model, "--budget=50%", *HOST).stdout
+    assert "decoding reads" in pagerctl("plan", model, "--budget=50%", *HOST).stdout
 
 
 def test_a_mixture_at_a_stated_miss_rate_gives_tokens_a_second(tmp_path):

@@ -108,7 +108,7 @@ void AddNetwork(const Forecast& forecast, const NetworkForecast& network,
   if (!network.token) return;
   answers.push_back(
       {"experts",
-       Format("the step above reads all of them; one token reads {}, and is expected to "
+       Format("the step above reads all of them; a step of decoding reads {}, and is expected to "
               "wait {} for {}",
               FormatSize(network.token->read_bytes), FormatDuration(network.token->link_time),
               FormatSize(network.token->streamed_bytes))});
