@@ -16,6 +16,7 @@ constexpr Bytes kPackedAlignment = 256;
 // The budget can fall by this part of what is kept, and the rest stay in place.
 constexpr size_t kKeptPerSpare = 8;
 constexpr Bytes kUnitsPerSpare = 4;
+constexpr Bytes kGranulesPerSpare = 64;
 
 // The link stays busy while the decoder is up to a millisecond late.
 uint32_t LandingSlots(Bytes widest_slot) {
@@ -86,7 +87,7 @@ class PackedPlacer {
   }
 
   Bytes SpareBytes() const {
-    return std::max({kUnitsPerSpare * layout_.unit_bytes(), kUnitsPerBuffer * sizes_.granularity,
+    return std::max({kUnitsPerSpare * layout_.unit_bytes(), kGranulesPerSpare * sizes_.granularity,
                      WidestSlot()});
   }
 

@@ -53,13 +53,13 @@ def test_a_pickled_checkpoint_is_paged_from_its_file(saved, plain, device, tmp_p
     assert same_bits(logits(load_paged(tmp_path, device)), logits(load_plain(tmp_path, device)))
 
 
+@pytest.mark.filterwarnings("error:.*private RAM")  # It is too small to warn of.
 def test_a_missing_head_is_initialized(saved, device):
-    cls = transformers.AutoModelForSequenceClassification
+    cls, folder = transformers.AutoModelForSequenceClassification, saved("llama")
     torch.manual_seed(1)
-    plain = cls.from_pretrained(saved("llama")).to(device)
+    plain = cls.from_pretrained(folder).to(device)
     torch.manual_seed(1)
-    with pytest.warns(UserWarning, match=r"such as score\.weight"):
-        paged = libpager.torch.from_pretrained(cls, saved("llama"), budget="50%", device=device)
+    paged = libpager.torch.from_pretrained(cls, folder, budget="50%", device=device)
     assert same_bits(logits(paged), logits(plain))
 
 
@@ -69,8 +69,7 @@ def test_a_parameter_that_the_loader_edits_in_place_keeps_the_edit(saved, plain,
             self.model.norm.weight.data.mul_(2)
             return super().eval()
 
-    with pytest.warns(UserWarning, match=r"such as model\.norm\.weight"):
-        paged = libpager.torch.from_pretrained(Edited, saved("llama"), budget="50%", device=device)
+    paged = libpager.torch.from_pretrained(Edited, saved("llama"), budget="50%", device=device)
     assert same_bits(paged.model.norm.weight, plain.model.norm.weight * 2)
 
 

@@ -27,6 +27,7 @@ CPP_PRELUDE = r"""
 #include <array>
 #include <cstdlib>
 #include <pager/pager.hpp>
+#include <vector>
 
 using half = uint16_t;
 void* stream = nullptr;
@@ -71,11 +72,20 @@ CONTEXTS = {
     "experts#using-it": (
         f"""
         {MODEL} {PAGER} {VBAR} const uint32_t tensor = model.Find("lm_head.weight").tensor;
-        std::array<pager_range, 8> ranges;
-        for (uint64_t at = 0; at < ranges.size(); ++at) ranges[at] = {{tensor, at * 64, 64}};
+        const uint64_t stack_of_layer_0 = tensor, stack_of_layer_1 = tensor, bytes = 64;
         const uint32_t layer = 1, count = 2; int32_t ids[] = {{3, 0}}, slots[2] = {{}};
         """,
         "bank.stride == 64 && slots[0] > 0 && slots[1] > 0 && slots[0] != slots[1]",
+    ),
+    "experts#guessing-the-next-layer": (
+        f"""
+        {MODEL} {PAGER} {VBAR} const uint32_t tensor = model.Find("lm_head.weight").tensor;
+        const std::vector ranges(2, pager_range{{tensor, 0, 64}});
+        pager::Experts experts(vbar, {{0, 2, 1, 1, 1, ranges.data()}});
+        const uint32_t layer = 0, layers = 2, count = 1; int32_t guessed_ids[1] = {{}}, slot;
+        pager::Lease lease = experts.Pin(layer, guessed_ids, &slot, count, stream);
+        """,
+        "pager_experts_guess(experts.get(), lease.get(), 1, guessed_ids, 1, 0) != PAGER_OK",
     ),
     "migrating#comfy-aimdo": (
         f"{PAGER} const size_t bytes = 4096; static const char host_bytes[bytes] = {{}};",
