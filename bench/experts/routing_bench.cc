@@ -130,6 +130,8 @@ class Replay {
   bool Run(const std::string& name, bool packs) {
     Decode(trace_.prompt);
     experts_.get()->cache.sources().AwaitPacking();
+    // The driver's tables for packed copies shrink the cache, which then starts empty.
+    if (packs) Decode(trace_.prompt);
     const pager_experts_stats before = experts_.Stats();
     if (before.cached_layers < trace_.layers)
       Fail(PAGER_ERROR_UNSUPPORTED, "some layers are not cached on this device: {}",
