@@ -17,7 +17,7 @@ from libpager.torch._layout import LARGEST_ALIGNMENT, Layout
 from libpager.torch._mixture import Form, Mixture, form_of
 from libpager.torch._order import weights_of
 from libpager.torch._out_of_memory import with_room
-from libpager.torch._patches import wrap
+from libpager.torch._patches import wrap_once
 from libpager.torch._routers import routers_in
 from libpager.torch._slots import Slot
 from libpager.torch._storage import Paged, view_of
@@ -49,8 +49,8 @@ def find_mixtures(modules: list[nn.Module]) -> None:
             for slot, form in zip(layer, forms, strict=True):
                 slot.stack = mixture, number, form
     interface = getattr(sys.modules.get(_MOE), "ExpertsInterface", None)
-    if kinds and interface and not hasattr(interface.get_interface, "__wrapped__"):
-        wrap(interface, "get_interface", _get_interface)
+    if kinds:
+        wrap_once(interface, "get_interface", _get_interface)
 
 
 def _stacks_of(module: nn.Module) -> list[tuple[str, Layout, Slot]] | None:

@@ -15,7 +15,7 @@ from libpager._errors import Error
 from libpager.torch._buffers import was_paged
 from libpager.torch._control import slots_in
 from libpager.torch._graph import Graph, capture
-from libpager.torch._patches import wrap
+from libpager.torch._patches import wrap_once
 from libpager.torch._replacing import replacing
 
 _STEPS_BEFORE_CAPTURE = 3
@@ -25,8 +25,7 @@ _CHANGES_IN_BUDGET = 16  # A smaller one does not repay a new graph.
 
 def guard_generation() -> None:
     base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)
-    if base is not None and not hasattr(base.get_compiled_call, "__wrapped__"):
-        wrap(base, "get_compiled_call", _get_compiled_call)
+    wrap_once(base, "get_compiled_call", _get_compiled_call)
 
 
 def _get_compiled_call(plain: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:

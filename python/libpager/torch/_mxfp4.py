@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from libpager.torch._fused_experts import MXFP4_EXPERTS, cached_layer, run_cached, twin_of
-from libpager.torch._patches import wrap
+from libpager.torch._patches import wrap_once
 from libpager.torch._replacing import replacing
 
 _PROJECTIONS = ("gate_up_proj", "down_proj")
@@ -63,8 +63,7 @@ def show_weights(modules: list[nn.Module]) -> None:
                 module.register_buffer(name, holder.data, persistent=False)
     kind = getattr(sys.modules.get("transformers.integrations.mxfp4"), MXFP4_EXPERTS, None)
     method = "forward_routed" if hasattr(kind, "forward_routed") else "forward"
-    if kind is not None and not hasattr(getattr(kind, method), "__wrapped__"):
-        wrap(kind, method, _forward)
+    wrap_once(kind, method, _forward)
 
 
 def _holders(module: nn.Module, projection: str) -> dict[str, Any]:

@@ -67,6 +67,13 @@ def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     setattr(owner, name, wrapper)
 
 
+def wrap_once(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """For a library that may be imported later, and so is looked for each time."""
+    plain = getattr(owner, name, None)
+    if plain is not None and not hasattr(plain, "__wrapped__"):
+        wrap(owner, name, replacement)
+
+
 def _open_scopes() -> None:
     """Around each call of a module, and of a custom autograd function in either direction."""
     call_plainly, apply_plainly = nn.Module.__call__, vars(Function)["apply"]
@@ -136,7 +143,7 @@ def _export(plain: Callable[..., Any], /, data: torch.Tensor, *args: Any, **kwar
 
 
 def patch_modules(modules: list[nn.Module], device: torch.device) -> None:
-    guard_torchao(wrap)
+    guard_torchao(wrap_once)
     for module in modules if device.type == "cuda" else ():
         if hasattr(type(module), _FLATTEN):
             vars(module)[_FLATTEN] = _never

@@ -32,12 +32,10 @@ def guard_saving(wrap: _Wrap) -> None:
         )
 
 
-def guard_torchao(wrap: _Wrap) -> None:
+def guard_torchao(wrap_once: _Wrap) -> None:
     """It refuses a tensor of a type that it does not know. transformers imports it on first use."""
     quantizer = sys.modules.get("transformers.quantizers.quantizer_torchao")
-    flatten = getattr(quantizer, "flatten_tensor_state_dict", None)
-    if flatten is not None and not hasattr(flatten, "__wrapped__"):
-        wrap(quantizer, "flatten_tensor_state_dict", _flatten)
+    wrap_once(quantizer, "flatten_tensor_state_dict", _flatten)
 
 
 @never_compiled
