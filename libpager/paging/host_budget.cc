@@ -68,8 +68,7 @@ bool PromiseAll(HostPool& pool, std::span<Promise> promises, bool may_overdraw) 
   }
   Fail(PAGER_ERROR_BUSY,
        "the host budget is busy: writing to '{}' takes {}, and other leases, graphs or expert "
-       "caches "
-       "hold too much of {}",
+       "caches hold too much of {}",
        Printable(weight), FormatSize(bytes), FormatSize(pool.budget()));
 }
 
