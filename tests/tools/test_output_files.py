@@ -105,10 +105,26 @@ def test_a_pipe_that_closes_ends_only_the_trace(model, start):
     assert run.wait() == 0
 
 
+@pytest.fixture
+def folder(tmp_path):
+    """One in which a file needs no name."""
+    path = tmp_path / "work"
+    path.mkdir()
+    try:
+        os.close(os.open(path, os.O_TMPFILE | os.O_WRONLY))
+    except OSError as error:
+        pytest.skip(f"this file system has no O_TMPFILE: {error.strerror}")
+    return path
+
+
+def test_a_scratch_file_never_has_a_name_that_a_kill_could_leave(start, folder):
+    os.utime(folder, ns=(0, 0))  # Any name that comes or goes sets the date.
+    assert start("stress", "--seconds=0.1", "--device=host", TMPDIR=folder).wait() == 0
+    assert folder.stat().st_mtime_ns == 0
+
+
 @pytest.mark.parametrize("command", ["doctor", "stress", "pack"])
-def test_a_killed_command_leaves_nothing(start, tmp_path, command):
-    folder = tmp_path / "work"
-    folder.mkdir()
+def test_a_killed_command_leaves_nothing(start, tmp_path, folder, command):
     large = write_safetensors(tmp_path / "large.safetensors", {"weight": [1 << 30]})
     arguments = {"doctor": ["--folder", folder], "stress": ["--seconds=60"], "pack": [large]}
     process = start(command, *arguments[command], TMPDIR=folder, XDG_CACHE_HOME=folder)

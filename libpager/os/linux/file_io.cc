@@ -56,9 +56,12 @@ Descriptor Reopen(const Descriptor& file, FileAccess access, Caching caching) {
   return again;
 }
 
+// Where the file system refuses O_TMPFILE, it has a name for a moment, while it is still empty.
 Descriptor CreateUnnamed(const std::string& folder) {
+  Descriptor file(open(folder.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600));
+  if (file) return file;
   std::string path = folder + "/libpager-XXXXXX";
-  Descriptor file(mkostemp(path.data(), O_CLOEXEC));
+  file = Descriptor(mkostemp(path.data(), O_CLOEXEC));
   if (file) unlink(path.c_str());
   return file;
 }
