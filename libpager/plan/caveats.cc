@@ -86,7 +86,7 @@ class Caveats {
     Assume("Pages pack by their tensors' types, as trained weights do: {}. Other types do not.",
            DescribePackedRatios());
     Assume(
-        "The decoder writes {} (assumed: {} times the link, up to the {} of an H100), and takes "
+        "Unpacking writes {} (assumed: {} times the link, up to the {} of an H100), and takes "
         "that time from the compute.",
         FormatRate(simulation_.decoder_rate()), kUsualDecoderOverLink, FormatRate(kFastestDecoder));
     if (any_part(&PartForecast::lacks_ram_to_pack) && machine_.kind.registers_files &&
@@ -187,7 +187,7 @@ class Caveats {
 
   void AboutWeights(const Network& network, const NetworkForecast& played) {
     const std::string name = Printable(network.name);
-    if (played.tokens_per_second) {
+    if (played.tokens_per_second && !played.token) {
       Assume("A step of {} makes one token for each sequence, in a batch of {}.", name,
              simulation_.workload().batch);
     }
@@ -203,8 +203,13 @@ class Caveats {
       if (played.token && !played.tokens_per_second) {
         Assume(
             "No tokens a second are given for {}: they take its compute and its miss rate, RAM "
-            "that holds it, and a budget that holds a layer's routed experts.",
+            "in which all of it can be locked, and a budget that holds a layer's routed experts.",
             name);
+      } else if (played.token && played.token->cached_share < 1) {
+        Assume(
+            "The miss rate was measured with room for {:.0f}% of the experts, as here. It falls "
+            "steeply as that share grows.",
+            100 * played.token->cached_share);
       }
     }
     for (const PartForecast& part : played.parts) {

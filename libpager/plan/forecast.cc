@@ -63,7 +63,8 @@ Seconds TimeOfAToken(const Simulation& simulation, const Network& network,
                      const NetworkForecast& forecast) {
   if (StepMakesAToken(network) && !forecast.is_lower_bound && forecast.step > Seconds{})
     return forecast.step;
-  const bool is_cached = forecast.token && forecast.token->fits && forecast.disk_bytes == 0;
+  const bool is_cached = forecast.token && forecast.token->fits &&
+                         (simulation.can_pin_models() || forecast.token->streamed_bytes == 0);
   if (!is_cached || !simulation.workload().miss_rate || !network.compute) return {};
   // A layer's misses cross before it computes.
   return *network.compute + forecast.token->link_time;

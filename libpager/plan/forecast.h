@@ -62,7 +62,8 @@ struct TokenForecast {
   Bytes read_bytes = 0;
   Bytes streamed_bytes = 0;
   Seconds link_time{};
-  bool fits = true;  // Whether the budget has room for an expert cache.
+  bool fits = true;         // Whether the budget has room for an expert cache.
+  double cached_share = 1;  // Of the experts, which it has room for.
 };
 
 // Where the time of a step goes. `step` and `first_step` count only what is known.

@@ -66,6 +66,8 @@ std::optional<TokenForecast> ExpectToken(const Network& network, const NetworkFo
   if (workload.miss_rate) active = 1 - std::pow(1 - active, static_cast<double>(workload.batch));
   double read = 0;
   double streamed = 0;
+  double all_experts = 0;
+  double all_absent = 0;
   double layer = 0;  // The routed experts of one.
   double spare = std::numeric_limits<double>::infinity();
   for (size_t i = 0; i < network.parts.size(); ++i) {
@@ -85,9 +87,12 @@ std::optional<TokenForecast> ExpectToken(const Network& network, const NetworkFo
     const double absent = std::clamp(dense + experts - room, 0.0, experts);
     const double missed = workload.miss_rate && absent > 0 ? *workload.miss_rate * experts : absent;
     streamed += std::max(0.0, dense - room) + active * missed;
+    all_experts += experts;
+    all_absent += absent;
   }
   return TokenForecast{static_cast<Bytes>(read), static_cast<Bytes>(streamed),
-                       Seconds(streamed / link_rate), layer <= spare};
+                       Seconds(streamed / link_rate), layer <= spare,
+                       1 - all_absent / std::max(all_experts, 1.0)};
 }
 
 }  // namespace libpager

@@ -55,6 +55,7 @@ void Simulation::OpenModels(Bytes host_room) {
   const Bytes pinning = std::min(wanted, machine_.pinning_cap.value_or(wanted));
   const DevicePlanner::Host host{std::min(pinning, host_room), host_room, model_bytes_ > host_room};
   Bytes registered = kind.registers_files && !host.is_pool ? std::min(pinning, model_bytes_) : 0;
+  can_pin_models_ = model_bytes_ <= (kind.is_host ? host_room : host.lockable);
   host_.disk_rate = machine_.disk_rate;
   if (host.is_pool) host_.pool = host_room;
   host_.pinnable =

@@ -23,6 +23,9 @@ class Simulation {
   const std::vector<DeviceForecast>& devices() const { return devices_; }
   const DeviceForecast& total() const { return total_; }
 
+  // Whether the device can read all of the models in RAM, as an expert cache does.
+  bool can_pin_models() const { return can_pin_models_; }
+
   // What one step of a network reads, on all devices.
   Bytes StepBytes(size_t network) const;
 
@@ -50,6 +53,7 @@ class Simulation {
   Bytes model_bytes_ = 0;
   Bytes overhead_in_ram_ = 0;  // What unified memory holds beside the weights.
   HostSupply host_;            // Before any page has a copy.
+  bool can_pin_models_ = false;
   std::vector<Network> networks_;
   std::vector<DevicePlanner> pagers_;
   std::vector<std::vector<size_t>> models_;  // Of each network's parts, in their pagers.

@@ -1,4 +1,5 @@
 import json
+import re
 from html.parser import HTMLParser
 
 import pytest
@@ -101,7 +102,7 @@ def test_packing_and_copies_are_reported(large, tmp_path, monkeypatch):
     assert packed["tokens_per_second"] == pytest.approx(3 / packed["step_seconds"])
     text = pagerctl(*arguments, "--html", tmp_path / "plan.html").stdout
     tokens = f"{packed['tokens_per_second']:.1f} a second"
-    for words in [tokens, "decoded a step", "of pinned copies", "BF16 0.69", "16 times the link"]:
+    for words in [tokens, "unpacked a step", "of pinned copies", "BF16 0.69", "16 times the link"]:
         assert words in text
         assert words in Page(tmp_path / "plan.html").text
 
@@ -179,7 +180,9 @@ def test_a_mixture_gives_one_token_beside_the_whole_step(tmp_path):
     planned = answer("plan", model, "--budget=50%", *HOST)
     token = planned["models"][0]["one_token"]
     assert 0 < token["streamed_bytes"] <= planned["streamed_bytes_per_step"] / 8
-    assert "decoding reads" in pagerctl("plan", model, "--budget=50%", *HOST).stdout
+    step, experts = pagerctl("plan", model, "--budget=50%", *HOST).stdout.splitlines()[1:3]
+    assert "of a long prompt" in step
+    assert re.match(r"experts +\d\d% fit; a token reads", experts)
 
 
 def test_a_mixture_at_a_stated_miss_rate_gives_tokens_a_second(tmp_path):
@@ -198,6 +201,28 @@ def test_a_mixture_at_a_stated_miss_rate_gives_tokens_a_second(tmp_path):
     assert tokens("--budget=50%", "--miss-rate=20%") == pytest.approx(expected, rel=1e-3)
     assert tokens("--budget=1GiB", "--miss-rate=20%") == pytest.approx(1000)
     assert expected < tokens("--budget=50%", "--miss-rate=20%", "--batch=4") < 4 * expected
+
+
+def test_a_mixture_that_cannot_be_locked_in_ram_gives_no_tokens_a_second(tmp_path, monkeypatch):
+    model = write_llama(tmp_path, 2048, experts=16, num_experts=16, num_experts_per_tok=2)
+
+    def plan(*options):
+        return answer("plan", model, "--compute=1ms", "--miss-rate=20%", *GPU, *options)
+
+    assert plan("--budget=70%")["tokens_per_second"] > 0
+    short = plan("--budget=70%", "--host-budget=70%")
+    assert (short["disk_bytes_per_step"], short["tokens_per_second"]) == (0, None)
+    assert plan("--budget=120%", "--host-budget=70%")["tokens_per_second"] == pytest.approx(1000)
+    monkeypatch.setenv("PAGER_PINNING_BUDGET", "64MiB")
+    assert plan("--budget=70%")["tokens_per_second"] is None
+
+
+def test_a_context_that_takes_the_card_is_named_as_the_cause(llama):
+    def verdict(*options):
+        return pagerctl("plan", llama, *GPU, *options, status=1).stdout.splitlines()[0]
+
+    assert "lower --context" in verdict("--vram=1GiB", "--context=64m")
+    assert "KV cache" not in verdict("--vram=1MiB")
 
 
 @pytest.mark.parametrize(

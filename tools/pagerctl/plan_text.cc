@@ -11,11 +11,16 @@ std::string WhyNot(const Forecast& forecast) {
   while (forecast.devices[index].budget_bytes >= forecast.devices[index].minimum_budget_bytes)
     ++index;
   const DeviceForecast& device = forecast.devices[index];
+  const bool fits_without_cache =
+      device.reserve_bytes + device.headroom_bytes + device.minimum_budget_bytes <=
+      device.memory_bytes;
   return Format(
-      "NO: {}a budget of {} is too small for the largest weight; the smallest budget that works is "
-      "{} "
-      "({} bytes)",
+      "NO: {}{}a budget of {} is too small for the largest weight; the smallest budget that works "
+      "is {} ({} bytes)",
       forecast.devices.size() > 1 ? Format("on device {}, ", index) : "",
+      fits_without_cache ? Format("the KV cache takes {}, so lower --context or --batch: ",
+                                  FormatSize(device.kv_cache_bytes))
+                         : "",
       FormatSize(device.budget_bytes), FormatSizeAtLeast(device.minimum_budget_bytes),
       device.minimum_budget_bytes);
 }
@@ -30,12 +35,12 @@ std::string Verdict(const Forecast& forecast) {
 
 std::string DescribeStep(const StepTimes& times) {
   const std::string step = FormatDuration(times.step);
-  const std::string decoding =
-      times.decode_time > Seconds{} ? ", decoding " + FormatDuration(times.decode_time) : "";
+  const std::string unpacking =
+      times.decode_time > Seconds{} ? ", unpacking " + FormatDuration(times.decode_time) : "";
   if (!times.compute) {
     if (times.step == Seconds{}) return "its compute alone, which is unknown (give --compute)";
     const char* slowest = times.disk_time > times.link_time ? "disk" : "link";
-    if (times.decode_time > std::max(times.disk_time, times.link_time)) slowest = "decoder";
+    if (times.decode_time > std::max(times.disk_time, times.link_time)) slowest = "unpacking";
     return Format("at least {}, for the {} alone; compute is unknown (give --compute)", step,
                   slowest);
   }
@@ -43,7 +48,7 @@ std::string DescribeStep(const StepTimes& times) {
     return Format("at least {}; the disk's rate is unknown (give --disk)", step);
   return Format("{}, limited by {}{} (compute {}{}, link {}{})", step,
                 times.limit == Limit::kCompute ? "" : "the ", NameOf(times.limit),
-                FormatDuration(*times.compute), decoding, FormatDuration(times.link_time),
+                FormatDuration(*times.compute), unpacking, FormatDuration(times.link_time),
                 times.disk_bytes > 0 ? ", disk " + FormatDuration(times.disk_time) : "");
 }
 
@@ -68,7 +73,8 @@ std::string DescribeTokens(double per_second) {
 
 void AddSources(const Forecast& forecast, std::vector<Answer>& answers) {
   if (forecast.decoded_bytes > 0)
-    answers.push_back({"packing", Format("{} decoded a step", FormatSize(forecast.decoded_bytes))});
+    answers.push_back(
+        {"packing", Format("{} unpacked a step", FormatSize(forecast.decoded_bytes))});
   if (forecast.pinned_copy_bytes == 0 && forecast.staged_bytes == 0) return;
   answers.push_back(
       {"host", Format("{} of pinned copies, {} staged by the CPU a step",
@@ -90,28 +96,34 @@ std::string DescribeCard(const Forecast& forecast, const DeviceForecast& device)
                 FormatSize(device.headroom_bytes));
 }
 
-void AddNetwork(const Forecast& forecast, const NetworkForecast& network,
-                std::vector<Answer>& answers) {
-  if (forecast.networks.size() > 1) {
+void AddSpeed(const NetworkForecast& network, std::vector<Answer>& answers) {
+  const std::optional<TokenForecast>& token = network.token;
+  answers.push_back({"step", (token ? "of a long prompt, which reads every expert: " : "") +
+                                 DescribeStep(network)});
+  if (token) {
     answers.push_back(
-        {"model", Format("{} ({})", Printable(network.name), FormatSize(network.model_bytes))});
-    answers.push_back({"", DescribeStep(network)});
-    if (network.tokens_per_second)
-      answers.push_back({"", "tokens: " + DescribeTokens(*network.tokens_per_second)});
-    if (forecast.schedule == Schedule::kInTurn) {
-      const bool is_bound =
-          !network.compute || (network.first_step_disk_bytes > 0 && !forecast.complete());
-      answers.push_back({"", Format("first step after a switch: {}{}", is_bound ? "at least " : "",
-                                    FormatDuration(network.first_step))});
-    }
+        {"experts",
+         Format("{:.0f}% fit; a token reads {} of weights, and waits {} for the {} that miss",
+                100 * token->cached_share, FormatSize(token->read_bytes),
+                FormatDuration(token->link_time), FormatSize(token->streamed_bytes))});
   }
-  if (!network.token) return;
+  if (network.tokens_per_second)
+    answers.push_back({"tokens", DescribeTokens(*network.tokens_per_second)});
+}
+
+void AddOneOfSeveral(const Forecast& forecast, const NetworkForecast& network,
+                     std::vector<Answer>& answers) {
   answers.push_back(
-      {"experts",
-       Format("the step above reads all of them; a step of decoding reads {}, and is expected to "
-              "wait {} for {}",
-              FormatSize(network.token->read_bytes), FormatDuration(network.token->link_time),
-              FormatSize(network.token->streamed_bytes))});
+      {"model", Format("{} ({})", Printable(network.name), FormatSize(network.model_bytes))});
+  std::vector<Answer> speed;
+  AddSpeed(network, speed);
+  for (const Answer& answer : speed)
+    answers.push_back({"", Format("{}: {}", answer.topic, answer.text)});
+  if (forecast.schedule != Schedule::kInTurn) return;
+  const bool is_bound =
+      !network.compute || (network.first_step_disk_bytes > 0 && !forecast.complete());
+  answers.push_back({"", Format("first step after a switch: {}{}", is_bound ? "at least " : "",
+                                FormatDuration(network.first_step))});
 }
 
 std::string List(const char* heading, const std::vector<std::string>& sentences) {
@@ -124,13 +136,12 @@ std::string List(const char* heading, const std::vector<std::string>& sentences)
 
 std::vector<Answer> Answers(const Forecast& forecast) {
   std::vector<Answer> answers{{"fits", Verdict(forecast)}};
-  if (forecast.fits) {
-    answers.push_back(
-        {"step", DescribeStep(forecast) +
-                     (forecast.networks.size() > 1 ? ", for one step of each model" : "")});
+  const bool has_several = forecast.networks.size() > 1;
+  if (forecast.fits && has_several) {
+    answers.push_back({"step", DescribeStep(forecast) + ", for one step of each model"});
+  } else if (forecast.fits) {
+    AddSpeed(forecast.networks.front(), answers);
   }
-  if (forecast.tokens_per_second)
-    answers.push_back({"tokens", DescribeTokens(*forecast.tokens_per_second)});
   answers.push_back({"no cost", DescribeNoCost(forecast)});
   if (forecast.fits) {
     answers.push_back(
@@ -149,7 +160,7 @@ std::vector<Answer> Answers(const Forecast& forecast) {
   if (!forecast.complete())
     answers.push_back({"total", "incomplete: it leaves out what is unknown, below"});
   for (const NetworkForecast& network : forecast.networks) {
-    if (forecast.fits) AddNetwork(forecast, network, answers);
+    if (forecast.fits && has_several) AddOneOfSeveral(forecast, network, answers);
   }
   return answers;
 }
