@@ -45,6 +45,13 @@ std::string_view WithoutPerSecond(std::string_view text) {
   return text;
 }
 
+constexpr Bytes kSmallestPage = 4 * kKiB;
+
+std::string UnitFor(Bytes number) {
+  return Format("; a number alone counts bytes, so give it a unit, as in {}{}", number,
+                number < 256 ? "GiB" : "MiB");
+}
+
 }  // namespace
 
 Bytes ParseSize(std::string_view text, Bytes whole) {
@@ -75,15 +82,15 @@ double ParsePercent(std::string_view text) {
 Bytes ParseBudget(std::string_view text, Bytes whole, bool may_be_zero) {
   const Bytes bytes = ParseSize(text, whole);
   if (bytes == 0 && !may_be_zero) Fail(PAGER_ERROR_INVALID_ARGUMENT, "a budget must be above zero");
-  if (const std::string advice = AskForUnit(bytes); !advice.empty())
-    Fail(PAGER_ERROR_INVALID_ARGUMENT, "a budget of {} is too small{}", FormatSize(bytes), advice);
+  // A card's memory is often given in MiB, with no unit.
+  const bool has_unit = std::isdigit(static_cast<unsigned char>(Trimmed(text).back())) == 0;
+  if (bytes > 0 && bytes < (has_unit ? kSmallestPage : 256 * kKiB))
+    Fail(PAGER_ERROR_INVALID_ARGUMENT, "{} is too small{}", FormatSize(bytes), UnitFor(bytes));
   return bytes;
 }
 
 std::string AskForUnit(Bytes budget) {
-  if (budget == 0 || budget >= 4 * kKiB) return "";
-  return Format("; a number alone counts bytes, so give it a unit, as in {}{}", budget,
-                budget < 256 ? "GiB" : "MiB");
+  return budget > 0 && budget < kSmallestPage ? UnitFor(budget) : "";
 }
 
 Seconds ParseDuration(std::string_view text) {

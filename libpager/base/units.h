@@ -22,12 +22,13 @@ constexpr Bytes Less(Bytes bytes, Bytes taken) { return bytes > taken ? bytes - 
 
 // "8GiB" and "8g" are powers of 1024, "7.5 GB" of 1000, and "50%" is of `whole` (0 if none).
 Bytes ParseSize(std::string_view text, Bytes whole = 0);
-// "17%" is 0.17. It must be above 0 and at most 100%.
-double ParsePercent(std::string_view text);
 // The same, but it must be enough for something.
 Bytes ParseBudget(std::string_view text, Bytes whole = 0, bool may_be_zero = false);
 // To add to a message about a budget: nothing, unless it is so small that its unit was forgotten.
 std::string AskForUnit(Bytes budget);
+
+// "17%" is 0.17. It must be above 0 and at most 100%.
+double ParsePercent(std::string_view text);
 
 // "100ms", "1.5s", "250us", "2min", or plain seconds.
 Seconds ParseDuration(std::string_view text);

@@ -122,9 +122,20 @@ void AddComponent(const std::string& name, const std::string& path, Checkpoint c
   }
 }
 
+void RefuseHubName(const std::string& path) {
+  const size_t slash = path.find('/');
+  const bool is_owner_and_name = slash > 0 && slash < path.size() - 1 && slash == path.rfind('/');
+  if (!is_owner_and_name || Exists(path.substr(0, slash))) return;
+  Fail(PAGER_ERROR_NOT_FOUND,
+       "cannot open {0}: there is no such file or folder. For a model on the Hugging Face Hub, "
+       "give the folder that `hf download {0}` prints",
+       Printable(path));
+}
+
 }  // namespace
 
 Model DescribeModel(const std::string& path) {
+  RefuseHubName(path);
   const bool is_folder = IsFolder(path);
   const std::string root = is_folder ? ResolveSnapshot(path) : path;
   Model model;

@@ -23,12 +23,13 @@ void Budget::SetLimit(Bytes limit) {
     if (const Bytes minimum = Minimum(); limit < minimum) {
       const bool has_experts =
           std::ranges::any_of(scheduler_.spaces(), &AddressSpace::has_expert_cache);
-      Fail(PAGER_ERROR_BUDGET_TOO_SMALL,
-           "a budget of {} is below the largest weight{}{}; the smallest that works is {} ({} "
-           "bytes){}",
-           FormatSize(limit), has_experts ? " and the experts of the widest pin so far" : "",
-           table_.loan_bytes() > 0 ? " and what is allocated" : "", FormatSizeAtLeast(minimum),
-           minimum, AskForUnit(limit));
+      Fail(
+          PAGER_ERROR_BUDGET_TOO_SMALL,
+          "a budget of {} cannot hold the pages of the largest weight{}{}; the smallest that works "
+          "is {} ({} bytes){}",
+          FormatSize(limit), has_experts ? " and the experts of the widest pin so far" : "",
+          table_.loan_bytes() > 0 ? " and what is allocated" : "", FormatSizeAtLeast(minimum),
+          minimum, AskForUnit(limit));
     }
     previous = std::exchange(limit_, limit);
     Apply();

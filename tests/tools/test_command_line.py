@@ -64,6 +64,14 @@ def test_broken_json_is_placed_by_its_line(tmp_path, encoding):
     assert "at line 3" in refusal("inspect", tmp_path)
 
 
+def test_a_name_on_the_hub_is_told_from_a_missing_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").mkdir()
+    assert "`hf download openai-community/gpt2`" in refusal("inspect", "openai-community/gpt2")
+    for path in "models/gpt2", "gpt2", "gpt2/", "/no-gpt2", "a/b/c":
+        assert "hf download" not in refusal("inspect", path)
+
+
 def test_a_budget_with_no_unit_is_asked_for_one(run, small_model):
     commands = [
         ["run", small_model, "--budget=8"],
@@ -78,3 +86,9 @@ def test_a_budget_with_no_unit_is_asked_for_one(run, small_model):
         done = run(*command)
         assert done.returncode != 0
         assert "give it a unit, as in 8GiB" in done.stderr + done.stdout, command
+
+
+@pytest.mark.parametrize("option", ["--vram", "--ram", "--reserve", "--headroom"])
+def test_a_size_as_nvidia_smi_prints_it_is_asked_for_its_unit(small_model, option):
+    message = refusal("plan", small_model, "--vram=24GiB", f"{option}=12288")
+    assert option in message and "as in 12288MiB" in message

@@ -76,14 +76,16 @@ uint64_t ParseTokens(const std::string& text) {
 }
 
 Machine MachineOf(const PlanOptions& options, Bytes model_bytes) {
-  const auto size = [](const std::string& text) { return ParseSize(text); };
-  const auto size_or_share = [&](const std::string& text) { return ParseSize(text, model_bytes); };
-  const auto ram = [](const std::string& text) {
+  const auto size = [](const std::string& text) {
     return ParseBudget(text, 0, /*may_be_zero=*/true);
   };
+  const auto card = [&](const std::string& text) {
+    return ParseBudget(text, model_bytes, /*may_be_zero=*/true);
+  };
+  const auto size_or_share = [&](const std::string& text) { return ParseSize(text, model_bytes); };
   const bool is_whole_card = !options.cards.empty();
   return CompleteMachine(
-      {.memory = is_whole_card ? ParseLists("--vram", options.cards, size_or_share)
+      {.memory = is_whole_card ? ParseLists("--vram", options.cards, card)
                                : ParseLists("--budget", options.budgets, size_or_share),
        .is_whole_card = is_whole_card,
        .reserve = ParseIfGiven("--reserve", options.reserve, size),
@@ -91,7 +93,7 @@ Machine MachineOf(const PlanOptions& options, Bytes model_bytes) {
        .link_rate = ParseIfGiven("--link", options.link, ParseRate),
        .disk_rate = ParseIfGiven("--disk", options.disk, ParseRate),
        .host_budget = ParseIfGiven("--host-budget", options.host_budget, size_or_share)},
-      options.device, ParseIfGiven("--ram", options.ram, ram));
+      options.device, ParseIfGiven("--ram", options.ram, size));
 }
 
 }  // namespace
