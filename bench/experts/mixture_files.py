@@ -86,7 +86,7 @@ def guesses_at(trace: torch.Tensor) -> torch.Tensor:
 
 
 def guessing(ids: torch.Tensor | None) -> contextlib.AbstractContextManager[object]:
-    """The routers no longer choose, so each guess is made, and replaced by its row of `ids`."""
+    """Each guess is made, and replaced by its row of `ids`. With no ids, nothing is guessed."""
     plain = Mixture.guess
 
     def guess(mixture: Mixture, layer: int, *args: Any) -> torch.Tensor | None:

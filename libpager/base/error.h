@@ -16,6 +16,10 @@ class Error : public std::runtime_error {
       : std::runtime_error(message), status_(status) {}
 
   pager_status status() const { return status_; }
+  // Whether asking for less memory could succeed.
+  bool lacks_room() const {
+    return status_ == PAGER_ERROR_BUDGET_TOO_SMALL || status_ == PAGER_ERROR_BUSY;
+  }
 
  private:
   pager_status status_;

@@ -238,9 +238,7 @@ void ExpertCache::PinBank(uint32_t distinct, Stream stream, Lease& lease) {
     try {
       vbar_.PinBank(bank_.footprint(), stream, lease);
     } catch (const Error& error) {
-      const pager_status status = error.status();
-      if (status != PAGER_ERROR_BUDGET_TOO_SMALL && status != PAGER_ERROR_BUSY) throw;
-      if (!fit(0) && !bank_.Halve()) throw;
+      if (!error.lacks_room() || (!fit(0) && !bank_.Halve())) throw;
       continue;
     }
     if (AreSourcesCurrent()) return std::move(forget).Cancel();

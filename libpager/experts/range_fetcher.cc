@@ -71,10 +71,8 @@ void RangeFetcher::Copy(std::span<const Move> moves, Stream stream) {
     try {
       vbar_.Pin(ranges, stream, Access::kRead, lease);
     } catch (const Error& error) {
-      const pager_status status = error.status();
       most = batch.size() / 2;
-      if (most == 0 || (status != PAGER_ERROR_BUDGET_TOO_SMALL && status != PAGER_ERROR_BUSY))
-        throw;
+      if (most == 0 || !error.lacks_room()) throw;
       continue;
     }
     for (const auto& [from, to] : batch)

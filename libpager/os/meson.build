@@ -11,6 +11,7 @@ layer_sources = files(
   'mapping.cc',
   'path.cc',
   'scratch_file.cc',
+  'variables.cc',
   'video_adapter.cc',
 )
 subdir(windows ? 'windows' : 'linux')

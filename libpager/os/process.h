@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "libpager/base/units.h"
 
@@ -44,6 +45,9 @@ std::string NameOfProcess(const std::string& setting = "");
 
 // An environment variable, in UTF-8. Nothing if it is unset or empty.
 std::optional<std::string> ReadVariable(const char* name);
+
+// The names of all that are set.
+std::vector<std::string> VariableNames();
 
 // Where this user's programs keep their caches. Nothing if the user has no home.
 std::optional<std::string> UsualCacheFolder();

@@ -1,6 +1,7 @@
 #include "libpager/paging/pager.h"
 
 #include "libpager/device/open.h"
+#include "libpager/os/variables.h"
 #include "libpager/paging/invariants.h"
 
 namespace libpager {
@@ -12,6 +13,7 @@ Pager::Pager(const Options& options)
       link_(*device_, log_, options_),
       host_(link_, options_),
       checker_(options_.check ? std::make_unique<Checker>(link_, lock_) : nullptr) {
+  WarnOfUnknownVariables(log_);
   // Under the shim, that is the daemon's client for the whole process.
   if (!device_->info().shares_budget) membership_.Join();
 }

@@ -30,15 +30,14 @@ struct Geometry {
         page_units(layout.has_whole_weights() ? widest : 1),
         // Beside the widest use's pages, the decoder has room to run ahead.
         ring_slots(layout.has_whole_weights() ? 2 : widest + std::max(2U, widest / 2)),
-        landing_slots(LandingSlots(page_units * layout.unit_bytes())) {}
+        landing_units(page_units * LandingSlots(page_units * layout.unit_bytes())) {}
 
   uint32_t ring_units() const { return ring_slots * page_units; }
-  uint32_t landing_units() const { return landing_slots * page_units; }
 
   RingPlanner::Widths widths;  // A tiny page is not worth the turn of a large slot.
   uint32_t page_units;
   uint32_t ring_slots;
-  uint32_t landing_slots;  // For pages that stream packed.
+  uint32_t landing_units;  // For pages that stream packed.
 };
 
 // Gives packed slots to those pages of a plan's ring that have none.
@@ -258,10 +257,10 @@ class PackedSearch {
  private:
   // How many units must go through the ring to make room for it, and for none to stream.
   uint32_t Fewest(const Geometry& geometry) const {
-    return planner_.units_used() - units_ + geometry.ring_units() + geometry.landing_units();
+    return planner_.units_used() - units_ + geometry.ring_units() + geometry.landing_units;
   }
   uint32_t Enough(const Geometry& geometry) const {
-    const double units = std::ceil((Fewest(geometry) - geometry.landing_units()) / saving_);
+    const double units = std::ceil((Fewest(geometry) - geometry.landing_units) / saving_);
     return std::max(Fewest(geometry),
                     static_cast<uint32_t>(std::min<double>(planner_.units_used(), units)));
   }
@@ -274,7 +273,7 @@ class PackedSearch {
     double least_streamed = std::numeric_limits<double>::infinity();
     for (uint32_t widest = 1;; widest += 1 + widest / 8) {
       const Geometry geometry(layout_, std::min(widest, planner_.widest_use()));
-      if (geometry.ring_units() + geometry.landing_units() > units_) break;
+      if (geometry.ring_units() + geometry.landing_units > units_) break;
       const uint32_t most = Most(geometry);
       const double streamed = Fewest(geometry) - saving_ * most;
       if (most >= Fewest(geometry) && streamed < least_streamed) {
@@ -287,7 +286,7 @@ class PackedSearch {
   }
 
   std::optional<Plan> Build(uint32_t cycling) const {
-    const auto [widths, page_units, ring_slots, landing_slots] = *geometry_;
+    const auto [widths, page_units, ring_slots, landing_units] = *geometry_;
     const auto selection = planner_.Spread(cycling, widths.widest / page_units, widths);
     if (!selection) return {};
     for (const auto laps : {RingPlanner::Laps::kEven, RingPlanner::Laps::kFull}) {

@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "libpager/base/ordering.h"
+#include "libpager/os/variables.h"
 #include "libpager/preload/membership.h"
 #include "libpager/preload/pool.h"
 
@@ -28,6 +29,7 @@ void WatchForks() {
 }  // namespace
 
 Shim::Shim() : Shared([this] { return Drain(); }) {
+  WarnOfUnknownVariables(log);
   if (settings.report_signal != 0) report.PrintOnSignal(settings.report_signal, settings.report);
 }
 

@@ -60,7 +60,11 @@ std::unique_ptr<Client> Client::Join(Member& member, const std::string& device, 
   Override("PAGER_REQUIRE_DAEMON", is_required, ParseSwitch);
   const Hello hello = Introduce(device);
   const std::optional<std::string> path = SocketPath();
-  if (!is_required && (!path || StatusOf(*path).kind == PathStatus::Kind::kMissing)) return nullptr;
+  if (!is_required && (!path || StatusOf(*path).kind == PathStatus::Kind::kMissing)) {
+    if (path != UsualSocketPath() && path)
+      log.Info(Format("no daemon listens at {}", Printable(*path)));
+    return nullptr;
+  }
   try {
     if (!path) Fail(PAGER_ERROR_IO, "{}", WhyNoSocket());
     std::unique_ptr<Client> client(

@@ -1,6 +1,7 @@
 #include "libpager/share/protocol.h"
 
 #include "libpager/base/error.h"
+#include "libpager/base/options.h"
 #include "libpager/os/ipc.h"
 
 namespace libpager::share {
@@ -37,9 +38,11 @@ void RequireNoRefusal(std::string_view bytes) {
 }
 
 std::optional<std::string> SocketPath() {
-  const char* named = std::getenv("PAGER_SOCKET");
-  if (named == nullptr || *named == '\0') return UsualSocketPath();
-  return std::string_view(named) != "none" ? std::optional<std::string>(named) : std::nullopt;
+  std::optional<std::string> path = UsualSocketPath();
+  Override("PAGER_SOCKET", path, [](const std::string& named) {
+    return named != "none" ? std::optional(named) : std::nullopt;
+  });
+  return path;
 }
 
 const char* WhyNoSocket() {

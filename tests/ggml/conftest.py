@@ -40,9 +40,15 @@ def programs(build):
 
 
 @pytest.fixture(scope="session")
-def models(programs, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gguf")
-    return functools.cache(lambda name: write_model(folder / f"{name}.gguf", SHAPES[name]))
+def model_of(programs, tmp_path_factory):
+    return functools.cache(
+        lambda shape: write_model(tmp_path_factory.mktemp("gguf") / "model.gguf", shape)
+    )
+
+
+@pytest.fixture(scope="session")
+def models(model_of):
+    return lambda name: model_of(SHAPES[name])
 
 
 @pytest.fixture

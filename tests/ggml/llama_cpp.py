@@ -9,6 +9,8 @@ from bench.llama_cpp.server import Totals, serve
 
 PROMPT = "The quick brown fox jumps over the lazy dog, and then does it again."
 
+_stock_logits = {}  # Many tests compare with the same run.
+
 
 class Run(NamedTuple):
     logits: bytes
@@ -23,7 +25,8 @@ class Llama:
     """On the CPU, on a simulated GPU, or on a card."""
 
     def __init__(self, programs, build, folder, where):
-        self.programs, self.folder, self.on_gpu = programs, folder, where != "cpu"
+        self.programs, self.folder, self.where = programs, folder, where
+        self.on_gpu = where != "cpu"
         plugin = build / "integrations/ggml/libggml-pager.so"
         self.environment = os.environ | {"GGML_BACKEND_PATH": str(plugin), "PAGER_SOCKET": "none"}
         if where == "simulated":
@@ -57,10 +60,13 @@ class Llama:
 
     def stock_logits(self, model, *arguments, **options):
         """The CPU's other layouts and its BLAS, which takes batches from 32 up, round otherwise."""
-        device = "CUDA0" if self.on_gpu else "none"
-        run = self.logits(model, "--no-repack", *arguments, device=device, **options)
-        assert "PAGER0 paged" not in run.log
-        return run.logits
+        key = (self.where, model, arguments, *options.items())
+        if key not in _stock_logits:
+            device = "CUDA0" if self.on_gpu else "none"
+            run = self.logits(model, "--no-repack", *arguments, device=device, **options)
+            assert "PAGER0 paged" not in run.log
+            _stock_logits[key] = run.logits
+        return _stock_logits[key]
 
     def serve(self, model, *arguments, device="PAGER0", **variables):
         arguments = ["-m", model, "-dev", device, "-t", 1, *arguments]

@@ -1,9 +1,7 @@
 """The logits under ggml's own CUDA kernels, fusion and graphs, which only a card runs."""
 
-import functools
-
 import pytest
-from bench.llama_cpp.gguf_files import Shape, write_model
+from bench.llama_cpp.gguf_files import Shape
 from llama_cpp import PROMPT, Llama
 
 # A card's pages are large. Rows of 768 are read past their end.
@@ -18,9 +16,8 @@ SHAPES = {
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gguf")
-    return functools.cache(lambda name: write_model(folder / f"{name}.gguf", SHAPES[name]))
+def models(model_of):
+    return lambda name: model_of(SHAPES[name])
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,14 @@
+import gc
 import sys
 
 import pytest
 
 # Other systems keep writers out. See tests/windows.
 collect_ignore = [] if sys.platform == "linux" else ["test_changed_files.py"]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection would walk all that the frameworks' imports have made.
 
 
 def pytest_runtest_setup(item):

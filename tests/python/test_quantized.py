@@ -112,14 +112,15 @@ BITSANDBYTES = {
 }
 
 
-@pytest.fixture(params=BITSANDBYTES)
-def bitsandbytes(request, saved, device, tmp_path):
+@pytest.fixture(params=BITSANDBYTES, scope="module")
+def bitsandbytes(request, saved, device, tmp_path_factory):
     """The folder of a quantized model, and the options with which it was made of the Llama."""
     pytest.importorskip("bitsandbytes")
     config = BitsAndBytesConfig(**BITSANDBYTES[request.param], bnb_4bit_compute_dtype="bfloat16")
     options = {"quantization_config": config, "dtype": torch.bfloat16}
-    load_quantized(saved("wide-llama"), device, **options).save_pretrained(tmp_path)
-    return tmp_path, options
+    folder = tmp_path_factory.mktemp("bitsandbytes")
+    load_quantized(saved("wide-llama"), device, **options).save_pretrained(folder)
+    return folder, options
 
 
 def load_quantized(folder, device, **options):

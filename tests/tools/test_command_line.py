@@ -1,9 +1,11 @@
 """What holds for all of pagerctl's commands."""
 
 import os
+import re
 import subprocess
 
 import pytest
+from manual import ROOT
 from model_files import answer, pagerctl, refusal, write_llama, write_pipeline
 
 STRESS = ["stress", "--device=host", "--threads=1", "--models=1", "--budget=1MiB"]
@@ -70,6 +72,17 @@ def test_a_name_on_the_hub_is_told_from_a_missing_file(tmp_path, monkeypatch):
     assert "`hf download openai-community/gpt2`" in refusal("inspect", "openai-community/gpt2")
     for path in "models/gpt2", "gpt2", "gpt2/", "/no-gpt2", "a/b/c":
         assert "hf download" not in refusal("inspect", path)
+
+
+def test_only_a_variable_that_the_manual_lacks_is_warned_of(small_model, monkeypatch, tmp_path):
+    manual = (ROOT / "docs/reference/options.md").read_text()
+    for name in set(re.findall(r"`(PAGER_[A-Z_]+)", manual)) - set(os.environ):
+        monkeypatch.setenv(name, " ")  # Which counts as no value.
+    monkeypatch.setenv("PAGER_TRACE", str(tmp_path / "trace.json"))
+    monkeypatch.setenv("PAGER_" + "HOST_BUGDET", "1GiB")
+    log = pagerctl("run", small_model, "--budget=50%", "--steps=1", "--device=host").stderr
+    warned = re.findall(r"PAGER_(\w+) is set, but libpager has no variable", log)
+    assert sorted(warned) == ["BUDGET_AUTO", "HOST_BUGDET", "NO_PINNING"]  # Two are C's constants.
 
 
 def test_a_budget_with_no_unit_is_asked_for_one(run, small_model):

@@ -170,6 +170,9 @@ def test_without_a_daemon_a_program_runs_alone_unless_one_is_required(site, whol
     alone = site.client("alone")
     assert alone.do("open", "step").device_bytes == whole
     assert alone.finish() == ""
+    curious = site.client("curious", PAGER_LOG="info", PAGER_SOCKET=f' "{site.folder}/typo" ')
+    curious.do("open")
+    assert f"no daemon listens at {site.folder}/typo\n" in curious.finish()
     strict = site.client("strict", PAGER_REQUIRE_DAEMON="1")
     assert "PAGER_REQUIRE_DAEMON is set, and: cannot connect" in strict.ask("open")
     result = site.control("status")

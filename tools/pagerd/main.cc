@@ -65,8 +65,11 @@ int Main(int argc, char** argv) {
   if (std::filesystem::path(socket).parent_path() == PrivateFolderPath()) PrivateFolder();
 
   Server server(socket, options, log);
+  const std::string greeting = Format("listening at {}, with {} of each device{}", socket,
+                                      *budget ? "up to " + options.budget : "what is free",
+                                      rules.empty() ? "" : " and the rules in " + rules);
   if (HasRoomToWrite(fileno(stderr)))
-    std::fputs(Format("pagerd: listening at {}\n", Printable(socket)).c_str(), stderr);
+    std::fputs(Format("pagerd: {}\n", Printable(greeting)).c_str(), stderr);
   server.Run(stop);
   return 0;
 }

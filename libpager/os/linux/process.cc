@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <fstream>
 #include <sstream>
 #include <thread>
@@ -54,6 +55,13 @@ std::string NameOfProcess(const std::string& setting) {
 std::optional<std::string> ReadVariable(const char* name) {
   const char* text = std::getenv(name);
   return text != nullptr && *text != '\0' ? std::optional<std::string>(text) : std::nullopt;
+}
+
+std::vector<std::string> VariableNames() {
+  std::vector<std::string> names;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry)
+    names.emplace_back(*entry, std::strcspn(*entry, "="));
+  return names;
 }
 
 std::optional<std::string> UsualCacheFolder() {

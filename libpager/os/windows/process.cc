@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cwchar>
 
 #include "libpager/base/format.h"
 #include "libpager/base/text.h"
@@ -49,6 +50,16 @@ std::optional<std::string> ReadVariable(const char* name) {
       [&](wchar_t* out, DWORD size) { return GetEnvironmentVariableW(wide.c_str(), out, size); });
   const std::string text(Unquoted(win32::Narrow(typed)));
   return text.empty() ? std::nullopt : std::optional(text);
+}
+
+std::vector<std::string> VariableNames() {
+  const std::unique_ptr<wchar_t, decltype(&FreeEnvironmentStringsW)> block(GetEnvironmentStringsW(),
+                                                                           FreeEnvironmentStringsW);
+  std::vector<std::string> names;
+  for (const wchar_t* entry = block.get(); entry != nullptr && *entry != 0;
+       entry += std::wcslen(entry) + 1)
+    names.push_back(win32::Narrow({entry, std::wcscspn(entry, L"=")}));
+  return names;
 }
 
 std::optional<std::string> UsualCacheFolder() {
