@@ -10,6 +10,8 @@ namespace {
 constexpr Bytes kSlacksInBudget = 32;
 constexpr Bytes kMostSlack = 256 * kMiB;
 
+constexpr int kMostAsks = 4;  // For one allocation, which may also fail for a reason of its own.
+
 Bytes SlackOf(const Placement& placement) {
   return placement.can_move() ? std::min(placement.capacity() / kSlacksInBudget, kMostSlack) : 0;
 }
@@ -32,11 +34,13 @@ void Membership::AdoptThread() noexcept {
   card_.runtime().driver().cuThreadExchangeStreamCaptureMode(&mode);
 }
 
-void Membership::Ask(Bytes bytes, bool could_spill) {
+bool Membership::Ask(Bytes bytes, bool could_spill) {
   const Bytes needed = card_.grant().Held() + RoundUp(bytes, card_.placement().granularity());
   using enum share::Client::Urgency;
-  if (could_spill) return void(client_->Ask(needed + SlackOf(card_.placement()), kWish));
-  if (!client_->Ask(needed, kWorkingSet)) shim_.log.Info(client_->DescribeRefusal(needed));
+  if (could_spill) return client_->Ask(needed + SlackOf(card_.placement()), kWish);
+  if (client_->Ask(needed, kWorkingSet)) return true;
+  shim_.log.Info(client_->DescribeRefusal(needed));
+  return false;
 }
 
 void Membership::Obey(Bytes bytes, Bytes /*ceiling*/) {
@@ -90,6 +94,19 @@ share::Member::State Membership::Look(share::Slot& slot) {
           .held = held,
           .device_free = memory.free,
           .device_total = memory.total};
+}
+
+// Between the answer and the allocation, the grant can fall, or another thread can take the room.
+void WithGrant(Card& card, Bytes bytes, bool could_spill, absl::FunctionRef<void()> allocate) {
+  for (int asked = 1;; ++asked) {
+    Membership* membership = card.membership;
+    const bool was_granted = membership != nullptr && membership->Ask(bytes, could_spill);
+    try {
+      return allocate();
+    } catch (const Refusal& refusal) {
+      if (refusal.result != kOutOfMemory || !was_granted || asked == kMostAsks) throw;
+    }
+  }
 }
 
 }  // namespace libpager::preload

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include "libpager/preload/card.h"
 #include "libpager/share/client.h"
 
@@ -15,8 +17,9 @@ class Membership final : private share::Member {
   static Membership* Join(Shim& shim, Card& card);
 
   void NoteUse() { client_->NoteUse(); }
-  // Waits for the daemon to grant room for that much more, as far as it will.
-  void Ask(Bytes bytes, bool could_spill);
+  // Waits for the daemon to grant room for that much more, as far as it will. Returns whether it
+  // has.
+  bool Ask(Bytes bytes, bool could_spill);
 
  private:
   Membership(Shim& shim, Card& card)
@@ -35,5 +38,8 @@ class Membership final : private share::Member {
   Background mover_;  // Moves take seconds, and the daemon must hear from us meanwhile.
   std::unique_ptr<share::Client> client_;
 };
+
+// Calls `allocate` once the card's daemon, if it has one, has been asked for room.
+void WithGrant(Card& card, Bytes bytes, bool could_spill, absl::FunctionRef<void()> allocate);
 
 }  // namespace libpager::preload

@@ -35,10 +35,11 @@ void* Find(void* library, const char* symbol) {
 bool Charge(const char* vendor, int device, uint64_t bytes) {
   return OnCard(vendor, device, [&](Shim& shim, Card& card) {
     // A pager takes more than there is room for only if it cannot run without.
-    if (Membership* membership = card.membership) membership->Ask(bytes, /*could_spill=*/false);
-    const Lock lock(shim.mutex);
-    if (!card.Charge(bytes)) return false;
-    card.pager_bytes += bytes;
+    WithGrant(card, bytes, /*could_spill=*/false, [&] {
+      const Lock lock(shim.mutex);
+      Require(card.Charge(bytes) ? kSuccess : kOutOfMemory);
+      card.pager_bytes += bytes;
+    });
     return true;
   });
 }

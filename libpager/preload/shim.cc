@@ -130,11 +130,11 @@ void Shim::WithRoom(Card& card, Bytes bytes, absl::FunctionRef<void()> allocate)
     pool->Trim(/*wait=*/true);
   card.grant().awaited += bytes;
   const absl::Cleanup stop_waiting = [&] { card.grant().awaited -= bytes; };
-  if (Membership* membership = card.membership)
-    membership->Ask(bytes, card.placement().may_spill());
-  LetPagersGiveWay();
-  const Lock lock(mutex);
-  allocate();
+  WithGrant(card, bytes, card.placement().may_spill(), [&] {
+    LetPagersGiveWay();
+    const Lock lock(mutex);
+    allocate();
+  });
 }
 
 // The driver's own frees wait for the device, and programs rely on it.

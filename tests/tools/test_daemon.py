@@ -208,8 +208,18 @@ assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
 assert cuda.cuCtxSetCurrent(context) == 0
 assert cuda.cuModuleLoadData(ctypes.byref(module), b".target sm_60") == 0
 assert cuda.cuModuleGetFunction(ctypes.byref(kernel), module, b"sim_touch") == 0
+@ctypes.CFUNCTYPE(None, Handle)
+def pause(_):  # As a pager that gives way, between the daemon's grant and the allocation.
+    if pauses and pauses.pop():
+        print("paused", flush=True)
+        sys.stdin.readline()
+pauses = []
 for line in sys.stdin:
     result = 0
+    if line == "pause in the next load\\n":
+        pauses = [True, False]
+        attach = (Handle * 6).in_dll(ctypes.CDLL(None), "pager_preload_services_1")[4]
+        ctypes.CFUNCTYPE(None, Handle, Handle)(attach)(1, pause)
     if line == "load\\n":
         cuda.cuMemAlloc_v2(ctypes.byref(out), Word(8))
         result = cuda.cuMemAlloc_v2(ctypes.byref(weights), Word(len(content)))
@@ -264,6 +274,16 @@ def test_a_program_that_may_not_spill_keeps_its_memory_and_another_is_refused(si
     assert first.ask("load") == "0 8"
     assert second.ask("load") == "2 8"
     assert first.ask("check") == "0 8"
+
+
+def test_an_allocation_asks_again_for_a_grant_that_fell_before_it_was_made(site):
+    site.start_daemon(6 * MIB, idle_after="1min")
+    program = unmodified(site, "first", "--no-spill")
+    assert program.ask("pause in the next load") == "0 8"
+    assert program.ask("load") == "paused"
+    assert site.control("release", "first").returncode == 0
+    until(lambda: site.clients()["first"]["charged_bytes"] < MIB)
+    assert program.ask("go on") == program.ask("check") == "0 8"
 
 
 def test_an_unmodified_program_has_its_own_budget_once_the_daemon_has_ended(site):
