@@ -11,6 +11,10 @@ def pytest_collection_finish():
     gc.freeze()  # Or each collection would walk all that the frameworks' imports have made.
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()
+
+
 def pytest_runtest_setup(item):
     if sys.platform != "linux" and (mark := item.get_closest_marker("linux")):
         pytest.skip(f"it needs Linux's {mark.args[0]}")

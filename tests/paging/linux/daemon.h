@@ -25,7 +25,7 @@ class TestDaemon {
 
   void Start(Bytes bytes) {
     std::string program = std::getenv("PAGER_TEST_DAEMON");
-    std::string budget = "--budget=" + std::to_string(bytes);
+    std::string budget = "--budget=" + std::to_string(bytes) + "B";
     std::string rules = "--config=" + folder_.Write("rules.json", "{}");
     const std::array<char*, 4> arguments{program.data(), budget.data(), rules.data(), nullptr};
     std::array<int, 2> errors{};
