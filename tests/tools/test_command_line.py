@@ -77,7 +77,7 @@ def test_a_name_on_the_hub_is_told_from_a_missing_file(tmp_path, monkeypatch):
 def test_only_a_variable_that_the_manual_lacks_is_warned_of(small_model, monkeypatch, tmp_path):
     manual = (ROOT / "docs/reference/options.md").read_text()
     for name in set(re.findall(r"`(PAGER_[A-Z_]+)", manual)) - set(os.environ):
-        monkeypatch.setenv(name, " ")  # Which counts as no value.
+        monkeypatch.setenv(name, " ")  # Their readers take a blank for no value.
     monkeypatch.setenv("PAGER_TRACE", str(tmp_path / "trace.json"))
     monkeypatch.setenv("PAGER_" + "HOST_BUGDET", "1GiB")
     log = pagerctl("run", small_model, "--budget=50%", "--steps=1", "--device=host").stderr
