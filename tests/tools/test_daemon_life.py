@@ -39,9 +39,10 @@ def make_it_log(site):
 
 
 def test_a_hang_up_ends_it_except_under_nohup(site):
-    site.start_daemon(POOL)
-    site.daemon.send_signal(signal.SIGHUP)
-    assert site.daemon.wait(PATIENCE) == 0
+    daemon = site.launch_daemon(prefix=["env", "--default-signal=HUP"])  # We may be under nohup.
+    await_listening(daemon)
+    daemon.send_signal(signal.SIGHUP)
+    assert daemon.wait(PATIENCE) == 0
     daemon = site.launch_daemon(prefix=["nohup"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     await_listening(daemon)
     daemon.send_signal(signal.SIGHUP)
