@@ -17,13 +17,14 @@ build = built.build
 longer_model = built.longer_model
 site = daemon.site
 
-_MIXTURE = {"layers": 6, "width": 256, "hidden": 256, "experts": 16, "routed": 2}
+# Mostly Q8_0, since a llama.cpp for any x86-64 multiplies the smaller types very slowly.
+_MIXTURE = {"layers": 6, "width": 256, "hidden": 256, "experts": 16, "routed": 2, "kind": "Q8_0"}
 SHAPES = {
-    "dense": Shape("qwen3", 12, 256, 768, down_kinds=("Q4_K", "Q8_0")),
+    "dense": Shape("qwen3", 12, 256, 256, kind="Q8_0", down_kinds=("Q4_K", "Q8_0")),
     "mixture": Shape("qwen3moe", **_MIXTURE, down_kinds=("Q4_K", "Q8_0")),
     "shared expert": Shape("qwen2moe", **_MIXTURE),
-    "biases": Shape("gpt-oss", **_MIXTURE, kind="MXFP4"),
-    "floats": Shape("qwen3moe", **_MIXTURE, kind="BF16"),
+    "biases": Shape("gpt-oss", **_MIXTURE | {"kind": "MXFP4"}),
+    "floats": Shape("qwen3moe", **_MIXTURE | {"kind": "BF16"}),
     "many experts": Shape("qwen3moe", **_MIXTURE | {"experts": 64}),
     "many types": Shape(
         "qwen3moe", **_MIXTURE, down_kinds=("Q8_0", "Q5_0", "Q4_1", "TQ2_0", "Q4_K", "TQ1_0")

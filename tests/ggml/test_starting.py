@@ -58,7 +58,7 @@ def test_fit_keeps_all_weights_on_a_card_that_holds_them(gpu, large):
     ("variables", "message"),
     [
         ({"PAGER_BUDGET": "plenty"}, "PAGER_BUDGET: 'plenty' is not a size"),
-        ({"PAGER_BUDGET": "1MiB"}, "too little for one layer beside the largest weight: give 5MiB"),
+        ({"PAGER_BUDGET": "1MiB"}, "too little for one layer beside the largest weight: give 6MiB"),
         ({"GGML_CUDA_GRAPH_OPT": "1"}, "cannot page with GGML_CUDA_GRAPH_OPT"),
     ],
 )

@@ -7,8 +7,11 @@ import pytest
 collect_ignore = [] if sys.platform == "linux" else ["test_changed_files.py"]
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Or each collection would walk all that the frameworks' imports have made.
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """Or each would walk all that the frameworks' imports have made, many of them in a test."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_sessionfinish():

@@ -19,8 +19,8 @@ def download(name):
         pytest.skip(f"cannot download {name}: {type(error).__name__}")
 
 
-def check(cls, name, budget, device, inputs):
-    inputs = {key: tensor.to(device) for key, tensor in inputs.items()}
+def check(cls, name, budget, device, inputs, **options):
+    inputs = {key: tensor.to(device) for key, tensor in inputs.items()} | options
     expected = generate(cls.from_pretrained(name).to(device), 4, **inputs)
     paged = libpager.torch.from_pretrained(cls, name, budget=budget, device=device)
     assert same_bits(generate(paged, 4, **inputs), expected)
@@ -49,7 +49,8 @@ def test_speech(device):
     download("openai/whisper-small")
     features = torch.randn(1, 80, 3000, generator=torch.Generator().manual_seed(0))
     cls = transformers.AutoModelForSpeechSeq2Seq
-    check(cls, "openai/whisper-small", "25%", device, {"input_features": features})
+    # To find the language, it would run the encoder twice.
+    check(cls, "openai/whisper-small", "25%", device, {"input_features": features}, language="en")
 
 
 @pytest.mark.parametrize("name", ["google/vit-base-patch16-224", "microsoft/resnet-50"])

@@ -43,7 +43,7 @@ class Engine {
       runner_ = std::thread([this] {
         while (is_running_) {
           Step(1);
-          std::this_thread::sleep_for(std::chrono::milliseconds(10));  // To spare the test's cores.
+          std::this_thread::sleep_for(std::chrono::milliseconds(30));  // To spare the test's cores.
         }
       });
     }
