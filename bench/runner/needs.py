@@ -64,8 +64,11 @@ def lacks(benchmark: Benchmark, build: Path, inputs: Mapping[str, object]) -> li
     if ram_gb() < benchmark.ram_gb:
         reasons.append(f"RAM is {ram_gb():.0f} GB, not {benchmark.ram_gb}")
     reasons += missing_packages(benchmark.packages)
-    files = [build / program for program in benchmark.programs]
-    reasons += [f"{file} is not built" for file in files if not file.exists()]
+    reasons += [
+        f"{program} is not built: run `ninja -C {build} all benchmarks`"
+        for program in benchmark.programs
+        if not (build / program).exists()
+    ]
     return reasons + [
         f"no {option} was given" for option in benchmark.inputs if option not in inputs
     ]
