@@ -94,6 +94,7 @@ def test_parameters_that_overlap_share_edits(device, name, is_outside):
     for one in (plain, module):
         holder = one if is_outside else one.blocks[3]
         holder.tied = nn.Parameter(OVERLAPS[name](one.blocks[0].up.weight), False)
+    gc.freeze()  # As servers do after loading. It hides objects from gc.get_objects().
     page(module.blocks, "8MiB", device)
     assert resident_weights(module) == []
     for change in (id, release):

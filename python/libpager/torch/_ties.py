@@ -119,6 +119,7 @@ def _other_tensors_in_the_storages_of(tensors: list[torch.Tensor]) -> list[torch
     if not shared:
         return []
     ours = set(map(id, tensors))
+    gc.unfreeze()  # Frozen objects are not listed. To freeze again would keep all garbage for good.
     everyone = (one for one in gc.get_objects() if issubclass(type(one), torch.Tensor))
     return [
         one
