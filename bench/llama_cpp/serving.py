@@ -122,9 +122,10 @@ class Benchmark:
             ),
         ]
 
-    def record(self, model: str, step: str, ours: Result, theirs: Mapping[str, Result]) -> None:
+    def record(self, model: str, ours: Result, theirs: Mapping[str, Result]) -> None:
         for name, result in {"libpager": ours, **theirs}.items():
-            self.report.time(f"{model}, a {step}", name, getattr(result, step))
+            self.report.time(f"{model}, a token", name, result.token)
+            self.report.time(f"{model}, a prompt", name, result.prompt)
 
     def at_the_default_microbatch(self, budget: int, setting: Sequence[object]) -> None:
         self.paged(budget, self.stock(microbatch=512), microbatch=512)
@@ -140,7 +141,7 @@ class Benchmark:
         fits, budget = self.stock(), self.bytes - self.expert_bytes * 3 // 4
         ours = self.paged(budget, fits)
         (cache, cached), (_, split) = self.stock_for_experts(ours.peak)
-        self.record("mixture", "token", ours, {"--moe-cache-mib": cached, "-ncmoe": split})
+        self.record("narrow routing", ours, {"--moe-cache-mib": cached, "-ncmoe": split})
         best, mapped = min(cached.token, split.token), self.stock(*cache).token
         self.report("mixture, decoding / the best", best / ours.token, "at least", 1.15)
         self.report("mixture, decoding / a mapped cache", mapped / ours.token, "at least", 2.5)
@@ -155,7 +156,7 @@ class Benchmark:
         budget = self.bytes - self.expert_bytes * 3 // 4
         ours = self.paged(budget, self.stock())
         cached, split = self.stock_for_experts(ours.peak)
-        self.record("mixture", "prompt", ours, {"--moe-cache-mib": cached[1], "-ncmoe": split[1]})
+        self.record("random routing", ours, {"--moe-cache-mib": cached[1], "-ncmoe": split[1]})
         setting, best = min(cached, split, key=lambda one: one[1].prompt)
         self.report("mixture, a prompt / the best", best.prompt / ours.prompt, "at least", 1.3)
         self.at_the_default_microbatch(budget, setting)
@@ -168,8 +169,7 @@ class Benchmark:
         setting, best = self.within(
             ours.peak, lambda count: ("-ngl", count), layers // 2, self.bytes / layers
         )
-        for step in ("token", "prompt"):
-            self.record("dense", step, ours, {"-ngl": best})
+        self.record("dense", ours, {"-ngl": best})
         self.report("dense, a prompt / the best", best.prompt / ours.prompt, "at least", 1.25)
         for name, limit in {"prompt": 1.10, "token": 1.07, "batch": 1.07}.items():
             floor = max(getattr(fits, name), link)

@@ -73,7 +73,7 @@ PICTURES = {
             {
                 "bf16, 1024 pixels": "bf16 in 12 GiB, 1024 pixels",
                 "bf16, LoRA, 1024 pixels": "the same with a LoRA",
-                "fp8, 512 pixels": "fp8 in 8 GiB, 512 pixels",
+                "fp8, 1024 pixels": "fp8 in 8 GiB, 1024 pixels",
             },
         ),
     ],
@@ -94,13 +94,14 @@ PICTURES = {
             "llama-cpp",
             unit,
             {
-                f"mixture, {step}": f"Qwen3-30B-A3B at 25%, routing {routing}",
-                f"dense, {step}": "Qwen3-32B at 50%",
+                f"narrow routing, {step}": "Qwen3-30B-A3B in 5.9 GiB, narrow routing",
+                f"random routing, {step}": "the same with random routing",
+                f"dense, {step}": "Qwen3-32B in 10.8 GiB",
             },
         )
-        for title, unit, step, routing in (
-            ("Generating", TOKENS, "a token", "narrowly"),
-            ("A prompt of 2048 tokens", _prompt_of(2048), "a prompt", "at random"),
+        for title, unit, step in (
+            ("Generating", TOKENS, "a token"),
+            ("A prompt of 2048 tokens", _prompt_of(2048), "a prompt"),
         )
     ],
     "performance-comfyui.svg": [

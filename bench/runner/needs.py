@@ -50,7 +50,7 @@ def version_of(package: str) -> str | None:
 
 def missing_packages(packages: Iterable[str]) -> list[str]:
     missing = [package for package in packages if version_of(package) is None]
-    return [f"not installed: {', '.join(missing)}"] if missing else []
+    return [f"not installed: {', '.join(missing)} (see bench/requirements.txt)"] if missing else []
 
 
 def lacks(benchmark: Benchmark, build: Path, inputs: Mapping[str, object]) -> list[str]:
@@ -65,7 +65,7 @@ def lacks(benchmark: Benchmark, build: Path, inputs: Mapping[str, object]) -> li
         reasons.append(f"RAM is {ram_gb():.0f} GB, not {benchmark.ram_gb}")
     reasons += missing_packages(benchmark.packages)
     reasons += [
-        f"{program} is not built: run `ninja -C {build} all benchmarks`"
+        f"{program} is not built: run `tools/test`, and `ninja -C {build} benchmarks`"
         for program in benchmark.programs
         if not (build / program).exists()
     ]
