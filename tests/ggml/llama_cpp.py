@@ -28,7 +28,11 @@ class Llama:
         self.programs, self.folder, self.where = programs, folder, where
         self.on_gpu = where != "cpu"
         plugin = build / "integrations/ggml/libggml-pager.so"
-        self.environment = os.environ | {"GGML_BACKEND_PATH": str(plugin), "PAGER_SOCKET": "none"}
+        self.environment = os.environ | {
+            "GGML_BACKEND_PATH": str(plugin),
+            "LD_PRELOAD": str(build / "tests/ggml/libfinish-log.so"),
+            "PAGER_SOCKET": "none",
+        }
         if where == "simulated":
             self.environment |= {
                 "GGML_BACKEND_PATH": str(build / "tests/ggml/libsimulated-cuda.so"),

@@ -5,3 +5,4 @@ shared_module(
   link_args: '-Wl,-z,nodelete',
   override_options: test_options,
 )
+shared_module('finish-log', 'finish_log.cc', override_options: test_options)
