@@ -1,11 +1,9 @@
 // Preloaded under llama.cpp's programs, which else exit with lines still queued for their log's
 // thread.
 
-// NOLINTBEGIN(readability-identifier-naming)
 struct common_log;
 [[gnu::weak]] common_log* common_log_main();
 [[gnu::weak]] void common_log_pause(common_log* log);  // It writes all that is queued first.
-// NOLINTEND(readability-identifier-naming)
 
 namespace {
 
